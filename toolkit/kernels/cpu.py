@@ -1,0 +1,123 @@
+"""Runs the kernels on the CPU. Every array given here is contiguous, aligned and native."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from toolkit.formats import UNSIGNED
+from toolkit.kernels import copy_loops, packing, rules
+from toolkit.kernels.lazy import compiled
+from toolkit.kernels.routes import Rule, Step
+from toolkit.kernels.rules import Codec
+from toolkit.kernels.threads import spread
+
+RULE = rules.unchanged  # replaced when the loop is compiled
+
+SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 12, 1 << 16
+BYTES_WORTH_A_SHUFFLE_KERNEL = 1 << 21  # below this, compiling one would never pay
+
+
+def apply_rule(source: np.ndarray, target: np.ndarray, codec: Codec) -> None:
+    for index in range(len(source)):
+        target[index] = RULE(source[index], codec)
+
+
+@cache
+def _rule_loop(rule: Rule, source_size: int, target_size: int) -> Callable[..., Any]:
+    return compiled(apply_rule, f"u{source_size} u{target_size}:out codec", RULE=rule)
+
+
+def _words(array: np.ndarray, size: int) -> np.ndarray:
+    return array.ravel().view(UNSIGNED[size])
+
+
+def convert(source: np.ndarray, target: np.ndarray, steps: Sequence[Step]) -> None:
+    """Put every element through the steps of a route."""
+    size = source.itemsize
+    before, after = _words(source, size), _words(target, target.itemsize)
+    loops = []
+    for step in steps:
+        loops.append((_rule_loop(step.rule, size, step.size), step.codec))
+        size = step.size
+    last_loop, last_codec = loops.pop()
+
+    def one_step(start: int, stop: int) -> None:
+        last_loop(before[start:stop], after[start:stop], last_codec)
+
+    def several_steps(start: int, stop: int) -> None:
+        # Values between steps live in a block that stays in cache and is small beside the result.
+        carried = sum(step.size for step in steps[:-1])
+        block = max(SMALLEST_BLOCK, min(LARGEST_BLOCK, (stop - start) * size // (8 * carried)))
+        between = [np.empty(min(block, stop - start), UNSIGNED[step.size]) for step in steps[:-1]]
+        for first in range(start, stop, block):
+            values = before[first : min(first + block, stop)]
+            count = len(values)
+            for (loop, codec), scratch in zip(loops, between, strict=True):
+                loop(values, scratch, codec)
+                values = scratch[:count]
+            last_loop(values, after[first : first + count], last_codec)
+
+    spread(several_steps if loops else one_step, len(before), source.nbytes + target.nbytes)
+
+
+def copy_pieces(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, joining: bool) -> None:
+    """Copy `pieces` into `whole` if `joining`, else out of it. Each is `rows` equal runs."""
+    total = whole.nbytes
+    if total == 0:
+        return
+    row_bytes = total // rows
+    if total >= BYTES_WORTH_A_SHUFFLE_KERNEL and _shuffle(whole, pieces, rows, joining):
+        return
+    entries: list[int] = []
+    for piece in pieces:
+        entries += (piece.ctypes.data, piece.nbytes // rows)
+    table = np.array(entries, np.int64)
+    address = whole.ctypes.data
+    loop = compiled(copy_loops.copy_block, "int int i8 int int int int int")
+
+    def some_rows(start: int, stop: int) -> None:
+        loop(address, row_bytes, table, int(joining), start, stop, 0, row_bytes)
+
+    def part_of_each_row(start: int, stop: int) -> None:
+        loop(address, row_bytes, table, int(joining), 0, rows, start, stop)
+
+    if rows >= 64:
+        spread(some_rows, rows, 2 * total)
+    else:
+        spread(part_of_each_row, row_bytes, 2 * total)
+
+
+def _shuffle(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, joining: bool) -> bool:
+    """Take the vector path, if each row is one word from each of 2 to 4 pieces."""
+    lanes, run = len(pieces), pieces[0].nbytes // rows
+    if not 2 <= lanes <= 4 or run not in UNSIGNED or any(p.nbytes != rows * run for p in pieces):
+        return False
+    words, *planes = arrays = [_words(array, run) for array in (whole, *pieces)]
+    if not all(array.flags.aligned for array in arrays):
+        return False
+    planes += planes[: 4 - lanes]  # the loop always takes four, and ignores the spare ones
+    if joining:
+        loop = compiled(copy_loops.interleave, f"u{run}:out" + f" u{run}" * 4, LANES=lanes)
+    else:
+        loop = compiled(copy_loops.deinterleave, f"u{run}" + f" u{run}:out" * 4, LANES=lanes)
+
+    def some_rows(start: int, stop: int) -> None:
+        loop(words[start * lanes : stop * lanes], *[plane[start:stop] for plane in planes])
+
+    spread(some_rows, rows, 2 * whole.nbytes)
+    return True
+
+
+def regroup(source: np.ndarray, source_bits: int, target: np.ndarray, target_bits: int) -> None:
+    """Pack or unpack: the same bits, cut into fields of another width."""
+    shape = packing.group_shape(source_bits, target_bits)
+    loop = compiled(packing.regroup_all, "u1 u1:out", **shape)
+    before, after = _words(source, 1), _words(target, 1)
+    take, give = shape["SOURCE_COUNT"], shape["TARGET_COUNT"]
+
+    def some_groups(start: int, stop: int) -> None:
+        loop(before[start * take : stop * take], after[start * give : stop * give])
+
+    spread(some_groups, -(-len(before) // take), source.nbytes + target.nbytes)

@@ -1,0 +1,28 @@
+"""A kernel is compiled when it is first called for, and once only."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+# Held across a fork, so that no child starts with the compiler locked by a thread it lacks.
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
+
+
+@cache
+def compiled(loop: Callable[..., Any], arguments: str, **constants: Any) -> Callable[..., Any]:
+    """`loop` as machine code that releases the GIL, with `constants` in place of those globals.
+
+    `arguments` gives each one's type: `int`, `codec`, or a flat array such as `u4` or `u1:out`.
+    """
+    with _compiling:
+        from toolkit.kernels.native import compile_loop
+
+        return compile_loop(loop, arguments, constants)

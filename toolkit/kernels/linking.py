@@ -1,0 +1,61 @@
+"""Hands a plain function to a compiler, together with the plain functions it calls."""
+
+from collections.abc import Callable, Mapping
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from toolkit.kernels import machine
+
+
+def _as_float32(bits: int) -> Any:
+    return np.int32(bits).view(np.float32)
+
+
+def _as_float64(bits: int) -> Any:
+    return np.int64(bits).view(np.float64)
+
+
+def _float32_bits(value: float) -> Any:
+    return np.float32(value).view(np.int32)
+
+
+def _float64_bits(value: float) -> Any:
+    return np.float64(value).view(np.int64)
+
+
+class Linker:
+    """Rebuilds functions so that each helper they name is that helper, compiled for one target."""
+
+    def __init__(self, jit: Callable[[Any], Any], instructions: Mapping[Any, Any]) -> None:
+        self._jit = jit
+        self._compiled: dict[Any, Any] = {
+            machine.i32: np.int32,
+            machine.i64: np.int64,
+            machine.u64: np.uint64,
+            machine.f32: np.float32,
+            machine.f64: np.float64,
+            machine.as_float32: jit(_as_float32),
+            machine.as_float64: jit(_as_float64),
+            machine.float32_bits: jit(_float32_bits),
+            machine.float64_bits: jit(_float64_bits),
+            **instructions,
+        }
+
+    def link(self, function: Any, name: str, constants: Mapping[str, Any]) -> FunctionType:
+        """A copy of `function` under `name`, with `constants` in place of those globals."""
+        visible = {**function.__globals__, **constants}
+        used = {
+            key: self._helper(visible[key]) for key in function.__code__.co_names if key in visible
+        }
+        linked = FunctionType(function.__code__, {"__name__": function.__module__, **used}, name)
+        linked.__qualname__ = name
+        return linked
+
+    def _helper(self, value: Any) -> Any:
+        if not isinstance(value, FunctionType) or not value.__module__.startswith("toolkit."):
+            return value
+        if value not in self._compiled:
+            self._compiled[value] = self._jit(self.link(value, value.__name__, {}))
+        return self._compiled[value]

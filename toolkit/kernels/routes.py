@@ -1,0 +1,122 @@
+"""Which rules a cast goes through. Three at most take any format to any other."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from toolkit.formats import FLOAT32, FLOAT64, INT64, UINT8, Format
+from toolkit.kernels import rules
+from toolkit.kernels.rules import Codec
+
+Rule = Callable[[int, Codec], int]
+
+# Added to a float32's 23 mantissa bits before they are dropped.
+ROUND_MODES = {"up": 0x7F_FFFF, "down": 0, "nearest": 0x40_0000}
+
+
+class Options(NamedTuple):
+    saturate: bool = True
+    round_mode: str = "up"
+    fnuz_infinity_is_nan: bool = False  # as opsets 19 to 23 have it
+
+
+class Step(NamedTuple):
+    rule: Rule
+    codec: Codec
+    size: int  # bytes in each result
+
+
+DEFAULTS = Options()
+
+
+def codec_of(row: Format, options: Options = DEFAULTS) -> Codec:
+    if not row.is_float or row.bits > 16:
+        return Codec(row.bits, int(row.signed), row.mantissa_bits)
+    sign_bit = row.signed << (row.bits - 1)
+    infinity = row.max_code + 1 if row.specials == "ieee" else 0
+    nan = {
+        "ieee": infinity | (1 << row.mantissa_bits >> 1),
+        "fn": row.max_code + 1,
+        "fnuz": sign_bit,
+        "none": row.max_code,
+    }[row.specials]
+    saturates = options.saturate and row.bits <= 8
+    on_overflow = row.max_code if saturates else infinity or nan
+    infinity_is_nan = row.specials == "fnuz" and options.fnuz_infinity_is_nan
+    return Codec(
+        bits=row.bits,
+        signed=int(row.signed),
+        mantissa_bits=row.mantissa_bits,
+        bias=row.bias,
+        max_code=row.max_code,
+        infinity_code=infinity,
+        nan_code=nan,
+        nan_sign=0 if row.specials == "none" else sign_bit,
+        zero_sign=0 if row.specials == "fnuz" else sign_bit,
+        on_overflow=on_overflow,
+        on_infinity=nan if infinity_is_nan else on_overflow,
+        on_underflow=0 if saturates else nan,
+        round_up_by=ROUND_MODES[options.round_mode],
+    )
+
+
+@cache
+def route(source: Format, target: Format, options: Options = DEFAULTS) -> tuple[Step, ...]:
+    """
+    >>> from toolkit.formats import FORMATS
+    >>> [step.rule.__name__ for step in route(FORMATS["float64"], FORMATS["float16"])]
+    ['float64_to_odd_float32', 'float32_to_small']
+    """
+    return _steps(source, target, options) or (
+        Step(rules.unchanged, codec_of(source), target.dtype.itemsize),
+    )
+
+
+def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]:
+    if source is target:
+        return ()
+
+    def via(rule: Rule, carrier: Format) -> tuple[Step, ...]:
+        step = Step(rule, codec_of(source), carrier.dtype.itemsize)
+        return (step, *_steps(carrier, target, options))
+
+    def finish(rule: Rule) -> tuple[Step, ...]:
+        return (Step(rule, codec_of(target, options), target.dtype.itemsize),)
+
+    if source.is_float and source.bits <= 16:
+        is_scale = source.kind == "scale"
+        return via(rules.e8m0_to_float32 if is_scale else rules.small_to_float32, FLOAT32)
+    if target.kind == "bool":
+        return via(rules.is_nonzero, target)
+    if source.kind == "bool":
+        return via(rules.is_nonzero, UINT8)
+
+    if source.is_integer:
+        exact_in_float32 = source.bits <= 16 and target.is_float and target.bits <= 32
+        if exact_in_float32 or (target is FLOAT32 and _fits_int32(source)):
+            return via(rules.int32_to_float32, FLOAT32)
+        if source.bits < 64:
+            return via(rules.integer_to_int64, INT64)
+        if target.is_integer:
+            return finish(rules.keep_low_bits) if target.bits < 64 else ()
+        if target is FLOAT64:
+            return via(rules.int64_to_float64, FLOAT64)
+        is_final = target is FLOAT32
+        return via(rules.int64_to_float32 if is_final else rules.int64_to_odd_float32, FLOAT32)
+
+    is_tiny = target.bits < 8
+    if source is FLOAT64:
+        if target.is_integer:
+            return finish(rules.float64_to_tiny_integer if is_tiny else rules.float64_to_integer)
+        is_final = target is FLOAT32
+        return via(rules.float64_to_float32 if is_final else rules.float64_to_odd_float32, FLOAT32)
+
+    if target is FLOAT64 or (target.is_integer and not _fits_int32(target)):
+        return via(rules.float32_to_float64, FLOAT64)
+    if target.is_integer:
+        return finish(rules.float32_to_tiny_integer if is_tiny else rules.float32_to_integer)
+    return finish(rules.float32_to_e8m0 if target.kind == "scale" else rules.float32_to_small)
+
+
+def _fits_int32(row: Format) -> bool:
+    return row.largest < 2**31
