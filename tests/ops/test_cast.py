@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import toolkit as tk
+from tests.exact import NUMERIC
+from tests.tensors import random_bits, same_bits, storages, stored, tensors
+
+NAN, INF = np.nan, np.inf
+
+
+@pytest.mark.parametrize(
+    ("x", "to", "options", "want"),
+    [
+        (np.float32([NAN, INF, 3e9]), "int32", {}, [0, 2**31 - 1, 2**31 - 1]),
+        (np.float64([2049.00001]), "float16", {}, [2050]),
+        ([464, 470, INF], "e4m3fn", {}, [448, 448, 448]),
+        ([70000], "e5m2", {}, [57344]),
+        ([INF], "e4m3fnuz", {"opset": 21}, [NAN]),
+        ([INF], "e4m3fnuz", {"opset": 24}, [240]),
+        ([0.5, 1.5, 2.5], "int4", {}, [0, 2, 2]),
+        (np.float32([-3.4e38]), "float16", {}, [-INF]),
+    ],
+)
+def test_where_the_frameworks_disagree(device, x, to, options, want):
+    np.testing.assert_array_equal(tk.cast(x, to, device=device, **options).astype(float), want)
+
+
+@given(x=tensors(NUMERIC, least_rank=0), storage=storages, to=st.sampled_from(NUMERIC))
+def test_storage_makes_no_difference(device, x, storage, to):
+    want = tk.cast(x.reshape(-1), to).reshape(x.shape)
+    assert same_bits(tk.cast(stored(x, storage), to, device=device), want)
+
+
+@pytest.mark.parametrize(
+    ("source", "to"),
+    [
+        ("float32", "e4m3"), ("float32", "float16"), ("float32", "bfloat16"), ("int8", "float64"),
+        ("bfloat16", "e5m2"), ("float64", "float16"), ("float8_e5m2", "int64"),
+    ],
+)  # fmt: skip
+def test_a_large_tensor_is_cast_as_its_parts_are(source, to):
+    x = random_bits([9_000_011], source)
+    parts = [tk.cast(part, to) for part in np.array_split(x, 700)]
+    assert same_bits(tk.cast(x, to), np.concatenate(parts))
+
+
+def test_out_that_overlaps_the_input(device):
+    memory = np.zeros(64, np.float32)
+    memory.view(np.uint8)[:64] = range(64)
+    assert tk.cast(memory.view(np.uint8)[:64], "float32", out=memory, device=device) is memory
+    assert memory.tolist() == list(range(64))
+
+
+def test_the_same_type_gives_a_copy():
+    x = np.arange(3.0)
+    assert not np.shares_memory(tk.cast(x, "float64"), x)
+
+
+def test_refused_text_leaves_out_untouched():
+    out = np.full(2, 7)
+    with pytest.raises(tk.ToolkitError, match="index 1"):
+        tk.cast(["1", "x"], "int64", out=out)
+    assert out.tolist() == [7, 7]
+
+
+@pytest.mark.parametrize(
+    ("to", "name"),
+    [
+        ("FLOAT", "float32"), ("Double", "float64"), ("FP16", "float16"), (17, "float8_e4m3fn"),
+        ("FLOAT8E4M3FN", "float8_e4m3fn"), (np.dtype(">i2"), "int16"), (float, "float64"),
+        ("torch.bfloat16", "bfloat16"), (str, "object"),
+    ],
+)  # fmt: skip
+def test_ways_to_name_a_type(to, name):
+    assert tk.cast([1], to).dtype == np.dtype(name)
+
+
+@pytest.mark.parametrize(
+    ("x", "to", "options", "message"),
+    [
+        ([1], "float", {}, "'float32' or 'float64'"),
+        ([1], "bflaot16", {}, "Did you mean 'bfloat16'"),
+        ([1], "complex64", {}, "not a type that ONNX casts to"),
+        ([1j], "float32", {}, "x.real"),
+        ([1], "int4", {"opset": 20}, "opset 21 or later"),
+        (["1"], "int8", {"opset": 8}, "opset 9 or later"),
+        ([1], "e8m0", {"round_mode": "even"}, "'nearest'"),
+        ([1], "e4m3", {"saturate": "no"}, "True or False"),
+        ([1], "int8", {"out": np.zeros(2, "i1")}, r"shape \(1,\)"),
+        ([1], "int8", {"out": [0]}, "in place"),
+        ([1], "uint8", {"out": np.frombuffer(b"a", "u1")}, "read-only"),
+    ],
+)
+def test_refusals(x, to, options, message):
+    with pytest.raises(tk.ToolkitError, match=message):
+        tk.cast(x, to, **options)
+
+
+def test_torch_tensors():
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([[0.5, -3.0], [1.5, 8.0]], requires_grad=True)
+    for dtype in (torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn):
+        assert tk.cast(x.to(dtype).T, torch.float64).tolist() == x.T.tolist()
+        assert tk.split(x.to(dtype), 2)[1].dtype.name == str(dtype).removeprefix("torch.")
+    out = torch.empty(2, 2, dtype=torch.bfloat16)
+    assert tk.cast(x, "bf16", out=out) is out and out.tolist() == x.tolist()

@@ -1,0 +1,113 @@
+"""Turns what a user passes into arrays, and checks `out=`. All knowledge of torch lives here."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from toolkit.errors import ToolkitError, brief
+from toolkit.formats import FORMATS, type_name
+
+Shape = tuple[int, ...]
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
+    """`value` as a NumPy array, sharing its memory where it can."""
+    if type(value) is np.ndarray:
+        return value
+    if value is None or isinstance(value, Mapping | set) or hasattr(value, "__next__"):
+        raise ToolkitError(f"{call}: {name} is {brief(value)}. Pass an array, a tensor or a list.")
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise ToolkitError(f"{call}: {name} has a mask, which would be lost. Use its .filled().")
+    try:
+        return _from_torch(value) if is_torch(value) else np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, OverflowError, MemoryError) as error:
+        raise ToolkitError(
+            f"{call}: {name} is not one rectangular tensor: {error} "
+            "Pass a dense array, or lists of equal length."
+        ) from None
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    torch = sys.modules["torch"]
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    row = FORMATS.get(str(tensor.dtype).removeprefix("torch."))
+    if row is None or not row.is_float or row.bits > 16:
+        return tensor.numpy()
+    return tensor.view(torch.int16 if row.bits == 16 else torch.uint8).numpy().view(row.dtype)
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def is_plain(array: np.ndarray) -> bool:
+    """Whether a kernel can read the array's memory as it lies."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def plain(array: np.ndarray, call: str = "copy") -> np.ndarray:
+    if is_plain(array):
+        return array
+    copy = allocate(call, array.shape, native(array.dtype))
+    assign(copy, array)
+    return copy
+
+
+def assign(target: np.ndarray, source: np.ndarray) -> None:
+    """Copy across any strides and byte orders, keeping every bit."""
+    if type_name(source.dtype) == "bfloat16":  # ml_dtypes ignores a byte order
+        target, source = (a.view(a.dtype.byteorder + "u2") for a in (target, source))
+    target[...] = source
+
+
+def allocate(call: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise ToolkitError(
+            f"{call}: a {type_name(dtype)} tensor of shape {brief(tuple(shape))} does not fit in "
+            "memory. Work on a part of it at a time."
+        ) from None
+
+
+def checked_out(
+    call: str, out: Any, shape: Shape, dtype: np.dtype, name: str = "out"
+) -> np.ndarray:
+    if not isinstance(out, np.ndarray) and not (is_torch(out) and out.device.type == "cpu"):
+        raise ToolkitError(
+            f"{call}: {name} is a {type(out).__name__}, which cannot be written in place. "
+            f"Pass np.empty({shape}, '{dtype}')."
+        )
+    array = as_array(call, out, name)
+    check_fits(call, name, array, shape, dtype)
+    if not array.flags.writeable:
+        raise ToolkitError(f"{call}: {name} is read-only. Pass a writable array, such as its copy.")
+    return array
+
+
+def check_fits(call: str, name: str, out: Any, shape: Shape, dtype: np.dtype) -> None:
+    if out.shape != shape or (out.dtype != dtype and native(out.dtype) != dtype):
+        raise ToolkitError(
+            f"{call}: {name} is {out.dtype} of shape {out.shape}, but the result is "
+            f"{dtype} of shape {shape}. Pass np.empty({shape}, '{dtype}')."
+        )
+    stands_still = 0 in out.strides and 0 not in shape
+    if stands_still and any(s == 0 and n > 1 for s, n in zip(out.strides, shape, strict=True)):
+        raise ToolkitError(
+            f"{call}: {name} is broadcast, so its elements share memory. Pass a copy of it."
+        )
+
+
+def workspace(call: str, out: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Where a kernel may write: `out`, or a stand-in if it is strided or overlaps an input."""
+    if is_plain(out) and not any(np.may_share_memory(out, source) for source in inputs):
+        return out
+    return allocate(call, out.shape, native(out.dtype))

@@ -1,0 +1,112 @@
+"""Operations that move bits and convert nothing: bitcast, pack and unpack."""
+
+import sys
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from toolkit.errors import ToolkitError, brief, counted, whole_number
+from toolkit.formats import STRING, UINT8, format_of, resolve
+from toolkit.ops.devices import Host, place
+
+# Not in the table of formats, because Cast refuses them; their bits can still be moved.
+_COMPLEX: dict[int, np.dtype] = {14: np.dtype("complex64"), 15: np.dtype("complex128")}
+
+
+def bitcast(x: Any, to: Any, *, device: str | None = None) -> Any:
+    """A copy of `x` with the same bits, read as another type of the same width.
+
+    >>> hex(bitcast(np.float32(1.0), "uint32"))
+    '0x3f800000'
+    """
+    site, (before,) = place("bitcast", [x], device)
+    dtype = _fixed_width_type("bitcast", to)
+    have, want = _width("bitcast", before.dtype), _width("bitcast", dtype)
+    if have != want:
+        raise ToolkitError(
+            f"bitcast: {before.dtype.name} has {have} bits but {dtype.name} has {want}. Choose a "
+            f"{have}-bit type, or use tk.cast to keep values, or tk.pack to get the bytes."
+        )
+    return _move_bits(site, before, 8, before.shape, dtype, 8)
+
+
+def pack(x: Any, *, device: str | None = None) -> Any:
+    """The flat uint8 bytes of `x` as ONNX stores them: the first element in the lowest bits.
+
+    >>> from toolkit import cast
+    >>> pack(cast([1, -2, 3], "int4")).tobytes().hex(" ")
+    'e1 03'
+    """
+    site, (before,) = place("pack", [x], device)
+    bits = _width("pack", before.dtype)
+    return _move_bits(site, before, min(bits, 8), (_bytes_for(before.size, bits),), UINT8.dtype, 8)
+
+
+def unpack(raw: Any, dtype: Any, shape: Any, *, device: str | None = None) -> Any:
+    """The inverse of `pack`. `raw` is bytes or a uint8 tensor.
+
+    >>> unpack(bytes([0xE1, 0x03]), "int4", 3).tolist()
+    [1, -2, 3]
+    """
+    site, (packed,) = place("unpack", [_as_bytes(raw)], device)
+    if packed.dtype != np.uint8:
+        raise ToolkitError(
+            f"unpack: raw is {packed.dtype}. Pass bytes or a uint8 array, as pack gives."
+        )
+    dtype = _fixed_width_type("unpack", dtype)
+    bits = _width("unpack", dtype)
+    extents = shape if np.iterable(shape) else [shape]
+    shape = tuple(whole_number("unpack", "each extent of shape", n, least=0) for n in extents)
+    needed = _bytes_for(prod(shape), bits)
+    if packed.size != needed:
+        raise ToolkitError(
+            f"unpack: {dtype.name} of shape {brief(shape)} takes {counted(needed, 'byte')}, but "
+            f"raw has {packed.size:,}. Check the shape and the type."
+        )
+    return _move_bits(site, packed, 8, shape, dtype, min(bits, 8))
+
+
+def _move_bits(
+    site: Host, x: Any, bits: int, shape: tuple[int, ...], dtype: np.dtype, target_bits: int
+) -> Any:
+    if sys.byteorder != "little":
+        raise ToolkitError(f"{site.call}: ONNX's bytes are little-endian. Use such a machine.")
+    (result,) = site.targets([shape], dtype, None, [])
+    if bits == target_bits:
+        site.kernels.copy_pieces(result, [site.source(x)], 1, joining=True)
+    else:
+        site.kernels.regroup(site.source(x), bits, result, target_bits)
+    return site.finish([result])[0]
+
+
+def _as_bytes(raw: Any) -> Any:
+    if isinstance(raw, bytes | bytearray | memoryview):
+        return np.frombuffer(bytes(raw), np.uint8)
+    if isinstance(raw, list | tuple) and all(type(n) is int and 0 <= n < 256 for n in raw):
+        return np.array(raw, np.uint8)
+    return raw
+
+
+def _bytes_for(count: int, bits: int) -> int:
+    return -(-count * bits // 8)
+
+
+def _fixed_width_type(call: str, to: Any) -> np.dtype:
+    spelling = str(getattr(to, "__name__", to)).lower().removeprefix("torch.")
+    for number, dtype in _COMPLEX.items():
+        if spelling in (dtype.name, str(number)):
+            return dtype
+    return resolve(call, to).dtype
+
+
+def _width(call: str, dtype: np.dtype) -> int:
+    if dtype.kind == "c":
+        return 8 * dtype.itemsize
+    row = format_of(dtype)
+    if row is None or row is STRING:
+        name = "string" if row else dtype
+        raise ToolkitError(
+            f"{call}: {name} has no bit pattern in ONNX. Cast to a numeric type first."
+        )
+    return row.bits

@@ -1,0 +1,77 @@
+"""Change a tensor's type by ONNX's rules."""
+
+from typing import Any
+
+import numpy as np
+
+from toolkit.errors import ToolkitError, flag, one_of, whole_number
+from toolkit.formats import STRING, Format, format_of, resolve
+from toolkit.kernels.routes import DEFAULTS, ROUND_MODES, Options, route
+from toolkit.ops import text
+from toolkit.ops.devices import place
+
+
+def cast(
+    x: Any,
+    to: Any,
+    *,
+    saturate: bool = True,
+    round_mode: str = "up",
+    opset: int | None = None,
+    out: Any = None,
+    device: str | None = None,
+) -> Any:
+    """Convert `x` to the type `to`, rounding once from each exact value.
+
+    `to` is a NumPy, ml_dtypes or torch type, an ONNX name or number, or a short form such as
+    "bf16". `saturate` clamps what overflows a float8 type. `round_mode` ("up", "down" or
+    "nearest") is for float8_e8m0fnu alone. `opset` gives an older ONNX's rules.
+
+    >>> cast([0.3, 470.0], "e4m3").tolist()
+    [0.3125, 448.0]
+    >>> cast(["1e3", " -7 "], "int32").tolist()
+    [1000, -7]
+    """
+    site, (before,) = place("cast", [x], device)
+    source, target = source_format("cast", before.dtype), resolve("cast", to)
+    options = checked_options(source, target, saturate, round_mode, opset)
+    if source is STRING or target is STRING:
+        # Made in full first: text may be refused halfway, and `out` must then be untouched.
+        values = text.convert(before, source, target, options)
+        if out is None:
+            return values
+        (after,) = site.targets([before.shape], target.dtype, [out], [])
+        after[...] = values
+    else:
+        outs = None if out is None else [out]
+        (after,) = site.targets([before.shape], target.dtype, outs, [before])
+        site.kernels.convert(site.source(before), after, route(source, target, options))
+    return site.finish([after])[0]
+
+
+def source_format(call: str, dtype: np.dtype) -> Format:
+    row = format_of(dtype)
+    if row is None:
+        mend = "Take x.real or x.imag" if dtype.kind == "c" else "Convert it with NumPy's astype"
+        raise ToolkitError(f"{call}: the input is {dtype}, which ONNX does not cast. {mend} first.")
+    return row
+
+
+def checked_options(
+    source: Format, target: Format, saturate: Any = True, round_mode: Any = "up", opset: Any = None
+) -> Options:
+    if saturate is True and opset is None and type(round_mode) is str and round_mode == "up":
+        return DEFAULTS
+    if opset is not None:
+        opset = whole_number("cast", "opset", opset, least=1)
+        newest = max(source, target, key=lambda row: row.since_opset)
+        if opset < newest.since_opset:
+            raise ToolkitError(
+                f"cast: Cast has no {newest.name} at opset {opset}. "
+                f"Use opset {newest.since_opset} or later."
+            )
+    return Options(
+        saturate=flag("cast", "saturate", saturate),
+        round_mode=one_of("cast", "round_mode", round_mode, ROUND_MODES),
+        fnuz_infinity_is_nan=opset is not None and opset < 24,
+    )

@@ -1,0 +1,61 @@
+"""Where one call runs: which kernels, in what memory, and how results get back to the caller."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from toolkit.errors import one_of
+from toolkit.kernels import cpu
+from toolkit.ops import arrays
+from toolkit.ops.arrays import Shape
+
+
+class Host:
+    """One call on the CPU."""
+
+    kernels: Any = cpu
+    outs: Sequence[np.ndarray] = ()
+    _given: Sequence[Any] | None = None
+
+    def __init__(self, call: str) -> None:
+        self.call = call
+
+    def source(self, tensor: Any) -> Any:
+        """An input, as the kernels need it."""
+        return arrays.plain(tensor, self.call)
+
+    def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
+        return tensor[index]
+
+    def targets(
+        self, shapes: Sequence[Shape], dtype: np.dtype, outs: Any, inputs: Sequence[Any]
+    ) -> list[Any]:
+        """Memory for the kernels to write: the caller's `outs` where that is safe."""
+        call, dtype = self.call, arrays.native(dtype)
+        if outs is None:
+            return [arrays.allocate(call, shape, dtype) for shape in shapes]
+        self._given = outs
+        self.outs = [
+            arrays.checked_out(call, out, shape, dtype, f"out[{k}]" if call == "split" else "out")
+            for k, (out, shape) in enumerate(zip(outs, shapes, strict=True))
+        ]
+        return [arrays.workspace(call, out, inputs) for out in self.outs]
+
+    def finish(self, written: Sequence[Any]) -> tuple[Any, ...]:
+        """The results for the caller."""
+        if self._given is None:
+            return tuple(written)
+        for out, values in zip(self.outs, written, strict=True):
+            if out is not values:
+                arrays.assign(out, values)
+        return tuple(self._given)
+
+
+def place(call: str, inputs: Sequence[Any], device: Any) -> tuple[Host, list[Any]]:
+    """The site of a call, and its inputs as arrays."""
+    if device is not None:
+        one_of(call, "device", device, ("cpu",))
+    if len(inputs) == 1:
+        return Host(call), [arrays.as_array(call, inputs[0])]
+    return Host(call), [arrays.as_array(call, x, f"input {k}") for k, x in enumerate(inputs)]

@@ -1,0 +1,152 @@
+"""Casts to and from strings, a block at a time so that the bytes in between stay small."""
+
+import math
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from toolkit.errors import ToolkitError, brief
+from toolkit.formats import FLOAT32, FLOAT64, INT64, STRING, UINT64, UNSIGNED, Format
+from toolkit.kernels import cpu, parsing, printing
+from toolkit.kernels.decimals import powers_of_ten
+from toolkit.kernels.lazy import compiled
+from toolkit.kernels.routes import DEFAULTS, Options, codec_of, route
+from toolkit.ops.arrays import allocate, plain
+
+BLOCK = 1 << 13
+
+
+def convert(x: np.ndarray, source: Format, target: Format, options: Options) -> np.ndarray:
+    if source is not STRING:
+        return _print(x, source)
+    if target is STRING:
+        result = allocate("cast", x.shape, STRING.dtype)
+        result.reshape(-1)[:] = _texts(x, x.reshape(-1), 0)
+        return result
+    values, _ = parse(x, target)
+    return _numbers(values, FLOAT64 if target.is_float else INT64, target, options)
+
+
+def _numbers(
+    x: np.ndarray, source: Format, target: Format, options: Options = DEFAULTS
+) -> np.ndarray:
+    if source is target:
+        return x
+    result = allocate("cast", x.shape, target.dtype)
+    cpu.convert(x, result, route(source, target, options))
+    return result
+
+
+def _print(x: np.ndarray, source: Format) -> np.ndarray:
+    if source.is_float:
+        carrier = FLOAT64 if source is FLOAT64 else FLOAT32
+    else:
+        carrier = UINT64 if source is UINT64 else INT64
+    result = allocate("cast", x.shape, STRING.dtype)
+    loop = compiled(printing.print_all, "u8 codec u8 u1:out")
+    before, after = plain(x, "cast").reshape(-1), result.reshape(-1)
+    text = np.empty(min(x.size, BLOCK) * printing.LONGEST_TEXT, np.uint8)
+    for start in range(0, x.size, BLOCK):
+        values = _numbers(before[start : start + BLOCK], source, carrier)
+        words = values.view(UNSIGNED[values.itemsize]).astype(np.uint64, copy=False)
+        length = loop(words, codec_of(carrier), powers_of_ten(), text)
+        texts = str(text[: length - 1].data, "ascii").split(" ")
+        after[start : start + BLOCK] = np.fromiter(texts, object, len(texts))
+    return result
+
+
+def parse(x: np.ndarray, target: Format) -> tuple[np.ndarray, np.ndarray]:
+    """Each text as a float64 or int64 from which `target` follows exactly, and which are inexact.
+
+    For a float narrower than float64 the value is rounded to odd, so it is not rounded twice.
+    """
+    limits = np.zeros(2, np.uint64)
+    if target.is_float:
+        wanted = parsing.NEAREST_FLOAT if target is FLOAT64 else parsing.ODD_FLOAT
+    else:
+        wanted = parsing.INTEGER if target.is_integer else parsing.TRUTH
+        limits[0], limits[1] = target.largest, -target.lowest
+    results, statuses = allocate("cast", [x.size], INT64.dtype), np.empty(x.size, np.uint8)
+    loop = compiled(parsing.parse_all, "u1 int int u8 u8 i8:out u1:out")
+    flat = x.reshape(-1)
+    for start in range(0, x.size, BLOCK):
+        block = slice(start, start + BLOCK)
+        text, width = _ascii(x, flat[block], start)
+        loop(text, width, wanted, limits, powers_of_ten(), results[block], statuses[block])
+        for index in (start + np.flatnonzero(statuses[block] >= parsing.TOO_CLOSE)).tolist():
+            (item,) = _texts(x, flat[index : index + 1], index)
+            if statuses[index] != parsing.TOO_CLOSE:
+                raise _refusal(_where(x, index), item, statuses[index], target)
+            results[index], statuses[index] = _parse_every_digit(item, target is not FLOAT64)
+    values = results.view(np.float64) if target.is_float else results
+    return values.reshape(x.shape), statuses.view(np.bool_).reshape(x.shape)
+
+
+def _ascii(x: np.ndarray, block: np.ndarray, start: int) -> tuple[np.ndarray, int]:
+    """The block as bytes in the parser's layout. What is not ASCII becomes what is no digit."""
+    if block.dtype.kind == "S" and block.itemsize:
+        return plain(block).view(np.uint8), block.itemsize
+    if block.dtype.kind == "U" and block.itemsize:
+        codes = plain(block).view(np.uint32)
+        codes = codes if codes.max() < 256 else np.minimum(codes, 255)
+        return codes.astype(np.uint8), block.itemsize // 4
+    try:
+        joined = "\0".join(block.tolist())
+    except TypeError:
+        joined = ""
+    text = np.frombuffer((joined + "\0").encode("ascii", "replace"), np.uint8)
+    if not joined or len(text) - np.count_nonzero(text) != len(block):
+        joined = "".join(item.replace("\0", "?") + "\0" for item in _texts(x, block, start))
+        text = np.frombuffer(joined.encode("ascii", "replace"), np.uint8)
+    return text, 0
+
+
+def _texts(x: np.ndarray, block: np.ndarray, start: int) -> list[str]:
+    items = block.tolist()
+    for index, item in enumerate(items):
+        if type(item) is not str:
+            items[index] = _as_str(item, x, start + index)
+    return items
+
+
+def _as_str(item: Any, x: np.ndarray, index: int) -> str:
+    if isinstance(item, str):
+        return str(item)
+    try:
+        return str(item, "utf-8")
+    except UnicodeDecodeError:
+        mend = "which is not UTF-8. Decode it with its own encoding first."
+    except TypeError:
+        mend = (
+            "but an object array must hold text alone. Give numbers a numeric dtype, or use str()."
+        )
+    raise ToolkitError(f"cast: {_where(x, index)} is {brief(item)}, {mend}")
+
+
+def _parse_every_digit(item: str, to_odd: bool) -> tuple[int, bool]:
+    """For the rare text whose 20th digit or beyond decides its rounding."""
+    exact = Decimal(item.strip())
+    value = float(exact)
+    inexact = Decimal(value) != exact
+    if to_odd and inexact and Decimal(abs(value)) > exact.copy_abs():
+        value = math.nextafter(value, 0)
+    return int(np.float64(value).view(np.int64)) | (to_odd and inexact), inexact
+
+
+def _where(x: np.ndarray, index: int) -> str:
+    place = [int(k) for k in np.unravel_index(index, x.shape)]
+    return f"the element at index {place[0] if len(place) == 1 else tuple(place)}"
+
+
+def _refusal(where: str, item: str, status: int, target: Format) -> ToolkitError:
+    if status == parsing.DOES_NOT_FIT:
+        return ToolkitError(
+            f"cast: {where} is {brief(item)}, which does not fit {target.name} "
+            f"({target.lowest} to {target.largest}). Cast to a wider type or to a float."
+        )
+    words = "true, false, " if target.kind == "bool" else ""
+    return ToolkitError(
+        f"cast: {where} is {brief(item)}, which is not a number. "
+        f"Write {words}12, -1.5, 2e-3, inf or nan, with no separators or units."
+    )
