@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+import toolkit as tk
+
+RANDOM = np.random.default_rng(0)
+A, B, C = RANDOM.normal(size=(3, 40, 50)).astype(np.float32)
+
+
+def test_swapped_names_are_found_and_mended():
+    candidate = tk.Outputs({"boxes": A, "scores": B, "other": C})
+    match = tk.match_outputs({"scores": A, "boxes": B, "other": C}, candidate)
+    assert (
+        match.order == (0, 1, 2) and match.mislabelled == ("boxes", "scores") and not match.agrees
+    )
+    assert match.apply(candidate)["scores"] is A and match.code in str(match)
+
+
+def test_outputs_sorted_by_name_are_put_back():
+    reference = {f"output_{k}": RANDOM.normal(size=4) for k in range(12)}
+    candidate = [reference[name] for name in sorted(reference)]
+    match = tk.match_outputs(reference, candidate)
+    assert match.order[:3] == (0, 1, 4) and not match.mislabelled
+    assert all(a is b for a, b in zip(match.apply(candidate), reference.values(), strict=True))
+
+
+@pytest.mark.parametrize("to", ["float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_tolerance_suits_the_dtype_and_nan_and_masks_are_handled(to):
+    reference = [x.copy() for x in (A, B, C)]
+    for x in reference:
+        x[0, 0], x[1, 1], x[2:30] = np.nan, 1e-20, -3.4e38
+    match = tk.match_outputs(reference, [tk.cast(reference[k], to) for k in (2, 0, 1)])
+    assert match.order == (1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate"),
+    [
+        (A, A * np.float32(1.01)), (A, A.T), (A * 1e-9, B * 1e-9), (np.float32([1, np.nan]), np.float32([1, 2])),
+        (np.int64([2**60]), np.int64([2**60 + 1])), (np.array(["a"]), np.array(["b"])), (A, np.where(A[7, 9] == A, 0, A)),
+        (np.where(C > 0, -1e9, A), np.where(C > 0, -1e9, B)), (np.zeros(3), np.ones(3)),
+    ],
+)  # fmt: skip
+def test_different_values_are_unmatched(reference, candidate):
+    match = tk.match_outputs([reference], [candidate])
+    assert (match.order, match.unmatched, match.code) == ((None,), (0,), None)
+    with pytest.raises(tk.ToolkitError, match="unmatched"):
+        match.apply([candidate])
+
+
+def test_equal_outputs_are_ambiguous():
+    match = tk.match_outputs([A, B, A], [B, A, A])
+    assert (match.order, match.ambiguous) == ((None, 0, None), (0, 2)) and "ambiguous" in str(match)
+    close = A * np.float32(1.00001)
+    assert tk.match_outputs([A, close], [close, A]).order == (1, 0)
+    assert tk.match_outputs([A, close], [x.astype("f2") for x in (close, A)]).ambiguous == (0, 1)
+
+
+def test_every_kind_of_output():
+    outputs = [
+        np.array(["a", "b"]),
+        [A, B],
+        [{1: 0.5}],
+        np.float32(3),
+        np.empty((0, 2)),
+        np.int32([1, 2]),
+        A + 1j,
+    ]
+    candidate = outputs[::-1]
+    candidate[1], candidate[-1] = np.int64([1, 2]), np.array(["a", "b"], object)
+    assert tk.match_outputs(outputs, candidate).order == (6, 5, 4, 3, 2, 1, 0)
+
+
+def test_the_printed_line_runs_whatever_the_names():
+    names = ["a'] + boom + ['", "new\nline"]
+    candidate = {names[0]: B, names[1]: A}
+    scope = {"candidate": candidate}
+    exec(tk.match_outputs({names[0]: A, names[1]: B}, candidate).code, scope)
+    assert scope["fixed"][names[0]] is A
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_real_torch_export_with_swapped_output_names(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Detector(torch.nn.Linear):
+        def forward(self, x):
+            scores, boxes = super().forward(x).chunk(2, 1)
+            return {"scores": scores.sigmoid(), "boxes": boxes}
+
+    torch.manual_seed(0)
+    detector, x, path = Detector(6, 8).eval(), torch.randn(5, 6), tmp_path / "detector.onnx"
+    torch.onnx.export(detector, (x,), path, output_names=["boxes", "scores"], dynamo=False)
+    exported = tk.Model(path).run(x)
+    match = tk.match_outputs(detector(x), exported)
+    assert set(match.mislabelled) == {"boxes", "scores"}
+    assert np.allclose(match.apply(exported)["boxes"], detector(x)["boxes"].detach(), atol=1e-6)

@@ -1,0 +1,65 @@
+"""Real data that ships with the package. Nothing here is downloaded.
+
+The digits are "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak (UCI Machine
+Learning Repository, CC BY 4.0). The photograph of Grace Hopper is matplotlib's sample, a public
+domain work of the US Navy.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from toolkit.inference.model import Model
+
+_DATA = Path(__file__).parent / "data"
+DIGITS_MODEL = _DATA / "digits.onnx"
+
+
+class Digits(NamedTuple):
+    images: np.ndarray
+    labels: np.ndarray
+
+
+def digits() -> Digits:
+    """360 digits that the model never saw in training: uint8 images, 8 by 8, from 0 to 16."""
+    with np.load(_DATA / "digits.npz") as stored:
+        return Digits(stored["images"], stored["labels"])
+
+
+def model(weights: dict[str, np.ndarray] | None = None) -> "Model":
+    """The digit reader, with any of its `weights` replaced.
+
+    Its outputs are scores for `digit` (0 to 9), `odd` (even, odd) and `high` (0-4, 5-9).
+    """
+    import onnx
+
+    from toolkit.inference.model import Model
+    from toolkit.inference.ports import known_names
+    from toolkit.ops.cast import cast
+
+    if weights is None:
+        return Model(DIGITS_MODEL)
+    proto = onnx.load(DIGITS_MODEL)
+    stored = {tensor.name: tensor for tensor in proto.graph.initializer}
+    for name in known_names("samples.model", "weight", weights, stored):
+        stored[name].CopyFrom(onnx.numpy_helper.from_array(cast(weights[name], "float32"), name))
+    return Model(proto)
+
+
+def weights() -> dict[str, np.ndarray]:
+    """The model's trained float32 weights and biases, by name."""
+    import onnx
+
+    stored = onnx.load(DIGITS_MODEL).graph.initializer
+    return {t.name: onnx.numpy_helper.to_array(t).copy() for t in stored if "." in t.name}
+
+
+def photo() -> np.ndarray:
+    """A photograph as uint8, laid out HWC: 600 rows, 512 columns, and red, green and blue."""
+    from matplotlib import cbook
+    from PIL import Image
+
+    with Image.open(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))) as image:
+        return np.array(image)

@@ -1,0 +1,1 @@
+"""Running models, and keeping track of which output is which."""
