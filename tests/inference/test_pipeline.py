@@ -83,6 +83,11 @@ def test_epochs(prefetch, count):
     assert [number(outputs) for outputs in pipeline] == list(range(count)) and workers_end()
 
 
+def test_the_last_batch_is_still_readable_after_the_loop():
+    *_, last = tk.Pipeline(batches(3))
+    assert number(last) == 2
+
+
 def test_a_generator_has_one_epoch():
     pipeline = tk.Pipeline(iter(batches(2)))
     assert len(list(pipeline)) == 2

@@ -50,8 +50,7 @@ class Pipeline:
         """Schedule one batch, release the last, and return the next."""
         with self._call("run", style="run()"):
             self._schedule()
-            self._release()
-            return self._share()
+            return self._advance()
 
     def schedule_run(self) -> None:
         """Start `prefetch` batches the first time, and one batch after that."""
@@ -69,10 +68,9 @@ class Pipeline:
             self._release()
 
     def outputs(self) -> Outputs:
-        """Release, then share."""
+        """Release, then share. As in DALI, nothing is released if nothing is pending."""
         with self._call("outputs"):
-            self._release()
-            return self._share()
+            return self._advance()
 
     def reset(self) -> None:
         """Start the next epoch. As in DALI, this does nothing until the source has ended."""
@@ -155,6 +153,13 @@ class Pipeline:
             slots.free.append(slot)
             slots.record("free", slot)
             slots.wake()
+
+    def _advance(self) -> Outputs:
+        slots = self._slots
+        self._wait_for(lambda: bool(slots.ready) or slots.is_settled())
+        if slots.ready or slots.owed:
+            self._release()
+        return self._share()
 
     def _share(self) -> Outputs:
         slots = self._slots
