@@ -11,8 +11,7 @@ from toolkit.ops.report import cast_report
 from toolkit.ops.split import split
 
 if TYPE_CHECKING:
-    from toolkit import bench
-    from toolkit.course import samples
+    from toolkit import bench, samples
     from toolkit.inference.infer import infer
     from toolkit.inference.model import Model
     from toolkit.inference.outputs import Outputs
@@ -27,7 +26,9 @@ _LAZY = {
     "TensorList": "inference.tensor_list:TensorList",
     "match_outputs": "inference.matching:match_outputs",
     "show": "views.show",
-    "samples": "course.samples",
+    "compare": "views.compare",
+    "explore": "widgets.explore",
+    "samples": "samples",
     "bench": "bench",
 }
 

@@ -16,6 +16,10 @@ _BRIEF.maxlist = _BRIEF.maxtuple = 12
 class ToolkitError(ValueError):
     """A refusal. Its message names the call, the cause and the mend."""
 
+    def __init__(self, *message: object, axis: int | None = None) -> None:
+        super().__init__(*message)
+        self.axis = axis  # the axis at fault, for a picture to mark
+
 
 def brief(value: object) -> str:
     """A repr short enough for a message, however large the value."""

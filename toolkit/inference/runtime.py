@@ -146,15 +146,15 @@ def _collect(port: Port, value: ort.OrtValue, buffer: np.ndarray | None) -> Any:
     return array
 
 
-def tiny_session(
+def tiny_model(
     nodes: Sequence[onnx.NodeProto],
     inputs: Sequence[onnx.ValueInfoProto],
     outputs: Sequence[onnx.ValueInfoProto],
     opset: int = 21,
-) -> ort.InferenceSession:
+) -> OnnxFile:
     graph = helper.make_graph(nodes, "tiny", inputs, outputs)
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
-    return open_session("run", OnnxFile(model, None), session_options())
+    return OnnxFile(model, None)
 
 
 def _constant(port: Port, value: Any) -> ort.OrtValue:
@@ -171,15 +171,15 @@ def _constant(port: Port, value: Any) -> ort.OrtValue:
     ]
     last = "SequenceConstruct" if port.kind == "sequence" else "Identity"
     nodes.append(helper.make_node(last, [node.output[0] for node in nodes], ["y"]))
-    session = tiny_session(nodes, [], [onnx.ValueInfoProto(name="y")])
-    return session.run_with_ort_values(["y"], {})[0]
+    model = tiny_model(nodes, [], [onnx.ValueInfoProto(name="y")])
+    return open_session("run", model, session_options()).run_with_ort_values(["y"], {})[0]
 
 
 @lru_cache(16)
 def _pass_through(type_text: str) -> ort.InferenceSession:
     """A model with no nodes: a plain run of it turns a sequence or map into Python objects."""
     info = helper.make_value_info("x", _type_proto(type_text))
-    return tiny_session([], [info], [info])
+    return open_session("run", tiny_model([], [info], [info]), session_options())
 
 
 def _type_proto(text: str) -> onnx.TypeProto:

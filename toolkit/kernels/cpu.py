@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,23 @@ def copy_pieces(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, join
         spread(some_rows, rows, 2 * total)
     else:
         spread(part_of_each_row, row_bytes, 2 * total)
+
+
+def copy_order(runs: Sequence[int], rows: int) -> list[range]:
+    """The stretches of the whole in the order they are copied, found by watching the real loop.
+
+    >>> copy_order([2, 1], rows=2)
+    [range(0, 2), range(3, 5), range(2, 3), range(5, 6)]
+    """
+    seen: list[range] = []
+
+    def watch(to: int, step: int, _source: int, _step: int, rows: int, run: int) -> None:
+        seen.extend(range(to + row * step, to + row * step + run) for row in range(rows) if run)
+
+    loop = FunctionType(copy_loops.copy_block.__code__, vars(copy_loops) | {"copy_runs": watch})
+    if width := sum(runs):
+        loop(0, width, [entry for run in runs for entry in (0, run)], 1, 0, rows, 0, width)
+    return seen
 
 
 def _shuffle(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, joining: bool) -> bool:

@@ -2,7 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -15,6 +17,18 @@ if hasattr(os, "register_at_fork"):
         after_in_child=_compiling.release,
     )
 
+_listener: ContextVar[Callable[[], None] | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def announcing(listener: Callable[[], None]) -> Iterator[None]:
+    """Call `listener` before each wait on the compiler, so that a widget can say why it is slow."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
 
 @cache
 def compiled(loop: Callable[..., Any], arguments: str, **constants: Any) -> Callable[..., Any]:
@@ -22,6 +36,8 @@ def compiled(loop: Callable[..., Any], arguments: str, **constants: Any) -> Call
 
     `arguments` gives each one's type: `int`, `codec`, or a flat array such as `u4` or `u1:out`.
     """
+    if listener := _listener.get():
+        listener()
     with _compiling:
         from toolkit.kernels.native import compile_loop
 

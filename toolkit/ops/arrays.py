@@ -43,6 +43,18 @@ def _from_torch(tensor: Any) -> np.ndarray:
     return tensor.view(torch.int16 if row.bits == 16 else torch.uint8).numpy().view(row.dtype)
 
 
+def to_torch(array: np.ndarray) -> Any:
+    """A torch tensor on the same memory, if torch has the type."""
+    import torch
+
+    if array.dtype.name not in FORMATS or array.dtype.type.__module__ == "numpy":
+        return torch.from_numpy(array)
+    if FORMATS[array.dtype.name].bits < 8:
+        raise TypeError(f"torch does not compute with {array.dtype.name}")
+    words = torch.from_numpy(array.view(np.int16 if array.itemsize == 2 else np.uint8))
+    return words.view(getattr(torch, array.dtype.name))
+
+
 def native(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 

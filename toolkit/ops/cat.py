@@ -84,7 +84,8 @@ def _mismatch(
     other_way = f", or join on axis {culprit}" if len(differing) == 1 else ""
     return ToolkitError(
         f"{facts} They differ on axis {culprit}, and only axis {axis} may differ. "
-        f"Pad or crop one of them{other_way}."
+        f"Pad or crop one of them{other_way}.",
+        axis=culprit,
     )
 
 

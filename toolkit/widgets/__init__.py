@@ -1,0 +1,1 @@
+"""Explorers: ipywidgets controls around the pictures."""
