@@ -112,7 +112,8 @@ FORMATS = {row.name: row for row in (
 # fmt: on
 
 BOOL, INT64, UINT8, UINT64 = (FORMATS[name] for name in ("bool", "int64", "uint8", "uint64"))
-FLOAT32, FLOAT64, STRING = (FORMATS[name] for name in ("float32", "float64", "string"))
+BFLOAT16, FLOAT32, FLOAT64 = (FORMATS[name] for name in ("bfloat16", "float32", "float64"))
+STRING = FORMATS["string"]
 
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 

@@ -182,5 +182,5 @@ def test_saving(tmp_path):
             assert picture.save(tmp_path / f"p.{suffix}").read_bytes().startswith(start)
     assert "'$1$'" in [text.get_text() for text in picture.figure.texts]
     assert picture._repr_png_()[1]["alt"] == repr(picture)
-    with pytest.raises(tk.ToolkitError, match="png, .svg or .pdf"):
+    with pytest.raises(tk.ToolkitError, match=r"png, .svg or .pdf"):
         picture.save(tmp_path / "p.gif")

@@ -48,7 +48,7 @@ def test_the_users_own_tensor_and_arguments():
     explorer = explore.split(x, sizes=[1, 2], axis="C", layout="NHWC")
     assert explorer.code == "tk.split(x, sizes=[1, 2], axis='C', layout='NHWC')"
     explorer.controls["layout"].value = "NCHW"
-    assert explorer["axis"] == "W" and explorer.picture.result[1].shape == (1, 4, 4, 2)
+    assert explorer["axis"] == "C" and "axis 1 has length 4" in explorer.picture.caption
     assert explore.cat([x, x], 3).picture.result.shape == (1, 4, 4, 6)
     assert explore.cast(x, "bf16", opset=13).code == "tk.cast(x, 'bfloat16', opset=13)"
     assert explore.bits(np.float16(1.5)).picture.result.dtype == np.float16

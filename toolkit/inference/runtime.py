@@ -44,11 +44,12 @@ def explained(failure: str, mend: str) -> Iterator[None]:
         ) from None
 
 
-def session_options(*, optimise: bool = True) -> ort.SessionOptions:
+def session_options(*, optimise: bool = True, spin: bool = False) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = 4  # errors are raised, and need not be printed too
     options.intra_op_num_threads = thread_count()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # cores are shared
+    # Spinning is a little faster, but takes cores from everyone else on a shared server.
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options

@@ -8,59 +8,43 @@ from typing import Any
 import numpy as np
 
 from toolkit.formats import UNSIGNED
-from toolkit.kernels import copy_loops, packing, rules
+from toolkit.kernels import copy_loops, packing
 from toolkit.kernels.lazy import compiled
-from toolkit.kernels.routes import Rule, Step
+from toolkit.kernels.routes import Step, follow, linked
 from toolkit.kernels.rules import Codec
 from toolkit.kernels.threads import spread
 
-RULE = rules.unchanged  # replaced when the loop is compiled
-
-SMALLEST_BLOCK, LARGEST_BLOCK = 1 << 12, 1 << 16
 BYTES_WORTH_A_SHUFFLE_KERNEL = 1 << 21  # below this, compiling one would never pay
 
 
-def apply_rule(source: np.ndarray, target: np.ndarray, codec: Codec) -> None:
+def cast_all(
+    source: np.ndarray, target: np.ndarray, first: Codec, second: Codec, third: Codec
+) -> None:
     for index in range(len(source)):
-        target[index] = RULE(source[index], codec)
+        target[index] = follow(source[index], first, second, third)
 
 
 @cache
-def _rule_loop(rule: Rule, source_size: int, target_size: int) -> Callable[..., Any]:
-    return compiled(apply_rule, f"u{source_size} u{target_size}:out codec", RULE=rule)
+def _cast_loop(
+    steps: tuple[Step, ...], size: int, target_size: int
+) -> tuple[Callable[..., Any], list[Codec]]:
+    names, codecs = linked(steps)
+    return compiled(cast_all, f"u{size} u{target_size}:out codec codec codec", **names), codecs
 
 
 def _words(array: np.ndarray, size: int) -> np.ndarray:
     return array.ravel().view(UNSIGNED[size])
 
 
-def convert(source: np.ndarray, target: np.ndarray, steps: Sequence[Step]) -> None:
+def convert(source: np.ndarray, target: np.ndarray, steps: tuple[Step, ...]) -> None:
     """Put every element through the steps of a route."""
-    size = source.itemsize
-    before, after = _words(source, size), _words(target, target.itemsize)
-    loops = []
-    for step in steps:
-        loops.append((_rule_loop(step.rule, size, step.size), step.codec))
-        size = step.size
-    last_loop, last_codec = loops.pop()
+    loop, codecs = _cast_loop(steps, source.itemsize, target.itemsize)
+    before, after = _words(source, source.itemsize), _words(target, target.itemsize)
 
-    def one_step(start: int, stop: int) -> None:
-        last_loop(before[start:stop], after[start:stop], last_codec)
+    def some_elements(start: int, stop: int) -> None:
+        loop(before[start:stop], after[start:stop], *codecs)
 
-    def several_steps(start: int, stop: int) -> None:
-        # Values between steps live in a block that stays in cache and is small beside the result.
-        carried = sum(step.size for step in steps[:-1])
-        block = max(SMALLEST_BLOCK, min(LARGEST_BLOCK, (stop - start) * size // (8 * carried)))
-        between = [np.empty(min(block, stop - start), UNSIGNED[step.size]) for step in steps[:-1]]
-        for first in range(start, stop, block):
-            values = before[first : min(first + block, stop)]
-            count = len(values)
-            for (loop, codec), scratch in zip(loops, between, strict=True):
-                loop(values, scratch, codec)
-                values = scratch[:count]
-            last_loop(values, after[first : first + count], last_codec)
-
-    spread(several_steps if loops else one_step, len(before), source.nbytes + target.nbytes)
+    spread(some_elements, len(before), source.nbytes + target.nbytes)
 
 
 def copy_pieces(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, joining: bool) -> None:

@@ -33,6 +33,7 @@ class Linker:
         self._compiled: dict[Any, Any] = {
             machine.i32: np.int32,
             machine.i64: np.int64,
+            machine.u32: np.uint32,
             machine.u64: np.uint64,
             machine.f32: np.float32,
             machine.f64: np.float64,
@@ -46,16 +47,17 @@ class Linker:
     def link(self, function: Any, name: str, constants: Mapping[str, Any]) -> FunctionType:
         """A copy of `function` under `name`, with `constants` in place of those globals."""
         visible = {**function.__globals__, **constants}
-        used = {
-            key: self._helper(visible[key]) for key in function.__code__.co_names if key in visible
-        }
+        names = [key for key in function.__code__.co_names if key in visible]
+        used = {key: self._helper(visible[key], constants) for key in names}
         linked = FunctionType(function.__code__, {"__name__": function.__module__, **used}, name)
         linked.__qualname__ = name
         return linked
 
-    def _helper(self, value: Any) -> Any:
+    def _helper(self, value: Any, constants: Mapping[str, Any]) -> Any:
         if not isinstance(value, FunctionType) or not value.__module__.startswith("toolkit."):
             return value
+        if not constants.keys().isdisjoint(value.__code__.co_names):
+            return self._jit(self.link(value, value.__name__, constants))
         if value not in self._compiled:
             self._compiled[value] = self._jit(self.link(value, value.__name__, {}))
         return self._compiled[value]

@@ -18,6 +18,10 @@ def i64(value: float) -> int:
     return (int(value) + 2**63) % 2**64 - 2**63
 
 
+def u32(value: float) -> int:
+    return int(value) % 2**32
+
+
 def u64(value: float) -> int:
     return int(value) % 2**64
 

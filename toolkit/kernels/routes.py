@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from toolkit.formats import FLOAT32, FLOAT64, INT64, UINT8, Format
+from toolkit.formats import BFLOAT16, FLOAT32, FLOAT64, INT64, UINT8, Format
 from toolkit.kernels import rules
 from toolkit.kernels.rules import Codec
 
@@ -23,10 +23,23 @@ class Options(NamedTuple):
 class Step(NamedTuple):
     rule: Rule
     codec: Codec
-    size: int  # bytes in each result
 
 
 DEFAULTS = Options()
+
+# Replaced by a route's rules when `follow` is compiled.
+FIRST = SECOND = THIRD = rules.unchanged
+
+
+def follow(bits: int, first: Codec, second: Codec, third: Codec) -> int:
+    return THIRD(SECOND(FIRST(bits, first), second), third)
+
+
+def linked(steps: tuple[Step, ...]) -> tuple[dict[str, Rule], list[Codec]]:
+    """What `follow` needs for a route: its three rules to compile in, and their codecs."""
+    padded = [*steps, *[Step(rules.unchanged, steps[0].codec)] * (3 - len(steps))]
+    names = dict(zip(("FIRST", "SECOND", "THIRD"), (step.rule for step in padded), strict=True))
+    return names, [step.codec for step in padded]
 
 
 def codec_of(row: Format, options: Options = DEFAULTS) -> Codec:
@@ -40,8 +53,9 @@ def codec_of(row: Format, options: Options = DEFAULTS) -> Codec:
         "fnuz": sign_bit,
         "none": row.max_code,
     }[row.specials]
-    saturates = options.saturate and row.bits <= 8
-    on_overflow = row.max_code if saturates else infinity or nan
+    saturates = row.specials == "none" or (options.saturate and row.bits <= 8)
+    on_overflow = row.max_code if saturates else row.max_code + 1  # infinity, or else NaN
+    ceiling = (on_overflow << (23 - row.mantissa_bits)) + ((127 - row.bias) << 23)
     infinity_is_nan = row.specials == "fnuz" and options.fnuz_infinity_is_nan
     return Codec(
         bits=row.bits,
@@ -49,12 +63,13 @@ def codec_of(row: Format, options: Options = DEFAULTS) -> Codec:
         mantissa_bits=row.mantissa_bits,
         bias=row.bias,
         max_code=row.max_code,
-        infinity_code=infinity,
+        infinity_code=infinity or -1,
         nan_code=nan,
         nan_sign=0 if row.specials == "none" else sign_bit,
         zero_sign=0 if row.specials == "fnuz" else sign_bit,
+        ceiling=min(ceiling, rules.INFINITY32),
+        nan_above=rules.INFINITY32 - infinity_is_nan,
         on_overflow=on_overflow,
-        on_infinity=nan if infinity_is_nan else on_overflow,
         on_underflow=0 if saturates else nan,
         round_up_by=ROUND_MODES[options.round_mode],
     )
@@ -65,11 +80,9 @@ def route(source: Format, target: Format, options: Options = DEFAULTS) -> tuple[
     """
     >>> from toolkit.formats import FORMATS
     >>> [step.rule.__name__ for step in route(FORMATS["float64"], FORMATS["float16"])]
-    ['float64_to_odd_float32', 'float32_to_small']
+    ['float64_to_odd_float32', 'float32_to_float16']
     """
-    return _steps(source, target, options) or (
-        Step(rules.unchanged, codec_of(source), target.dtype.itemsize),
-    )
+    return _steps(source, target, options) or (Step(rules.unchanged, codec_of(source)),)
 
 
 def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]:
@@ -77,12 +90,13 @@ def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]
         return ()
 
     def via(rule: Rule, carrier: Format) -> tuple[Step, ...]:
-        step = Step(rule, codec_of(source), carrier.dtype.itemsize)
-        return (step, *_steps(carrier, target, options))
+        return (Step(rule, codec_of(source)), *_steps(carrier, target, options))
 
     def finish(rule: Rule) -> tuple[Step, ...]:
-        return (Step(rule, codec_of(target, options), target.dtype.itemsize),)
+        return (Step(rule, codec_of(target, options)),)
 
+    if source is BFLOAT16:
+        return via(rules.bfloat16_to_float32, FLOAT32)
     if source.is_float and source.bits <= 16:
         is_scale = source.kind == "scale"
         return via(rules.e8m0_to_float32 if is_scale else rules.small_to_float32, FLOAT32)
@@ -108,13 +122,19 @@ def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]
     if source is FLOAT64:
         if target.is_integer:
             return finish(rules.float64_to_tiny_integer if is_tiny else rules.float64_to_integer)
-        is_final = target is FLOAT32
-        return via(rules.float64_to_float32 if is_final else rules.float64_to_odd_float32, FLOAT32)
+        if target is FLOAT32:
+            return finish(rules.float64_to_float32)
+        steps = via(rules.float64_to_odd_float32, FLOAT32)
+        if target.specials == "fnuz" and options.fnuz_infinity_is_nan:
+            return (Step(rules.keep_finite, codec_of(source)), *steps)
+        return steps
 
     if target is FLOAT64 or (target.is_integer and not _fits_int32(target)):
         return via(rules.float32_to_float64, FLOAT64)
     if target.is_integer:
         return finish(rules.float32_to_tiny_integer if is_tiny else rules.float32_to_integer)
+    if target.bits == 16:
+        return finish(rules.float32_to_bfloat16 if target is BFLOAT16 else rules.float32_to_float16)
     return finish(rules.float32_to_e8m0 if target.kind == "scale" else rules.float32_to_small)
 
 

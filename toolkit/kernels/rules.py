@@ -6,6 +6,8 @@ Every `if` only picks between two values, so that the CPU can do eight elements 
 
 from typing import NamedTuple
 
+import numpy as np
+
 from toolkit.kernels.machine import (
     as_float32,
     as_float64,
@@ -16,12 +18,14 @@ from toolkit.kernels.machine import (
     i32,
     i64,
     rint,
+    u32,
     u64,
 )
 
 MAGNITUDE32 = 0x7FFF_FFFF
 INFINITY32 = 0x7F80_0000
 NAN32 = 0x7FC0_0000
+LARGEST32 = (2 - 2.0**-23) * 2.0**127
 NAN64 = 0x7FF8_0000_0000_0000
 
 
@@ -33,66 +37,77 @@ class Codec(NamedTuple):
     mantissa_bits: int = 0
     bias: int = 0
     max_code: int = 0
-    infinity_code: int = 0  # 0 if there is none
+    infinity_code: int = -1  # -1 if there is none
     nan_code: int = 0
     nan_sign: int = 0  # the sign bit, if NaN keeps its sign
     zero_sign: int = 0  # the sign bit, if there is a -0
-    on_overflow: int = 0
-    on_infinity: int = 0
-    on_underflow: int = 0  # this and the next are for e8m0 alone
+    ceiling: int = 0  # the float32 that all larger values are treated as
+    nan_above: int = 0  # every float32 beyond this one becomes NaN
+    on_overflow: int = 0  # this and the rest are for e8m0 alone
+    on_underflow: int = 0
     round_up_by: int = 0
 
 
 # Floats of 16 bits or fewer
 
 
-def shift_and_round(value: int, shift: int) -> int:
-    """Drop the low `shift` bits, rounding to nearest and ties to even.
+def float32_to_bfloat16(bits: int, _: Codec) -> int:
+    """bfloat16 is the top half of a float32. Round to nearest, with ties to even.
 
-    >>> [shift_and_round(quarters, 2) for quarters in (5, 6, 7, 10)]  # 1.25, 1.5, 1.75, 2.5
-    [1, 2, 2, 2]
+    Adding just under half a step carries into the top half if the rest was over half a step.
+    Adding the top half's last bit too makes a tie carry only from an odd code.
     """
-    is_odd = i32(value >> (shift & 31)) & 1
-    just_under_half = i32(MAGNITUDE32 >> ((32 - shift) & 31))
-    return i32(i32(value + just_under_half + is_odd) >> (shift & 31))
+    top = i32(u32(bits) >> 16)
+    rounded = u32(bits + 0x7FFF + (top & 1)) >> 16
+    is_nan = i32(bits & MAGNITUDE32) > i32(INFINITY32)
+    return i32(top & 0x8000 | 0x7FC0) if is_nan else i32(rounded)
+
+
+def bfloat16_to_float32(code: int, _: Codec) -> int:
+    return i32(code << 16)
 
 
 def float32_to_small(bits: int, to: Codec) -> int:
-    """Round a float32 to any signed float of 16 bits or fewer."""
+    """Round a float32 to float16, or to any signed float of 8 bits or fewer.
+
+    The hardware does the rounding. Add a power of two so large that its last bit is worth one
+    step of the target: the sum is rounded to nearest, ties to even, and its low bits count steps.
+    """
     magnitude = i32(bits & MAGNITUDE32)
-    finite = min(magnitude, i32(INFINITY32))
+    clamped = min(magnitude, to.ceiling)
+    dropped = (23 - to.mantissa_bits) & 31
+    smallest_normal = i32((128 - to.bias) << 23)  # below it, the steps get no finer
+    octave = max(i32(clamped & INFINITY32), smallest_normal)
+    large = i32(octave + (dropped << 23))
+    steps = i32(float32_bits(as_float32(clamped) + as_float32(large)) - large)
+    code = i32(steps + (u32(octave - smallest_normal) >> u32(dropped)))
 
-    # Below the target's smallest normal number, each step down loses one more bit.
-    smallest_normal = i32(128 - to.bias)
-    exponent = max(min(i32(finite >> 23), smallest_normal), i32(1))
-    dropped = min(i32(23 - to.mantissa_bits + smallest_normal - exponent), i32(25))
-    # Exponent and mantissa are rounded as one number: a carry moves up into the exponent.
-    code = shift_and_round(i32(finite - ((exponent - 1) << 23)), dropped)
-
-    sign = i32(i32(bits) >> 31) & i32(1 << (to.bits - 1))
-    sign = i32(sign & to.zero_sign) if code == 0 else i32(sign)
-    code = to.on_overflow if code > to.max_code else code
-    code = to.on_infinity if magnitude == INFINITY32 else code
-    nan = i32(to.nan_code | (sign & to.nan_sign))
-    return nan if magnitude > INFINITY32 else i32(code | sign)
+    is_nan = magnitude > to.nan_above
+    code = to.nan_code if is_nan else code
+    sign = i32(i32(bits) >> 31)
+    sign &= to.nan_sign if is_nan else to.zero_sign if code == 0 else i32(1 << (to.bits - 1))
+    return i32(code | sign)
 
 
 def small_to_float32(code: int, of: Codec) -> int:
-    """Widen a signed float of 16 bits or fewer. Every one of them is exact in float32."""
-    sign_bit = i32(1 << (of.bits - 1))
-    sign = i32(code & sign_bit)
-    magnitude = i32(code & (sign_bit - 1))
+    """The way back. Every value of these types is exact in float32."""
+    sign_first = i32(code << ((32 - of.bits) & 31))
+    magnitude = i32(u32(sign_first & MAGNITUDE32) >> u32((32 - of.bits) & 31))
     bits = i32((magnitude << ((23 - of.mantissa_bits) & 31)) + ((127 - of.bias) << 23))
 
-    # A subnormal counts steps of one size. bfloat16's are float32's own, and are right already.
-    step = as_float32(max(128 - of.bias - of.mantissa_bits, 1) << 23)
-    subnormals = i32(0 if of.bias == 127 else 1 << of.mantissa_bits)
-    bits = float32_bits(f32(magnitude) * step) if magnitude < subnormals else bits
+    step = as_float32((128 - of.bias - of.mantissa_bits) << 23)  # a subnormal counts these
+    is_subnormal = magnitude < i32(1 << of.mantissa_bits)
+    bits = float32_bits(f32(magnitude) * step) if is_subnormal else bits
 
-    special = i32(INFINITY32) if magnitude == of.infinity_code else i32(NAN32)
-    bits = special if magnitude > of.max_code else bits
-    is_fnuz_nan = (magnitude == 0) & (sign > of.zero_sign)
-    return i32((i32(NAN32) if is_fnuz_nan else bits) | (sign << ((32 - of.bits) & 31)))
+    is_nan = (magnitude > of.max_code) | (sign_first == i32(of.nan_code << ((32 - of.bits) & 31)))
+    bits = i32(NAN32) if is_nan & (of.nan_sign != 0) else bits
+    bits = i32(INFINITY32) if magnitude == of.infinity_code else bits
+    return i32(bits | (sign_first & ~MAGNITUDE32))
+
+
+def float32_to_float16(bits: int, to: Codec) -> int:
+    """The general rule. A CPU that has one instruction for this uses it, for the same bits."""
+    return float32_to_small(bits, to)
 
 
 def float32_to_e8m0(bits: int, to: Codec) -> int:
@@ -125,16 +140,23 @@ def float64_to_float32(bits: int, _: Codec) -> int:
     return float32_bits(f32(value)) if value == value else i32(nan)
 
 
-def float64_to_odd_float32(bits: int, of: Codec) -> int:
-    """Cut to float32, and set the last bit if anything was lost.
+def float64_to_odd_float32(bits: int, _: Codec) -> int:
+    """Cut to 13 mantissa bits, and set the last if anything was lost. The result fits float32.
 
     Rounding to nearest twice can turn a near tie into a tie. A value "rounded to odd" is never
     a tie in a narrower type, so the next step gives what rounding once would have given.
     """
-    nearest = float64_to_float32(bits, of)
-    before, after = abs(as_float64(bits)), abs(f64(as_float32(nearest)))
-    toward_zero = i32(nearest - 1) if after > before else nearest
-    return i32(toward_zero | 1) if after != before else nearest
+    lost = (1 << 39) - 1
+    odd = as_float64((i64(bits) | ((i64(bits) & lost) + lost)) & ~lost)
+    sign = i32(i64(bits) >> 32) & ~MAGNITUDE32  # a GPU may drop a NaN's
+    return i32(float32_bits(f32(odd)) | sign)
+
+
+def keep_finite(bits: int, _: Codec) -> int:
+    """Clamp a finite float64 to float32's range, for a cast that treats infinity differently."""
+    value = as_float64(bits)
+    is_huge = (abs(value) > LARGEST32) & (abs(value) < np.inf)
+    return float64_bits(LARGEST32 if value > 0 else -LARGEST32) if is_huge else i64(bits)
 
 
 # From integers
@@ -152,7 +174,9 @@ def keep_low_bits(bits: int, to: Codec) -> int:
 
 def int32_to_float32(bits: int, of: Codec) -> int:
     """For every integer type whose values fit int32."""
-    return float32_bits(f32(i32(integer_to_int64(bits, of))))
+    sign_bit = i32(of.signed << (of.bits - 1))
+    value = i32(i32(bits & i32((1 << of.bits) - 1)) ^ sign_bit)
+    return float32_bits(f32(i32(value - sign_bit)))
 
 
 def int64_to_float32(bits: int, of: Codec) -> int:
@@ -196,7 +220,8 @@ def float64_to_integer(bits: int, to: Codec) -> int:
 def float32_to_tiny_integer(bits: int, to: Codec) -> int:
     """4-bit and 2-bit integers round, and then wrap. A huge float's low bits are all zero."""
     value = as_float32(bits)
-    return i32(rint(value if abs(value) < f32(2**31) else f32(0))) & i32((1 << to.bits) - 1)
+    whole = i32(rint(value if abs(value) < f32(2**31) else f32(0)))
+    return i32(whole & ((1 << to.bits) - 1))
 
 
 def float64_to_tiny_integer(bits: int, to: Codec) -> int:

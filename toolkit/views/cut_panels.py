@@ -26,7 +26,7 @@ def draw_cut(cut: Cut, copied: int | None) -> Canvas:
     own = [cut.positions[k] for k in drawn]
     wanted = [int(p[k]) for k in (0, -1, 1, 2, 3) for p in own if len(p) > max(k, 0)]
     whole = cut.whole
-    window = window_on(whole.shape, lambda i: [label(whole[i])], cut.axis, wanted, 400)
+    window = window_on(whole.shape, lambda i: [label(whole[i])], cut.axis, wanted)
     sheet = _Sheet(cut, window, cut.waiting(copied))
     style = ImageStyle.of(whole, cut.letters)
     parts = flow(filter(None, (sheet.piece(number, style) for number in drawn)))

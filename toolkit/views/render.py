@@ -20,6 +20,7 @@ from toolkit.views.lettering import font_file, outline
 
 PIXELS_PER_INCH = 96
 SHARPNESS = 1.5  # stored pixels to each displayed one
+MOST_BYTES = 350_000
 BASELINE = 0.36  # how far below a line's middle, in font sizes
 
 _rgba = cache(to_rgba)
@@ -85,8 +86,10 @@ def png_of(canvas: Canvas) -> bytes:
     surface = FigureCanvasAgg(figure_of(canvas, live_text=False))
     surface.draw()
     image = Image.fromarray(np.asarray(surface.buffer_rgba())).convert("RGB")
-    has_photo = any(isinstance(mark, Bitmap) for mark in canvas.marks)
-    palette = (256, Image.Quantize.MAXCOVERAGE) if has_photo else (96, Image.Quantize.FASTOCTREE)
-    stream = io.BytesIO()
-    image.quantize(*palette).save(stream, "png", compress_level=6)
-    return stream.getvalue()
+    colours = 256 if any(isinstance(mark, Bitmap) for mark in canvas.marks) else 96
+    while True:
+        stream = io.BytesIO()
+        image.quantize(colours, Image.Quantize.FASTOCTREE).save(stream, "png")
+        if stream.tell() <= MOST_BYTES:
+            return stream.getvalue()
+        image = image.resize((image.width * 2 // 3, image.height * 2 // 3))

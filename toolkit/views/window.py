@@ -83,7 +83,7 @@ def _counts(shape: Sequence[int], cell_width: float, axis: int | None, tallest: 
 
 def blocks_across(counts: Sequence[int], cell_width: float) -> int:
     """How many matrices stand side by side. In rank 4, one line holds one index of axis 0."""
-    fitting = max(1, int(theme.ROOM // max(counts[-1] * cell_width + 56, 100 + 22 * len(counts))))
+    fitting = max(1, int(theme.ROOM // max(counts[-1] * cell_width + 40, 100 + 22 * len(counts))))
     return counts[-3] if len(counts) > 3 and 1 < counts[-3] <= fitting else fitting
 
 

@@ -1,0 +1,110 @@
+"""Runs the cases, checking each answer before it is timed."""
+
+import platform
+import time
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from toolkit.bench import contenders, gpu
+from toolkit.bench.cases import CASES, USUAL_SIZE, Case
+from toolkit.bench.clock import median_seconds, seconds
+from toolkit.bench.contenders import Contender
+from toolkit.bench.results import COPY, OURS, YOURS, Results, Timing
+from toolkit.errors import ToolkitError, one_of, whole_number
+from toolkit.inference.peers import differences
+from toolkit.inference.ports import known_names
+from toolkit.kernels.threads import thread_count
+
+LARGEST_SIZE, ROUNDS = 1 << 30, 5
+
+
+class Bench:
+    """The CPU as a place to time things. `gpu.Bench` is its twin."""
+
+    def __init__(self) -> None:
+        self.peers = contenders.on_host()
+        self.plain_copy = contenders.plain_copy
+        used = ["numba", "numpy", "ml_dtypes", "onnxruntime", *{"torch"} & self.peers.keys()]
+        self.setting = (
+            f"{platform.processor() or platform.machine()}, {thread_count()} threads (NumPy uses "
+            f"one); {', '.join(f'{name} {version(name)}' for name in used)}"
+        )
+
+    def send(self, name: str, array: np.ndarray) -> Any:
+        return array
+
+    def fetch(self, array: Any, like: np.ndarray) -> np.ndarray:
+        return array
+
+    def time(self, call: Callable[[], Any], repeats: int) -> float:
+        time.sleep(0.02)  # the last contender's threads may still be spinning
+        return median_seconds(call, repeats, patience=0.1)
+
+
+def run(
+    cases: Sequence[str] | str | None = None,
+    *,
+    mine: Callable[..., Any] | None = None,
+    size: int | None = None,
+    repeats: int = 7,
+    device: str = "cpu",
+) -> Results:
+    """Time the named `CASES`, or all of them, on about `size` elements.
+
+    `mine` is a function of your own to time too. It is called with the case's input arrays and
+    then its output arrays, which it must fill.
+    """
+    names = known_names("bench", "case", CASES if cases is None else cases, CASES)
+    on_gpu = one_of("bench", "device", device, ("cpu", "cuda")) == "cuda"
+    size = whole_number("bench", "size", USUAL_SIZE << 4 * on_gpu if size is None else size, 1)
+    repeats = whole_number("bench", "repeats", repeats, least=1)
+    if size > LARGEST_SIZE or not names or not (mine is None or callable(mine)):
+        raise ToolkitError(
+            f"bench: give one case or more, a size up to {LARGEST_SIZE:,}, and a function as mine."
+        )
+    bench: Any = gpu.Bench() if on_gpu else Bench()
+    field: dict[str, Contender] = {OURS: contenders.ours, **bench.peers}
+    field |= {YOURS: contenders.learners(mine)} if mine else {}
+    progress = tqdm(names, "bench", unit="case", delay=2, leave=False)
+    timings = {name: _race(bench, CASES[name], field, size, repeats) for name in progress}
+    return Results(timings, f"About {size:,} elements; {bench.setting}.")
+
+
+def _race(
+    bench: Any, case: Case, field: dict[str, Contender], size: int, repeats: int
+) -> dict[str, Timing]:
+    inputs, wanted = case.tensors(size)
+    entries, firsts = {}, {}
+    for name, contender in field.items():
+        try:
+            given = [bench.send(name, x.copy() if name == YOURS else x) for x in inputs]
+            outs = [bench.send(name, np.zeros_like(x)) for x in wanted]
+            ways = contender(case, given, outs)
+            firsts[name] = seconds(ways[0])
+        except Exception:
+            if name in (OURS, YOURS):
+                raise
+            continue  # this peer has no such operation or type
+        pairs = zip(map(bench.fetch, outs, wanted), wanted, strict=True)
+        if not (wrong := sum(int(differences(got, want).sum()) for got, want in pairs)):
+            entries[name] = ways, given, outs  # some hold only the arrays' addresses
+        elif name in (OURS, YOURS):
+            raise ToolkitError(
+                f"bench: {name} got {wrong:,} elements wrong, so it was not timed. "
+                "It must fill the output arrays that it is given, after the inputs."
+            )
+    entries[COPY] = bench.plain_copy(sum(x.nbytes for x in (*inputs, *wanted))), [], []
+
+    # In turns, so that a busy moment on the machine does not fall on one contender alone.
+    rounds = [
+        [[bench.time(way, repeats) for way in ways] for ways, *_ in entries.values()]
+        for _ in range(ROUNDS)
+    ]
+    return {
+        name: Timing(filled, fresh, max(firsts.get(name, 0) - filled, 0.0))
+        for name, (filled, fresh) in zip(entries, np.median(rounds, 0).tolist(), strict=True)
+    }
