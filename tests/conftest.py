@@ -1,10 +1,38 @@
+import os
+from functools import cache
+
+import ml_dtypes  # noqa: F401  (the tests name its types to NumPy)
 import pytest
 from hypothesis import settings
+
+import toolkit as tk
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
-@pytest.fixture(scope="session", params=["cpu"])
+
+@cache
+def has_cuda():
+    try:
+        tk.cat([[1]], device="cuda")
+    except tk.ToolkitError:
+        return False
+    return True
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_cuda():
+        pytest.skip("no GPU, and NUMBA_ENABLE_CUDASIM is not set")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def is_slow(device):
+    """The simulator is plain Python, and gets smaller inputs."""
+    return device == "cuda" and SIMULATED

@@ -1,10 +1,10 @@
 """The table of number formats. Kernels, reports and pictures all read their facts from it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from importlib import import_module
 from typing import Any, Literal
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the narrow types' names)
 import numpy as np
 
 from toolkit.errors import ToolkitError, brief, suggestion
@@ -34,7 +34,14 @@ class Format:
 
     @cached_property
     def dtype(self) -> np.dtype:
+        if self.is_narrow:  # imported late, because it takes several times as long as NumPy
+            return np.dtype(getattr(import_module("ml_dtypes"), self.name))
         return np.dtype(object if self.kind == "string" else self.name)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the array type comes from ml_dtypes, because NumPy has none."""
+        return self.kind != "string" and self.since_opset > 1
 
     @property
     def is_float(self) -> bool:
@@ -126,15 +133,15 @@ def _spellings(row: Format) -> set[str]:
 
 
 _BY_NAME = {name: row for row in FORMATS.values() for name in _spellings(row)}
-_BY_NUMBER = {row.onnx_number: row for row in FORMATS.values()}
-_BY_DTYPE = {row.dtype: row for row in FORMATS.values()}
+BY_ONNX_NUMBER = {row.onnx_number: row for row in FORMATS.values()}
 
 
+@lru_cache(256)
 def format_of(dtype: np.dtype) -> Format | None:
     """The row for an array's dtype, or None for one outside the table, such as complex."""
     if dtype.kind in "USTO":
         return STRING
-    return _BY_DTYPE.get(dtype if dtype.isnative else dtype.newbyteorder())
+    return FORMATS.get(dtype.name)
 
 
 def type_name(dtype: np.dtype) -> str:
@@ -155,7 +162,7 @@ def resolve(call: str, to: Any) -> Format:
         return _resolve_name(call, str(to))
     found = None
     if isinstance(to, int | np.integer) and not isinstance(to, bool):
-        found = _BY_NUMBER.get(int(to))
+        found = BY_ONNX_NUMBER.get(int(to))
     elif isinstance(to, type | np.dtype):
         found = _resolve_type(to)
     if found is None:

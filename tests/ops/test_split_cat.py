@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import toolkit as tk
@@ -13,6 +13,7 @@ def lengths(pieces):
 
 @given(x=tensors(), storage=storages, data=st.data())
 def test_cat_undoes_split(device, x, storage, data):
+    assume(device == "cpu" or x.dtype.kind != "S")
     axis = data.draw(st.integers(-x.ndim, x.ndim - 1))
     cuts = sorted(data.draw(st.lists(st.integers(0, x.shape[axis]), max_size=4)))
     given_tensor = stored(x, storage)
@@ -32,19 +33,21 @@ def test_cat_undoes_split(device, x, storage, data):
     "sizes",
     [[1, 1], [1, 1, 1], [1] * 4, [1] * 8, [2, 2], [3, 1], [5, 0, 9, 17], [32, 32], [70, 300, 1]],
 )
-def test_large_tensors_with_short_runs(dtype, sizes):
-    x = random_bits((3_000_017 // sum(sizes) // int(dtype[1]), sum(sizes)), dtype)
-    pieces = tk.split(x, sizes=sizes, axis=1)
+@pytest.mark.parametrize("size", [3_000_017, 27_000_017])
+def test_large_tensors_with_short_runs(device, is_slow, dtype, sizes, size):
+    rows = 35 + size % 5 if is_slow else size // sum(sizes) // int(dtype[1])
+    x = random_bits((rows, sum(sizes)), dtype)
+    pieces = tk.split(x, sizes=sizes, axis=1, device=device)
     for piece, want in zip(pieces, np.split(x, np.cumsum(sizes)[:-1], 1), strict=True):
         assert same_bits(piece, want)
-    assert same_bits(tk.cat(pieces, 1), x)
+    assert same_bits(tk.cat(pieces, 1, device=device), x)
 
 
-@pytest.mark.parametrize("rows", [1, 3, 70])
+@pytest.mark.parametrize("rows", [1, 3, 70, 3001])
 def test_large_tensors_with_long_runs(rows):
     x = random_bits((rows, 40_000_003 // rows), "u1")
-    pieces = tk.split(x, at=[7, 100_001], axis=1)
-    assert same_bits(pieces[2], x[:, 100_001:])
+    pieces = tk.split(x, at=[7, 10_001], axis=1)
+    assert same_bits(pieces[2], x[:, 10_001:])
     assert same_bits(tk.cat(pieces, 1), x)
 
 

@@ -3,13 +3,14 @@
 import platform
 import time
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from toolkit.bench import contenders, gpu
+from toolkit.bench import contenders
 from toolkit.bench.cases import CASES, USUAL_SIZE, Case
 from toolkit.bench.clock import median_seconds, seconds
 from toolkit.bench.contenders import Contender
@@ -37,7 +38,7 @@ class Bench:
     def send(self, name: str, array: np.ndarray) -> Any:
         return array
 
-    def fetch(self, array: Any, like: np.ndarray) -> np.ndarray:
+    def fetch(self, array: Any) -> np.ndarray:
         return array
 
     def time(self, call: Callable[[], Any], repeats: int) -> float:
@@ -66,7 +67,7 @@ def run(
         raise ToolkitError(
             f"bench: give one case or more, a size up to {LARGEST_SIZE:,}, and a function as mine."
         )
-    bench: Any = gpu.Bench() if on_gpu else Bench()
+    bench: Any = import_module("toolkit.bench.gpu").Bench() if on_gpu else Bench()
     field: dict[str, Contender] = {OURS: contenders.ours, **bench.peers}
     field |= {YOURS: contenders.learners(mine)} if mine else {}
     progress = tqdm(names, "bench", unit="case", delay=2, leave=False)
@@ -89,7 +90,7 @@ def _race(
             if name in (OURS, YOURS):
                 raise
             continue  # this peer has no such operation or type
-        pairs = zip(map(bench.fetch, outs, wanted), wanted, strict=True)
+        pairs = zip(map(bench.fetch, outs), wanted, strict=True)
         if not (wrong := sum(int(differences(got, want).sum()) for got, want in pairs)):
             entries[name] = ways, given, outs  # some hold only the arrays' addresses
         elif name in (OURS, YOURS):

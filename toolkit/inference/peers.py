@@ -102,7 +102,7 @@ def in_runtime(code: str, inputs: Inputs, opset: int = 23, to: Format | None = N
 def numpy_type(row: Format) -> str:
     if row is STRING:
         return "str"
-    return f"{row.dtype.type.__module__.replace('numpy', 'np')}.{row.name}"
+    return f"{'ml_dtypes' if row.is_narrow else 'np'}.{row.name}"
 
 
 def differences(got: np.ndarray, want: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from toolkit.errors import ToolkitError, brief, suggestion
-from toolkit.formats import FORMATS, STRING, Format, format_of
+from toolkit.formats import BY_ONNX_NUMBER, STRING, Format, format_of
 from toolkit.inference.outputs import Outputs
 from toolkit.ops.arrays import as_array, is_plain, plain
 from toolkit.ops.cast import cast
@@ -16,8 +16,6 @@ from toolkit.ops.report import cast_and_report
 
 Extent = int | str | None  # fixed, free with a name, or free without one
 Extents = dict[str, tuple[int, str]]  # a named extent's value in this run, and who set it
-
-BY_ONNX_NUMBER = {row.onnx_number: row for row in FORMATS.values()}
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import onnxruntime as ort
 from onnx import helper
 
 from toolkit.errors import ToolkitError, brief, one_of
-from toolkit.formats import STRING, Format
+from toolkit.formats import BY_ONNX_NUMBER, STRING, Format
 from toolkit.inference.onnx_files import OnnxFile
-from toolkit.inference.ports import BY_ONNX_NUMBER, Port
+from toolkit.inference.ports import Port
 from toolkit.kernels.threads import thread_count
 from toolkit.ops.bits import pack, unpack
 
@@ -112,7 +112,7 @@ def run_session(
 
 
 def _is_narrow(row: Format | None) -> bool:
-    return row is not None and row.dtype.type.__module__ == "ml_dtypes"
+    return row is not None and row.is_narrow
 
 
 def _ort_value(port: Port, value: Any) -> ort.OrtValue:

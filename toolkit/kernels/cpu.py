@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.formats import UNSIGNED
-from toolkit.kernels import copy_loops, packing
+from toolkit.kernels import copy_loops, packing, streaming
 from toolkit.kernels.lazy import compiled
 from toolkit.kernels.routes import Step, follow, linked
 from toolkit.kernels.rules import Codec
@@ -26,10 +26,11 @@ def cast_all(
 
 @cache
 def _cast_loop(
-    steps: tuple[Step, ...], size: int, target_size: int
+    steps: tuple[Step, ...], size: int, target_size: int, streams: bool
 ) -> tuple[Callable[..., Any], list[Codec]]:
     names, codecs = linked(steps)
-    return compiled(cast_all, f"u{size} u{target_size}:out codec codec codec", **names), codecs
+    loop = streaming.cast_all if streams else cast_all
+    return compiled(loop, f"u{size} u{target_size}:out codec codec codec", **names), codecs
 
 
 def _words(array: np.ndarray, size: int) -> np.ndarray:
@@ -38,7 +39,8 @@ def _words(array: np.ndarray, size: int) -> np.ndarray:
 
 def convert(source: np.ndarray, target: np.ndarray, steps: tuple[Step, ...]) -> None:
     """Put every element through the steps of a route."""
-    loop, codecs = _cast_loop(steps, source.itemsize, target.itemsize)
+    streams = target.nbytes >= streaming.BYTES_WORTH_STREAMING
+    loop, codecs = _cast_loop(steps, source.itemsize, target.itemsize, streams)
     before, after = _words(source, source.itemsize), _words(target, target.itemsize)
 
     def some_elements(start: int, stop: int) -> None:
@@ -60,7 +62,8 @@ def copy_pieces(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, join
         entries += (piece.ctypes.data, piece.nbytes // rows)
     table = np.array(entries, np.int64)
     address = whole.ctypes.data
-    loop = compiled(copy_loops.copy_block, "int int i8 int int int int int")
+    loops = streaming if total >= streaming.BYTES_WORTH_STREAMING else copy_loops
+    loop = compiled(loops.copy_block, "int int i8 int int int int int")
 
     def some_rows(start: int, stop: int) -> None:
         loop(address, row_bytes, table, int(joining), start, stop, 0, row_bytes)
@@ -68,7 +71,7 @@ def copy_pieces(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, join
     def part_of_each_row(start: int, stop: int) -> None:
         loop(address, row_bytes, table, int(joining), 0, rows, start, stop)
 
-    if rows >= 64:
+    if rows >= 64 or row_bytes <= copy_loops.TILE_BYTES:
         spread(some_rows, rows, 2 * total)
     else:
         spread(part_of_each_row, row_bytes, 2 * total)
@@ -113,11 +116,13 @@ def _shuffle(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, joining
 
 
 def regroup(source: np.ndarray, source_bits: int, target: np.ndarray, target_bits: int) -> None:
-    """Pack or unpack: the same bits, cut into fields of another width."""
-    shape = packing.group_shape(source_bits, target_bits)
+    """Pack or unpack: the same values, another number of bits apart."""
+    shape = packing.group_shape(
+        source_bits, target_bits, 2 if 4 in (source_bits, target_bits) else 4
+    )
     loop = compiled(packing.regroup_all, "u1 u1:out", **shape)
     before, after = _words(source, 1), _words(target, 1)
-    take, give = shape["SOURCE_COUNT"], shape["TARGET_COUNT"]
+    take, give = shape["SOURCE_BYTES"], shape["TARGET_BYTES"]
 
     def some_groups(start: int, stop: int) -> None:
         loop(before[start * take : stop * take], after[start * give : stop * give])

@@ -28,7 +28,7 @@ def u64(value: float) -> int:
 
 def f32(value: float) -> float:
     """The nearest float32, ties to even."""
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return float(np.array(value).astype(np.float32))
 
 

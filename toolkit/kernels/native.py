@@ -8,51 +8,20 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import binding
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from toolkit.kernels import copy_loops, machine, rules
-from toolkit.kernels.linking import Linker
+from toolkit.kernels.instructions import FEATURES, INSTRUCTIONS
+from toolkit.kernels.linking import Linker, scalar_instructions
 from toolkit.kernels.rules import Codec
 
-
-@intrinsic
-def _copy_bytes(_: Any, to: Any, source: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointers = [builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in args[:2]]
-        cgutils.raw_memcpy(builder, *pointers, args[2], 1)
-        return context.get_dummy_value()
-
-    return types.void(types.int64, types.int64, types.int64), emit
-
-
-@intrinsic
-def _round_to_float16(_: Any, bits: Any, codec: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, word = builder.bitcast(args[0], ir.FloatType()), ir.IntType(16)
-        code = builder.bitcast(builder.fptrunc(value, ir.HalfType()), word)
-        plain_nan = builder.and_(code, word(0xFE00))  # the general rule keeps no payload
-        return builder.select(builder.fcmp_unordered("uno", value, value), plain_nan, code)
-
-    return types.uint16(types.int32, codec), emit
-
-
-_FEATURES = numba.config.CPU_FEATURES
-_FEATURES = binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
-_HAS_FLOAT16 = "+f16c" in _FEATURES and numba.config.ENABLE_AVX
-
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_LINKER = Linker(
-    numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS),
-    {machine.rint: np.rint, copy_loops.copy_bytes: _copy_bytes}
-    | ({rules.float32_to_float16: _round_to_float16} if _HAS_FLOAT16 else {}),
-)
+_helper = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+_LINKER = Linker(_helper, scalar_instructions(_helper) | INSTRUCTIONS)
 
 # Numba's cache misses edits to helpers in other files, so every name carries a digest of them.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_MACHINE = numba.__version__, binding.get_host_cpu_name(), _FEATURES, _HAS_FLOAT16
+_MACHINE = numba.__version__, binding.get_host_cpu_name(), FEATURES, len(INSTRUCTIONS)
 _DIGEST = hashlib.sha256(_SOURCES + repr(_MACHINE).encode())
 
 

@@ -1,49 +1,42 @@
-"""Packing of 2, 4 and 6-bit values, one group at a time. The CPU and CUDA share these.
-
-A group is the fewest values that fill whole bytes. The first value takes the lowest bits.
-"""
-
-from math import lcm
+"""Packing of 2, 4 and 6-bit values, a group at a time. The first value takes the lowest bits."""
 
 import numpy as np
 
-from toolkit.kernels.machine import i32
+from toolkit.kernels.machine import i64
 
 # Replaced when a loop is compiled. Unpacking is packing with the two sides exchanged.
-SOURCE_BITS, SOURCE_COUNT, TARGET_BITS, TARGET_COUNT = 4, 2, 8, 1
+SOURCE_BITS, SOURCE_BYTES, TARGET_BITS, TARGET_BYTES = 8, 2, 4, 1
 
 
-def group_shape(source_bits: int, target_bits: int) -> dict[str, int]:
-    group_bits = lcm(source_bits, target_bits)
+def group_shape(source_bits: int, target_bits: int, values: int) -> dict[str, int]:
     return {
         "SOURCE_BITS": source_bits,
-        "SOURCE_COUNT": group_bits // source_bits,
+        "SOURCE_BYTES": values * source_bits // 8,
         "TARGET_BITS": target_bits,
-        "TARGET_COUNT": group_bits // target_bits,
+        "TARGET_BYTES": values * target_bits // 8,
     }
 
 
-def regroup(
-    source: np.ndarray, first: int, count: int, bits: int,
-    target: np.ndarray, target_first: int, target_count: int, target_bits: int,
-) -> None:  # fmt: skip
-    """Lay `count` fields of `bits` bits end to end, and cut them into fields of `target_bits`."""
-    word = i32(0)
-    for field in range(count):
-        word = i32(word | ((i32(source[first + field]) & ((1 << bits) - 1)) << (field * bits)))
-    for field in range(target_count):
-        target[target_first + field] = i32(word >> (field * target_bits)) & ((1 << target_bits) - 1)
+def respace(word: int) -> int:
+    """Move a group's values from one spacing to the other. The CPU and CUDA share this rule."""
+    result, mask = i64(0), (1 << min(SOURCE_BITS, TARGET_BITS)) - 1
+    for value in range(8 * SOURCE_BYTES // SOURCE_BITS):
+        result |= ((word >> (value * SOURCE_BITS)) & mask) << (value * TARGET_BITS)
+    return result
+
+
+def regroup(source: np.ndarray, target: np.ndarray, group: int, take: int, give: int) -> None:
+    word = i64(0)
+    for byte in range(take):
+        word |= i64(source[group * SOURCE_BYTES + byte]) << (8 * byte)
+    word = respace(word)
+    for byte in range(give):
+        target[group * TARGET_BYTES + byte] = (word >> (8 * byte)) & 0xFF
 
 
 def regroup_all(source: np.ndarray, target: np.ndarray) -> None:
-    groups = min(len(source) // SOURCE_COUNT, len(target) // TARGET_COUNT)
+    groups = min(len(source) // SOURCE_BYTES, len(target) // TARGET_BYTES)
     for group in range(groups):
-        regroup(
-            source, group * SOURCE_COUNT, SOURCE_COUNT, SOURCE_BITS,
-            target, group * TARGET_COUNT, TARGET_COUNT, TARGET_BITS,
-        )  # fmt: skip
-    first, target_first = groups * SOURCE_COUNT, groups * TARGET_COUNT
-    regroup(
-        source, first, len(source) - first, SOURCE_BITS,
-        target, target_first, len(target) - target_first, TARGET_BITS,
-    )  # fmt: skip
+        regroup(source, target, group, SOURCE_BYTES, TARGET_BYTES)
+    rest = len(source) - groups * SOURCE_BYTES, len(target) - groups * TARGET_BYTES
+    regroup(source, target, groups, rest[0], rest[1])

@@ -1,4 +1,4 @@
-"""Turns what a user passes into arrays, and checks `out=`. All knowledge of torch lives here."""
+"""Turns what a user passes into arrays, and checks `out=`."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.errors import ToolkitError, brief
-from toolkit.formats import FORMATS, type_name
+from toolkit.formats import FORMATS, format_of, type_name
 
 Shape = tuple[int, ...]
 
@@ -17,8 +17,23 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def library_of(value: object) -> str:
+    return "torch" if is_torch(value) else type(value).__module__.partition(".")[0]
+
+
+def is_on_device(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return False
+    if is_torch(value):
+        return value.is_cuda
+    try:
+        return hasattr(value, "__cuda_ndarray__") or hasattr(value, "__cuda_array_interface__")
+    except (RuntimeError, TypeError):  # JAX, for a type that the interface has no name for
+        return False
+
+
 def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
-    """`value` as a NumPy array, sharing its memory where it can."""
+    """`value` as a NumPy array: on the same memory where it can be, and copied from a device."""
     if type(value) is np.ndarray:
         return value
     if value is None or isinstance(value, Mapping | set) or hasattr(value, "__next__"):
@@ -26,7 +41,11 @@ def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         raise ToolkitError(f"{call}: {name} has a mask, which would be lost. Use its .filled().")
     try:
-        return _from_torch(value) if is_torch(value) else np.asarray(value)
+        if is_torch(value):
+            return _from_torch(value)
+        if hasattr(value, "copy_to_host"):
+            return value.copy_to_host()
+        return value.get() if library_of(value) == "cupy" else np.asarray(value)
     except (TypeError, ValueError, RuntimeError, OverflowError, MemoryError) as error:
         raise ToolkitError(
             f"{call}: {name} is not one rectangular tensor: {error} "
@@ -47,9 +66,10 @@ def to_torch(array: np.ndarray) -> Any:
     """A torch tensor on the same memory, if torch has the type."""
     import torch
 
-    if array.dtype.name not in FORMATS or array.dtype.type.__module__ == "numpy":
+    row = format_of(array.dtype)
+    if row is None or not row.is_narrow:
         return torch.from_numpy(array)
-    if FORMATS[array.dtype.name].bits < 8:
+    if row.bits < 8:
         raise TypeError(f"torch does not compute with {array.dtype.name}")
     words = torch.from_numpy(array.view(np.int16 if array.itemsize == 2 else np.uint8))
     return words.view(getattr(torch, array.dtype.name))

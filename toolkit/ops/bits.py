@@ -40,7 +40,7 @@ def pack(x: Any, *, device: str | None = None) -> Any:
     """
     site, (before,) = place("pack", [x], device)
     bits = _width("pack", before.dtype)
-    return _move_bits(site, before, min(bits, 8), (_bytes_for(before.size, bits),), UINT8.dtype, 8)
+    return _move_bits(site, before, 8, (_bytes_for(before.size, bits),), UINT8.dtype, min(bits, 8))
 
 
 def unpack(raw: Any, dtype: Any, shape: Any, *, device: str | None = None) -> Any:
@@ -64,12 +64,13 @@ def unpack(raw: Any, dtype: Any, shape: Any, *, device: str | None = None) -> An
             f"unpack: {dtype.name} of shape {brief(shape)} takes {counted(needed, 'byte')}, but "
             f"raw has {packed.size:,}. Check the shape and the type."
         )
-    return _move_bits(site, packed, 8, shape, dtype, min(bits, 8))
+    return _move_bits(site, packed, min(bits, 8), shape, dtype, 8)
 
 
 def _move_bits(
     site: Host, x: Any, bits: int, shape: tuple[int, ...], dtype: np.dtype, target_bits: int
 ) -> Any:
+    """`bits` and `target_bits` say how far apart values lie, before and after."""
     if sys.byteorder != "little":
         raise ToolkitError(f"{site.call}: ONNX's bytes are little-endian. Use such a machine.")
     (result,) = site.targets([shape], dtype, None, [])

@@ -36,6 +36,7 @@ def cast(
     source, target = source_format("cast", before.dtype), resolve("cast", to)
     options = checked_options(source, target, saturate, round_mode, opset)
     if source is STRING or target is STRING:
+        site.allow_text()
         # Made in full first: text may be refused halfway, and `out` must then be untouched.
         values = text.convert(before, source, target, options)
         if out is None:

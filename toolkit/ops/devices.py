@@ -15,11 +15,18 @@ class Host:
     """One call on the CPU."""
 
     kernels: Any = cpu
-    outs: Sequence[np.ndarray] = ()
+    outs: Sequence[Any] = ()
     _given: Sequence[Any] | None = None
 
     def __init__(self, call: str) -> None:
         self.call = call
+
+    def allow_text(self) -> None:
+        """Refuse here, if this site cannot work on strings."""
+
+    def footprints(self) -> Sequence[np.ndarray]:
+        """The caller's `outs`, in a form of which NumPy can say whether they overlap."""
+        return self.outs
 
     def source(self, tensor: Any) -> Any:
         """An input, as the kernels need it."""
@@ -53,9 +60,14 @@ class Host:
 
 
 def place(call: str, inputs: Sequence[Any], device: Any) -> tuple[Host, list[Any]]:
-    """The site of a call, and its inputs as arrays."""
+    """The site of a call, and its inputs as arrays. With no `device`, the inputs decide."""
     if device is not None:
-        one_of(call, "device", device, ("cpu",))
+        one_of(call, "device", device, ("cpu", "cuda"))
+    if device == "cuda" or (device is None and any(map(arrays.is_on_device, inputs))):
+        from toolkit.ops.gpu import Gpu
+
+        site = Gpu(call, inputs)
+        return site, site.inputs
     if len(inputs) == 1:
         return Host(call), [arrays.as_array(call, inputs[0])]
     return Host(call), [arrays.as_array(call, x, f"input {k}") for k, x in enumerate(inputs)]

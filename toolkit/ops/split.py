@@ -62,7 +62,7 @@ def split(
     shapes = [(*before, length, *after) for length in lengths]
     pieces = site.targets(shapes, whole.dtype, out, [whole])
     if out is not None:
-        _refuse_shared_memory(site.outs)
+        _refuse_shared_memory(site.footprints())
     if whole.dtype.hasobject:  # references must be counted, which copying bytes would not do
         for piece, index in zip(pieces, slices(axis, lengths), strict=True):
             piece[...] = whole[index]
