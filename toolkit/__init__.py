@@ -11,6 +11,11 @@ from toolkit.ops.report import cast_report
 from toolkit.ops.split import split
 
 if TYPE_CHECKING:
+    from toolkit.course.checking import check
+    from toolkit.debug.audit import audit
+    from toolkit.debug.diff import diff
+    from toolkit.debug.inspection import inspect
+    from toolkit.debug.loading import load
     from toolkit.inference.infer import infer
     from toolkit.inference.matching import match_outputs
     from toolkit.inference.model import Model
@@ -18,6 +23,7 @@ if TYPE_CHECKING:
     from toolkit.inference.pipeline import Pipeline
     from toolkit.inference.tensor_list import TensorList
     from toolkit.views import compare, show
+    from toolkit.views.threads import trace
     from toolkit.widgets import explore
 
 # `import toolkit` brings in no Numba, matplotlib, widgets or ONNX.
@@ -28,20 +34,26 @@ __getattr__ = on_demand(
         "Outputs": "inference.outputs:Outputs",
         "Pipeline": "inference.pipeline:Pipeline",
         "TensorList": "inference.tensor_list:TensorList",
+        "audit": "debug.audit:audit",
         "bench": "bench",
+        "check": "course.checking:check",
         "compare": "views.compare",
+        "diff": "debug.diff:diff",
         "explore": "widgets.explore",
         "infer": "inference.infer:infer",
+        "inspect": "debug.inspection:inspect",
+        "load": "debug.loading:load",
         "match_outputs": "inference.matching:match_outputs",
         "samples": "samples",
         "show": "views.show",
+        "trace": "views.threads:trace",
     },
 )
 
 __all__ = [
-    "Model", "Outputs", "Pipeline", "TensorList", "ToolkitError", "bench", "bitcast", "cast",
-    "cast_report", "cat", "compare", "explore", "infer", "match_outputs", "pack", "samples", "show",
-    "split", "unpack",
+    "Model", "Outputs", "Pipeline", "TensorList", "ToolkitError", "audit", "bench", "bitcast",
+    "cast", "cast_report", "cat", "check", "compare", "diff", "explore", "infer", "inspect", "load",
+    "match_outputs", "pack", "samples", "show", "split", "trace", "unpack",
 ]  # fmt: skip
 
 

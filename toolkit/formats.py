@@ -134,6 +134,7 @@ def _spellings(row: Format) -> set[str]:
 
 _BY_NAME = {name: row for row in FORMATS.values() for name in _spellings(row)}
 BY_ONNX_NUMBER = {row.onnx_number: row for row in FORMATS.values()}
+BY_ONNX_NAME = {row.onnx_name: row for row in FORMATS.values()}
 
 
 @lru_cache(256)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
+    import onnx
+
     from toolkit.inference.model import Model
 
 _DATA = Path(__file__).parent / "data"
@@ -46,6 +48,20 @@ def model(weights: dict[str, np.ndarray] | None = None) -> "Model":
     for name in known_names("samples.model", "weight", weights, stored):
         stored[name].CopyFrom(onnx.numpy_helper.from_array(cast(weights[name], "float32"), name))
     return Model(proto)
+
+
+def broken_export() -> "onnx.ModelProto":
+    """The digit reader after a careless export. It loads, it runs, and it has two faults."""
+    import onnx
+
+    proto = onnx.load(DIGITS_MODEL)
+    nodes = {node.name: node for node in proto.graph.node}
+    nodes["halves"].input[0] = "widened"
+    for op, source, to in (("widened", "shrunk", "FLOAT"), ("shrunk", "scaled", "UINT8")):
+        cast = onnx.helper.make_node("Cast", [source], [op], op, to=getattr(onnx.TensorProto, to))
+        proto.graph.node.insert(2, cast)
+    nodes["heads"].output[1:] = ["high", "odd"]
+    return proto
 
 
 def weights() -> dict[str, np.ndarray]:

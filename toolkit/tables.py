@@ -61,3 +61,25 @@ def html_table(headings: Row, rows: Iterable[Row]) -> str:
 
     body = "".join(line(row, "td") for row in rows)
     return f"<table><thead>{line(headings, 'th')}</thead><tbody>{body}</tbody></table>"
+
+
+def html_page(title: str, body: str) -> str:
+    """A whole page, which can load nothing and run nothing."""
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{escape(printable(title))}</title>
+<style>
+body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 900px; margin: 2em auto; padding: 0 1em }}
+img {{ max-width: 100%; border: 1px solid #ddd; border-radius: 6px }}
+pre {{ padding: .6em 1em; white-space: pre-wrap; border-left: 3px solid #ddd; font-size: 14px }}
+pre.code {{ background: #f3f5f8; border-color: #0059b3 }}
+table {{ border-collapse: collapse; margin: 1em 0; font-size: 14px }}
+td, th {{ padding: .2em .7em; border-bottom: 1px solid #ddd; overflow-wrap: anywhere }}
+</style>
+{body}
+</html>
+"""

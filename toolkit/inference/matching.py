@@ -108,7 +108,7 @@ class Match(Report):
         order = "the same order" if self.agrees else "another order"
         return " ".join(findings) or f"The same outputs, in {order}."
 
-    def document(self) -> Document:
+    def table(self) -> Table:
         def label(names: tuple[str, ...] | None, k: int | None) -> str:
             return "" if k is None else f"{k} {names[k]}" if names else str(k)
 
@@ -121,8 +121,10 @@ class Match(Report):
             )
             for i, j in enumerate(self.order)
         ]
-        table = Table(("reference", "candidate", "error", "status"), rows)
-        return [self.verdict, table, *([self.code] if self.code and not self.agrees else [])]
+        return Table(("reference", "candidate", "relative error", "status"), rows)
+
+    def document(self) -> Document:
+        return [self.verdict, self.table(), *([self.code] if self.code and not self.agrees else [])]
 
 
 def match_outputs(reference: Any, candidate: Any, *, tolerance: float | None = None) -> Match:

@@ -111,6 +111,12 @@ def run_session(
         ]
 
 
+def output_ports(session: ort.InferenceSession) -> list[Port]:
+    """With the types that the runtime worked out, for outputs that the model leaves undeclared."""
+    infos = (helper.make_value_info(o.name, _type_proto(o.type)) for o in session.get_outputs())
+    return list(map(Port.declared, infos))
+
+
 def _is_narrow(row: Format | None) -> bool:
     return row is not None and row.is_narrow
 
@@ -187,6 +193,8 @@ def _type_proto(text: str) -> onnx.TypeProto:
     kind, _, inside = text.removesuffix(")").partition("(")
     if kind == "seq":
         return helper.make_sequence_type_proto(_type_proto(inside))
+    if kind == "optional":
+        return helper.make_optional_type_proto(_type_proto(inside))
     if kind == "map":
         key, _, value = inside.partition(",")
         return helper.make_map_type_proto(

@@ -34,6 +34,12 @@ def _argument_type(code: str) -> Any:
     return types.Array(numba.from_dtype(np.dtype(dtype)), 1, "C", readonly=access != "out")
 
 
+def cache_folder() -> str | None:
+    with suppress(RuntimeError):
+        return numba.njit(cache=True)(copy_loops.copy_runs).stats.cache_path
+    return None
+
+
 def compile_loop(loop: Any, arguments: str, constants: Mapping[str, Any]) -> Callable[..., Any]:
     # One cache file for each variant: processes that add variants to a shared index can race.
     digest = _DIGEST.copy()

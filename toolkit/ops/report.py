@@ -50,7 +50,7 @@ class CastReport:
 
     @property
     def size(self) -> int:
-        return self.fates.size
+        return sum(self.counts.values())
 
     def __str__(self) -> str:
         found = ", ".join(f"{count:,} {fate}" for fate, count in self.counts.items() if count)

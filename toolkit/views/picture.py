@@ -26,6 +26,7 @@ class Picture:
         self, title: str, drawing: Canvas, caption: str | ToolkitError, result: Any = None
     ) -> None:
         self.title, self.caption, self.result = title, str(caption), result
+        self.drawing = drawing
         self.error = caption if isinstance(caption, ToolkitError) else None
         content = paragraph(title, theme.TITLE, face="bold")
         content.below(paragraph(self.caption, colour=theme.ALARM if self.error else theme.INK), 4)

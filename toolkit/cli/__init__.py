@@ -1,0 +1,97 @@
+"""The `tensorglass` command. It exits with 0, with 1 for findings or faults, or 2 for a refusal."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from toolkit.errors import ToolkitError
+from toolkit.tables import printable
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tensorglass", description="See what split, concatenate and cast do."
+    )
+    parser.add_argument("--version", action="version", version=version("tensorglass"))
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(module: str, name: str, summary: str) -> argparse.ArgumentParser:
+        made = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        made.set_defaults(module=module)
+        return made
+
+    lab = command("classroom", "lab", "Open the course in JupyterLab. Other options go to Jupyter.")
+    lab.add_argument("--dir", type=Path, help="the folder for your copy of the lessons")
+    lessons = command(
+        "classroom", "lessons", "Copy the lessons out, keeping any that were changed."
+    )
+    lessons.add_argument("--solutions", action="store_true", help="add DIR/solutions")
+    export = command(
+        "classroom", "export", "Write the solved course as HTML that needs no network."
+    )
+    for each in (lessons, export):
+        each.add_argument("dir", type=Path, metavar="DIR")
+    doctor = command("doctor", "doctor", "Say what works here, and how to mend what does not.")
+    doctor.add_argument("--warm", action="store_true", help="compile the kernels now, before class")
+
+    bench = command("benchmark", "bench", "Time the kernels beside the installed peers.")
+    bench.add_argument("cases", nargs="*", help="words from the cases' names, such as float16")
+    bench.add_argument("--size", type=int, help="elements in each case")
+    bench.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    bench.add_argument("--plot", type=Path, help="write a .png, .svg or .pdf")
+    bench.add_argument(
+        "--latency", action="store_true", help="time start-up, small calls and repaints"
+    )
+
+    inspect = command("models", "inspect", "List a model's splits, concatenations and casts.")
+    audit = command("models", "audit", "Find what would overflow or flush in a narrower type.")
+    diff = command("models", "diff", "Match two models' outputs by value.")
+    for each in (inspect, audit, diff):
+        each.add_argument("model", type=Path)
+        each.add_argument(
+            "--feeds", action="append", metavar="[NAME=]FILE",
+            help="a file that tk.load reads; give it once for each input, or one file of named arrays",
+        )  # fmt: skip
+        each.add_argument(
+            "--json",
+            nargs="?",
+            const="-",
+            metavar="FILE",
+            help="write JSON; with no FILE, print it",
+        )
+        each.add_argument("--html", type=Path, metavar="FILE", help="write one self-contained page")
+        each.add_argument("--strict", action="store_true", help="exit with 1 if there are findings")
+    for each in (inspect, audit):
+        each.add_argument("--limit-mb", type=int, default=512, help="of tensors captured at once")
+    audit.add_argument("--to", default="float16", help="the narrower type (float16)")
+    audit.add_argument("--serious-only", action="store_true", help="leave out harmless flushes")
+    diff.add_argument("candidate", type=Path)
+    diff.add_argument("--tolerance", type=float)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(argv)
+    if rest and options.command != "lab":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.rest = rest
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack a name's letters
+    try:
+        return (
+            getattr(import_module(f"toolkit.cli.{options.module}"), options.command)(options) or 0
+        )
+    except ToolkitError as error:
+        print(printable(error), file=sys.stderr)
+    except OSError as error:
+        print(
+            f"tensorglass: {printable(error)}. Choose a place that you can write to.",
+            file=sys.stderr,
+        )
+    except KeyboardInterrupt:
+        return 130
+    return 2

@@ -1,0 +1,19 @@
+"""`tensorglass bench`."""
+
+from argparse import Namespace
+
+from toolkit.bench import CASES, latency, run
+from toolkit.errors import ToolkitError
+
+
+def bench(options: Namespace) -> None:
+    if options.latency:
+        print(latency(options.size) if options.size else latency())
+        return
+    chosen = [name for name in CASES if any(word in name for word in options.cases or [""])]
+    if not chosen:
+        raise ToolkitError(f"bench: no case has those words. The cases are {', '.join(CASES)}.")
+    results = run(chosen, size=options.size, device=options.device)
+    print(results)
+    if options.plot:
+        results.plot().save(options.plot)

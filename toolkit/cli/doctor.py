@@ -1,0 +1,114 @@
+"""`tensorglass doctor`: what works here, and the command that mends what does not."""
+
+import platform
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import toolkit as tk
+from toolkit.formats import FORMATS
+from toolkit.kernels.threads import thread_count
+
+PIP = "python -m pip install --upgrade"
+PACKAGES = ("numpy", "numba", "ml_dtypes", "matplotlib", "onnx", "onnxruntime")
+
+
+class Check(NamedTuple):
+    name: str
+    run: Callable[[], str]
+    mend: str
+    is_needed: bool = True
+
+
+def _versions() -> str:
+    found = ", ".join(f"{name} {import_module(name).__version__}" for name in PACKAGES)
+    return f"Python {platform.python_version()}, {found}"
+
+
+def _compute(device: str) -> None:
+    pieces = tk.split(tk.cast([0.3, 470.0], "e4m3", device=device), 2, device=device)
+    if tk.cat(pieces[::-1], device=device).tolist() != [448, 0.3125]:
+        raise ArithmeticError("a kernel gave a wrong answer")
+
+
+def _compile() -> str:
+    _compute("cpu")
+    return f"kernels run, on up to {thread_count()} threads"
+
+
+def _cache() -> str:
+    if (folder := import_module("toolkit.kernels.native").cache_folder()) is None:
+        raise OSError("no folder is writable, so every new kernel process compiles again")
+    return folder
+
+
+def _model() -> str:
+    images, labels = tk.samples.digits()
+    right = tk.infer(tk.samples.DIGITS_MODEL, images, "digit", "id")[0] == labels
+    return f"the sample model reads {right.mean():.0%} of its digits"
+
+
+def _widgets() -> str:
+    from jupyter_core.paths import jupyter_path
+
+    if not tk.explore.split().stage.image.value:
+        raise RuntimeError("an explorer drew nothing")
+    extension = Path("@jupyter-widgets", "jupyterlab-manager")
+    if not any(
+        (folder / extension).is_dir() for folder in map(Path, jupyter_path("labextensions"))
+    ):
+        raise ImportError("JupyterLab's widget extension is missing")
+    return f"ipywidgets {version('ipywidgets')} in JupyterLab {version('jupyterlab')}"
+
+
+def _cuda() -> str:
+    driver = import_module("toolkit.kernels.cuda_driver")
+    try:
+        driver.require("doctor")
+    except tk.ToolkitError:
+        raise OSError("no usable GPU. The course needs none") from None
+    _compute("cuda")
+    return "a launch ran on " + ("the simulator" if driver.IS_SIMULATED else repr(driver.device()))
+
+
+CHECKS = (
+    Check("versions", _versions, f"{PIP} {' '.join(PACKAGES)}"),
+    Check("compile", _compile, f"{PIP} --force-reinstall numba"),
+    Check("cache", _cache, "set NUMBA_CACHE_DIR to a folder that you can write to", False),
+    Check("model", _model, f"{PIP} --force-reinstall onnxruntime"),
+    Check("widgets", _widgets, f"{PIP} --force-reinstall ipywidgets jupyterlab jupyterlab_widgets"),
+    Check("cuda", _cuda, f'with an NVIDIA driver, {PIP} "numba-cuda[cu12]" "numpy<2.5"', False),
+)
+
+
+def doctor(options: Namespace) -> int:
+    is_broken = False
+    for check in CHECKS:
+        try:
+            print(f"ok    {check.name:9}{check.run()}", flush=True)
+        except Exception as error:
+            is_broken |= check.is_needed
+            cause = " ".join(str(error).split())[:200].rstrip(".")
+            print(f"{'FAIL' if check.is_needed else 'note':6}{check.name:9}{cause}.")
+            print(f"{'':15}To mend: {check.mend}")
+    if options.warm and not is_broken:
+        _warm()
+        print(f"ok    {'warm':9}the kernels that the lessons use are compiled")
+    return int(is_broken)
+
+
+def _warm() -> None:
+    from tqdm import tqdm
+
+    for source in tqdm(FORMATS, "compiling", unit="type", leave=False, file=sys.stderr):
+        x = tk.cast(np.ones(8, np.float32), source)
+        for target in FORMATS:
+            tk.cast(x, target)
+        if 0 < FORMATS[source].bits < 8:
+            tk.unpack(tk.pack(x), source, x.shape)

@@ -1,0 +1,109 @@
+"""`tensorglass inspect`, `audit` and `diff`."""
+
+import json
+import math
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import toolkit as tk
+from toolkit.errors import ToolkitError
+from toolkit.formats import format_of
+from toolkit.inference.onnx_files import OnnxFile, open_model
+from toolkit.inference.ports import Port, input_ports
+from toolkit.ops.report import cast_and_report
+from toolkit.tables import html_page
+
+MOST_PICTURES = 12
+
+
+def inspect(options: Namespace) -> int:
+    file = open_model("inspect", options.model)
+    report = tk.inspect(file, _feeds(options.feeds, file), limit=options.limit_mb << 20)
+    drawable = [n for n in report.nodes if report.was_run and not n.not_captured]
+    drawable.sort(key=lambda node: (not node.flags, node.is_shape_arithmetic))
+    return _deliver(
+        options, report, lambda: (tk.show.node(report, n) for n in drawable[:MOST_PICTURES])
+    )
+
+
+def audit(options: Namespace) -> int:
+    file = open_model("audit", options.model)
+    report = tk.audit(file, _feeds(options.feeds, file), options.to, limit=options.limit_mb << 20)
+    if options.serious_only:
+        report = replace(report, findings=tuple(f for f in report.findings if f.is_serious))
+    return _deliver(options, report, lambda: [tk.show.audit(report)])
+
+
+def diff(options: Namespace) -> int:
+    file = open_model("diff", options.model)
+    candidate = open_model("diff", options.candidate)
+    report = tk.diff(file, candidate, _feeds(options.feeds, file), tolerance=options.tolerance)
+    return _deliver(options, report, lambda: [tk.show.outputs(report)])
+
+
+def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
+    if specs is None:
+        return None
+    ports = {port.name: port for port in input_ports(file.proto.graph)}
+    feeds = {}
+    for spec in specs:
+        name, _, path = ("", "", spec) if Path(spec).exists() else spec.rpartition("=")
+        loaded, is_table = tk.load(path), Path(path).suffix.lower() in (".csv", ".tsv")
+        if isinstance(loaded, dict) and (name or not loaded.keys() & ports.keys()):
+            if is_table:
+                loaded = np.stack(list(loaded.values()), 1)
+            elif len(loaded) == 1:
+                (loaded,) = loaded.values()
+        if not isinstance(loaded, dict):
+            if not name and len(ports) != 1:
+                raise ToolkitError(
+                    f"--feeds: the inputs are {', '.join(ports)}. Say which this is: NAME={path}"
+                )
+            loaded = {name or next(iter(ports)): loaded}
+        feeds |= {k: _typed(x, ports.get(k)) if is_table else x for k, x in loaded.items()}
+    return feeds
+
+
+def _typed(table: np.ndarray, port: Port | None) -> np.ndarray:
+    """A table has no type and only two axes. It takes the input's, where that loses nothing."""
+    if port is None or port.format is None or format_of(table.dtype) is None:
+        return table
+    converted, report = cast_and_report(table, port.format)
+    if report.exact + port.format.is_float * report.rounded == table.size:
+        table = converted
+    sample = [n for n in (port.shape or ())[1:] if isinstance(n, int)]
+    if port.shape and len(sample) == len(port.shape) - 1 and table[0].size == math.prod(sample):
+        return table.reshape(len(table), *sample)
+    return table
+
+
+def _deliver(options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]]) -> int:
+    models = [options.model, getattr(options, "candidate", options.model)]
+    given = [*models, *(Path(spec.rpartition("=")[2]) for spec in options.feeds or ())]
+    for target in filter(None, (options.json, options.html)):
+        if Path(target).suffix == ".onnx" or Path(target).resolve() in map(Path.resolve, given):
+            raise ToolkitError(
+                f"{options.command}: that would overwrite {target}. Choose another name."
+            )
+    text = json.dumps(_finite(report.as_dict()), indent=2, default=str)
+    print(text if options.json == "-" else report)
+    if options.json not in (None, "-"):
+        Path(options.json).write_text(text + "\n", "utf-8")
+    if options.html:
+        body = report._repr_html_() + "".join(picture.html() for picture in pictures())
+        options.html.write_text(html_page(f"{options.command} {options.model.name}", body), "utf-8")
+    return int(options.strict and bool(report.findings))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,61 @@
+"""Makes a lesson's student or solution notebook, and runs it."""
+
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode, v4
+
+from toolkit.course.source import KINDS, Code, Exercise, lessons
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def shipped_folder() -> Path:
+    """The student notebooks with their pictures: inside a wheel, or at the top of a checkout."""
+    package = Path(__file__).parent.parent
+    return (
+        package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    )
+
+
+def notebook(lesson: str, *, solved: bool = False) -> NotebookNode:
+    cells, number = [], 0
+    for part in lessons()[lesson]:
+        if isinstance(part, Exercise):
+            number += 1
+            answer = part.solved if solved else part.starter
+            gap = "\n" if part.kind == "predict" else "\n\n\n"
+            cells += [
+                v4.new_markdown_cell(
+                    f"**Exercise {number}. {KINDS[part.kind]}.** {part.ask.strip()}"
+                ),
+                v4.new_code_cell(f'{answer}{gap}tk.check("{part.name}", {part.name}, hint=0)'),
+            ]
+        else:
+            cells.append(
+                v4.new_code_cell(part.text)
+                if isinstance(part, Code)
+                else v4.new_markdown_cell(part)
+            )
+    for place, cell in enumerate(cells):
+        cell.id = f"cell-{place}"
+    return v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNEL})
+
+
+def executed(book: NotebookNode) -> NotebookNode:
+    """Run in a fresh kernel. Of each widget, only its still picture is kept."""
+    from nbclient import NotebookClient
+
+    NotebookClient(book, timeout=300, record_timing=False, store_widget_state=False).execute()
+    book.metadata = nbformat.from_dict({"kernelspec": _KERNEL, "language_info": {"name": "python"}})
+    for cell in book.cells:
+        if "outputs" in cell:
+            cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+            for output in cell.outputs:
+                output.get("data", {}).pop(WIDGET, None)
+    return book
+
+
+def as_bytes(book: NotebookNode) -> bytes:
+    return (nbformat.writes(book) + "\n").encode()

@@ -1,0 +1,1 @@
+"""Looking inside a user's own models and files."""

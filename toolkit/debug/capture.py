@@ -1,0 +1,100 @@
+"""Runs a model so that it gives up the tensors between its nodes, within a limit on memory."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import Any
+
+import onnx
+
+from toolkit.debug.graph import inferred, ports_of, unknown_operators
+from toolkit.errors import ToolkitError, brief
+from toolkit.inference import runtime
+from toolkit.inference.feeds import seeded_feeds
+from toolkit.inference.onnx_files import OnnxFile
+from toolkit.inference.ports import Port, check_feed_shapes, input_ports, named_feeds
+
+LIMIT = 1 << 29
+SEEDED = "No feeds were given, so seeded ones were made from the model's input signature."
+
+
+class Probe:
+    """One model with one set of feeds. Only the nodes before `stop` are run, if it is set."""
+
+    def __init__(self, call: str, file: OnnxFile, feeds: Any) -> None:
+        self.call, self.file = call, file
+        self.stop: int | None = None
+        if unknown := unknown_operators(file.proto):
+            raise ToolkitError(
+                f"{call}: {file.label} uses the unknown operator {brief(unknown[0])}, so it cannot "
+                "be run. Export it with standard operators. inspect with no feeds still lists it."
+            )
+        graph = file.proto.graph
+        inputs = input_ports(graph)
+        optional = {*map(Port.declared, graph.input)} - {*inputs}
+        self.feeds = named_feeds(
+            seeded_feeds(inputs) if feeds is None else feeds, inputs, [*optional]
+        )
+        check_feed_shapes(self.feeds)
+        self.ports = ports_of(inferred(file).graph)
+
+    def shapes(self, names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        """The real shapes of those that are tensors. This keeps none of their values."""
+        makes_other = {
+            name
+            for node in self.file.proto.graph.node
+            if node.op_type.endswith(("ToSequence", "ZipMap", "Optional"))
+            or (
+                node.op_type.startswith("Sequence")
+                and node.op_type not in ("SequenceAt", "SequenceLength")
+            )
+            for name in node.output
+        }
+        tensors = [n for n in names if n not in makes_other and self.kind(n) == "tensor"]
+        asks = [onnx.helper.make_node("Shape", [n], [f"shape of: {n}"]) for n in tensors]
+        found = self._run([node.output[0] for node in asks], asks)
+        return {name: tuple(shape.tolist()) for name, shape in zip(tensors, found, strict=True)}
+
+    def kind(self, name: str) -> str:
+        return self.ports[name].kind if name in self.ports else "tensor"
+
+    def size_of(self, name: str, shape: Sequence[int]) -> int:
+        row = self.ports[name].format if name in self.ports else None
+        return prod(shape) * (row.dtype.itemsize if row else 8)
+
+    def values(self, names: Sequence[str]) -> dict[str, Any]:
+        return dict(zip(names, self._run(names), strict=True))
+
+    def in_passes(self, sizes: Mapping[str, int], limit: int) -> Iterator[tuple[str, Any]]:
+        """Each tensor in turn, running the model again whenever `limit` bytes have been taken."""
+        passes: list[list[str]] = [[]]
+        taken = 0
+        for name, size in sizes.items():
+            if taken + size > limit:
+                passes.append([])
+                taken = 0
+            passes[-1].append(name)
+            taken += size
+        for names in passes:
+            found = self.values(names)
+            for name in names:
+                yield name, found.pop(name)
+
+    def _run(self, names: Sequence[str], extra: Sequence[onnx.NodeProto] = ()) -> list[Any]:
+        if not names:
+            return []
+        model = onnx.ModelProto()
+        model.CopyFrom(self.file.proto)
+        graph = model.graph
+        if self.stop is not None:
+            del graph.node[self.stop :]
+        graph.node.extend(extra)
+        declared = {info.name: info for info in self.file.proto.graph.input}
+        del graph.output[:], graph.value_info[:]
+        graph.output.extend(declared.get(name) or onnx.ValueInfoProto(name=name) for name in names)
+        options = runtime.session_options(optimise=False)
+        options.enable_cpu_mem_arena = False
+        if self.file.path:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(self.file.path.parent))
+        session = runtime.open_session(self.call, OnnxFile(model, None), options)
+        return runtime.run_session(session, self.feeds, runtime.output_ports(session), {})

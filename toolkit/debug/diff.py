@@ -1,0 +1,105 @@
+"""`tk.diff`: two models on the same feeds, with their outputs matched by value."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from toolkit.debug.capture import SEEDED
+from toolkit.debug.graph import inferred, ports_of
+from toolkit.errors import ToolkitError, brief
+from toolkit.formats import FLOAT64
+from toolkit.inference.closeness import default_tolerance
+from toolkit.inference.feeds import seeded_feeds
+from toolkit.inference.matching import Match, match_outputs
+from toolkit.inference.model import Model, as_model
+from toolkit.ops.cast import cast
+from toolkit.tables import Document, Table
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Match):
+    """A Match, with the largest absolute difference of each output from its match or namesake."""
+
+    differences: tuple[float | None, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        return () if self.agrees else (self.verdict,)
+
+    def document(self) -> Document:
+        verdict, _, *code = super().document()
+        headings, rows = self.table()
+        gaps = ["" if gap is None else f"{gap:.3g}" for gap in self.differences]
+        rows = [(*row, gap) for row, gap in zip(rows, gaps, strict=True)]
+        return [verdict, *self.notes, Table((*headings, "largest difference"), rows), *code]
+
+    def as_dict(self) -> dict[str, Any]:
+        names = self.candidate_names or ()
+        outputs = [
+            {"reference": name, "candidate": None if j is None else names[j], "position": j,
+             "status": self.status(i), "error": self.errors[i],
+             "largest_difference": self.differences[i]}
+            for i, (name, j) in enumerate(zip(self.reference_names or (), self.order, strict=True))
+        ]  # fmt: skip
+        return {
+            "outputs": outputs,
+            "notes": self.notes,
+            "findings": self.findings,
+            "code": self.code,
+        }
+
+
+def diff(
+    reference: Any, candidate: Any, feeds: Any = None, *, tolerance: float | None = None
+) -> Diff:
+    """Run two models on the same feeds, and match their outputs as `match_outputs` does.
+
+    Inputs pair up by name, or else by position. The default tolerance suits the narrowest of
+    float32, float16 and bfloat16 that either model computes in.
+    """
+    first, second = as_model(reference), as_model(candidate)
+    fed = {
+        p.name: x
+        for p, x in first.feed(seeded_feeds(first.inputs) if feeds is None else feeds).items()
+    }
+    notes = [SEEDED] * (feeds is None)
+    ours, theirs = first.run(fed), second.run(_adapted(fed, first, second))
+    inside = {
+        port.format for m in (first, second) for port in ports_of(inferred(m.file).graph).values()
+    }
+    halves = [row for row in inside if row and row.is_float and row.bits == 16]
+    if tolerance is None and halves:
+        coarsest = min(halves, key=lambda row: row.mantissa_bits)
+        tolerance = default_tolerance(coarsest, coarsest)
+        notes.append(f"A model computes in {coarsest.name}, so the tolerance is {tolerance:.2g}.")
+    match = match_outputs(ours, theirs, tolerance=tolerance)
+    partners = [
+        dict(theirs).get(n) if j is None else theirs[j]
+        for n, j in zip(ours.names, match.order, strict=True)
+    ]
+    return Diff(**vars(match), differences=tuple(map(_gap, ours, partners)), notes=tuple(notes))
+
+
+def _adapted(fed: dict[str, Any], first: Model, second: Model) -> dict[str, Any]:
+    by_name = set(second.input_names) <= set(fed)
+    if not by_name and len(first.inputs) != len(second.inputs):
+        raise ToolkitError(
+            f"diff: the reference takes {brief(first.input_names)} but the candidate takes "
+            f"{brief(second.input_names)}. Run each yourself, and use tk.match_outputs."
+        )
+    names = second.input_names if by_name else first.input_names
+    return {
+        port.name: cast(fed[name], port.format) if port.format else fed[name]
+        for port, name in zip(second.inputs, names, strict=True)
+    }
+
+
+def _gap(a: Any, b: Any) -> float | None:
+    is_numeric = all(isinstance(x, np.ndarray) and x.dtype.kind not in "Oc" for x in (a, b))
+    if not is_numeric or a.shape != b.shape:
+        return None
+    a, b = cast(a, FLOAT64), cast(b, FLOAT64)
+    with np.errstate(invalid="ignore"):
+        return float(np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b)).max(initial=0))

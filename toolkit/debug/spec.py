@@ -1,0 +1,145 @@
+"""What ONNX says that a node should do, as a call of split, cat or cast; and what to flag in it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolkit.debug.graph import Node
+from toolkit.errors import ToolkitError, brief
+from toolkit.formats import BY_ONNX_NAME, BY_ONNX_NUMBER, STRING, Format, format_of
+from toolkit.inference.peers import differences
+from toolkit.ops.cat import cat
+from toolkit.ops.report import UNDEFINED, cast_and_report
+from toolkit.ops.sizes import onnx_sizes
+from toolkit.ops.split import split
+
+
+class Call(NamedTuple):
+    op: str
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+
+
+def axis_of(node: Node) -> Any:
+    return node.attributes.get("axis", int(node.op_type == "Concat"))
+
+
+def target_of(node: Node) -> Format | None:
+    if node.op_type == "CastLike":
+        return node.inputs[-1].format
+    to = node.attributes.get("to")
+    return BY_ONNX_NUMBER.get(to) if isinstance(to, int) else BY_ONNX_NAME.get(str(to))
+
+
+def call_of(node: Node, values: Mapping[str, Any]) -> Call:
+    given, how = [values[port.name] for port in node.inputs], node.attributes
+    if node.op_type.startswith("Cast"):
+        to = format_of(given[1].dtype) if node.op_type == "CastLike" else target_of(node)
+        options = {name: how[name] for name in ("saturate", "round_mode") if name in how}
+        return Call("cast", (given[0], to), options | {"opset": node.opset})
+    axis = axis_of(node)
+    if node.op_type == "Concat":
+        return Call("cat", (given,), {"axis": axis})
+    if node.op_type == "ConcatFromSequence":
+        items = [np.expand_dims(x, axis) for x in given[0]] if how.get("new_axis") else given[0]
+        return Call("cat", (items,), {"axis": axis})
+    sizes = given[1].astype(np.int64).tolist() if given[1:] else how.get("split")
+    form: dict[str, Any] = {"sizes": sizes}
+    if node.op_type == "SplitToSequence" and not isinstance(sizes, list):
+        form = {"every": sizes or 1}
+    elif not sizes:
+        form = {"parts": len(node.outputs), "rule": "onnx" if "num_outputs" in how else "equal"}
+    return Call("split", (given[0],), form | {"axis": axis})
+
+
+def _extent(shape: Sequence[Any] | None, axis: Any) -> int | None:
+    is_known = shape and isinstance(axis, int) and -len(shape) <= axis < len(shape)
+    extent = shape[axis] if shape and is_known else None
+    return extent if isinstance(extent, int) else None
+
+
+def offsets_of(node: Node) -> tuple[int | None, ...]:
+    pieces = {"Split": node.outputs, "Concat": node.inputs}.get(node.op_type, ())
+    lengths = [_extent(piece.shape, axis_of(node)) for piece in pieces]
+    stated = next(iter(node.constants.values()), node.attributes.get("split"))
+    if node.op_type == "Split" and np.ndim(stated) == 1 and len(stated) == len(pieces):  # type: ignore[arg-type]
+        lengths = np.array(stated, np.int64).tolist()
+    before = [lengths[:k] for k in range(len(pieces))]
+    return tuple(None if None in some else sum(filter(None, some)) for some in before)
+
+
+def impossible_count(node: Node, shape: Sequence[Any] | None) -> str:
+    count, length = node.attributes.get("num_outputs"), _extent(shape, axis_of(node))
+    if node.op_type != "Split" or not isinstance(count, int):
+        return ""
+    if count != len(node.outputs):
+        return (
+            f"impossible num_outputs: it is {count}, but the node has {len(node.outputs)} outputs."
+        )
+    if length is None or onnx_sizes(length, count):
+        return ""
+    return (
+        f"impossible num_outputs: a length of {length} cannot go into {count} parts by ONNX's "
+        "rule. Give the node explicit sizes."
+    )
+
+
+def holds_all(target: Format, source: Format) -> bool:
+    """Whether every value of `source` is a value of `target`."""
+    if source is target or STRING in (source, target):
+        return target is STRING or source is target
+    if target.lowest > source.lowest or target.largest < source.largest:
+        return False
+    if not source.is_float:
+        return not target.is_float or source.largest <= 2 ** (target.mantissa_bits + 1)
+    is_as_fine = target.mantissa_bits >= source.mantissa_bits and target.tiniest <= source.tiniest
+    return target.is_float and is_as_fine
+
+
+def static_flags(node: Node) -> Iterator[str]:
+    if flag := impossible_count(node, node.inputs[0].shape):
+        yield flag
+    source, target = node.inputs[0].format, target_of(node)
+    is_data_cast = node.op_type.startswith("Cast") and not node.is_shape_arithmetic
+    if is_data_cast and source and target and not holds_all(target, source):
+        yield (
+            f"lossy cast: {target.name} cannot hold every {source.name}. Feeds would show "
+            "if it matters."
+        )
+
+
+def flags_from_values(node: Node, values: Mapping[str, Any]) -> Iterator[str]:
+    op, arguments, options = call_of(node, values)
+    got, defined = [values[port.name] for port in node.outputs], np.True_
+    try:
+        if op == "cast":
+            result, report = cast_and_report(*arguments, **options)
+            wanted, defined = [result], report.fates != UNDEFINED
+            if report.exact < report.size:
+                yield f"lossy cast: {report}"
+        else:
+            wanted = (
+                [cat(*arguments, **options)] if op == "cat" else list(split(*arguments, **options))
+            )
+    except ToolkitError as error:
+        yield f"the runtime differs from the spec, which refuses this: {error}"
+        return
+    if node.op_type == "SplitToSequence":
+        got = got[0]
+        if not node.inputs[1:] and not node.attributes.get("keepdims", 1):
+            wanted = [piece.squeeze(axis_of(node)) for piece in wanted]
+    if (ours := [x.shape for x in wanted]) != (theirs := [x.shape for x in got]):
+        yield (
+            f"the runtime differs from the spec: it gave shapes {brief(theirs)}, not {brief(ours)}."
+        )
+        return
+    for actual, expected in zip(got, wanted, strict=True):
+        if (places := np.flatnonzero(differences(actual, expected) & defined)).size:
+            gave, should = (x.reshape(-1)[places[:1]].tolist()[0] for x in (actual, expected))
+            yield (
+                f"the runtime differs from the spec in {places.size:,} of {actual.size:,} "
+                "elements: "
+                f"it gave {brief(gave)} where the spec gives {brief(should)}."
+            )
+            return

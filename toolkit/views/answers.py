@@ -1,0 +1,40 @@
+"""The picture of a wrong answer: what was expected, above what came."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from toolkit.inference.peers import differences
+from toolkit.views import theme
+from toolkit.views.canvas import Canvas, flow, note
+from toolkit.views.grid import Cell, grid, heading
+from toolkit.views.labels import label, typed_shape
+from toolkit.views.picture import Picture
+from toolkit.views.tensors import window_note
+from toolkit.views.window import Index, window_on
+
+MOST_ARRAYS = 5
+
+
+def expected_and_got(
+    title: str, caption: str, expected: Sequence[np.ndarray], got: Sequence[np.ndarray]
+) -> Picture:
+    drawing = Canvas()
+    for name, arrays, others in (("expected", expected, []), ("got", got, expected)):
+        partners = [*others, *[None] * MOST_ARRAYS]
+        panels = flow(map(_panel, arrays[:MOST_ARRAYS], partners)) if arrays else note("nothing")
+        drawing.below(heading(name, "").below(panels, 2), 12)
+    return Picture(title, drawing, caption)
+
+
+def _panel(x: np.ndarray, expected: np.ndarray | None) -> Canvas:
+    is_comparable = expected is not None and (expected.shape, expected.dtype) == (x.shape, x.dtype)
+    wrong = differences(x, expected) if expected is not None and is_comparable else None
+
+    def cell(index: Index) -> Cell:
+        if wrong is not None and wrong[index]:
+            return Cell(f"≠ {label(x[index], 6)}", theme.ALARM_FILL)
+        return Cell(label(x[index], 6))
+
+    window = window_on(x.shape, lambda index: [cell(index).label], tallest=190)
+    return note(typed_shape(x)).below(grid(window, cell), 2).below(window_note(window, x.size), 2)
