@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("model", type=Path)
         each.add_argument(
             "--feeds", action="append", metavar="[NAME=]FILE",
-            help="a file that tk.load reads; give it once for each input, or one file of named arrays",
+            help="a tensor file; give one for each input, or one file of named arrays",
         )  # fmt: skip
         each.add_argument(
             "--json",

@@ -50,7 +50,7 @@ def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
     if specs is None:
         return None
     ports = {port.name: port for port in input_ports(file.proto.graph)}
-    feeds = {}
+    feeds: dict[str, Any] = {}
     for spec in specs:
         name, _, path = ("", "", spec) if Path(spec).exists() else spec.rpartition("=")
         loaded, is_table = tk.load(path), Path(path).suffix.lower() in (".csv", ".tsv")

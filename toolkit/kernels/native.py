@@ -36,7 +36,7 @@ def _argument_type(code: str) -> Any:
 
 def cache_folder() -> str | None:
     with suppress(RuntimeError):
-        return numba.njit(cache=True)(copy_loops.copy_runs).stats.cache_path
+        return numba.njit(cache=True)(_argument_type).stats.cache_path
     return None
 
 

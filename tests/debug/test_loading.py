@@ -1,0 +1,107 @@
+import json
+import pickle
+
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+from PIL import Image
+
+import toolkit as tk
+from tests.tensors import random_bits, same_bits
+
+X = np.array([[1.5, -2], [3, 4e3]])
+
+
+def test_numpy_files(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.savez(tmp_path / "x.npz", a=X, b=tk.cast(X, "bf16"))
+    assert same_bits(tk.load(tmp_path / "x.npy"), X)
+    assert tk.load(tmp_path / "x.npy", dtype="int32").tolist() == [[1, -2], [3, 4000]]
+    mixed = tk.load(str(tmp_path / "x.npz"), dtype="bf16")
+    assert same_bits(mixed["a"], X) and same_bits(mixed["b"], tk.cast(X, "bf16"))
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "int4"])
+def test_narrow_types(tmp_path, name):
+    x = random_bits((3, 3), name)
+    np.save(tmp_path / "x.npy", x)
+    with pytest.raises(tk.ToolkitError, match="dtype="):
+        tk.load(tmp_path / "x.npy")
+    assert same_bits(tk.load(tmp_path / "x.npy", dtype=name), x)
+    onnx.save_tensor(onnx.numpy_helper.from_array(x), tmp_path / "x.pb")
+    assert same_bits(tk.load(tmp_path / "x.pb"), x)
+
+
+def test_safetensors(tmp_path):
+    plain = {
+        name: random_bits((2, 3), name)
+        for name in ("bool", "uint8", "int16", "uint64", "float16", "float64")
+    }
+    safetensors.numpy.save_file(plain, tmp_path / "x.safetensors")
+    assert all(same_bits(x, plain[name]) for name, x in tk.load(tmp_path / "x.safetensors").items())
+    for code, name in (
+        ("BF16", "bfloat16"),
+        ("F8_E4M3", "float8_e4m3fn"),
+        ("F8_E5M2", "float8_e5m2"),
+    ):
+        x = random_bits((4,), name)
+        header = json.dumps(
+            {"w": {"dtype": code, "shape": [4], "data_offsets": [0, x.nbytes]}}
+        ).encode()
+        (tmp_path / "x.safetensors").write_bytes(
+            len(header).to_bytes(8, "little") + header + x.tobytes()
+        )
+        assert same_bits(tk.load(tmp_path / "x.safetensors")["w"], x)
+
+
+def test_images_come_upright_and_in_colour(tmp_path):
+    pixels = np.uint8([[[255, 0, 0], [0, 0, 255]]])
+    image = Image.fromarray(pixels)
+    image.quantize().save(tmp_path / "palette.PNG")
+    exif = image.getexif()
+    exif[0x0112] = 6  # as a phone held upright saves it
+    image.save(tmp_path / "phone.png", exif=exif)
+    assert same_bits(tk.load(tmp_path / "palette.PNG"), pixels)
+    assert same_bits(tk.load(tmp_path / "phone.png"), pixels.reshape(2, 1, 3))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5,-2\n3,4000\n", "\ufeff1.5,-2\r\n3,4.00E+03\r\n", "1.5,-2\r3,4000", '"1.5","-2"\n"3","4000"', "1.5, -2 \n3, 4000\n\n\n",
+        "1.5,-2,,\n3,4000,,\n,,,\n", "1.5;-2\n3;4000", "sep=;\n1.5;-2\n3;4000", "1.5\t-2\n3\t4000", "\n1.5,-2\n\n3,4000",
+    ],
+)  # fmt: skip
+def test_tables_as_spreadsheets_save_them(tmp_path, text):
+    (tmp_path / "x.csv").write_bytes(text.encode())
+    assert same_bits(tk.load(tmp_path / "x.csv"), X)
+
+
+def test_headings_name_columns_and_long_integers_are_exact(tmp_path):
+    (tmp_path / "x.tsv").write_text("id\tscore\tok\n9007199254740993\t0.5\tTRUE\n", "utf-8-sig")
+    found = {name: column.tolist() for name, column in tk.load(tmp_path / "x.tsv").items()}
+    assert found == {"id": [2**53 + 1], "score": [0.5], "ok": [True]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("x.csv", b"1,5;2\n3;4", "decimal comma"), ("x.csv", b'"1,000",2', "thousands"), ("x.csv", b"1,2\n3", "line 2"),
+        ("x.csv", b"1,,2\n3,4,5", "column 2 .* is empty"), ("x.csv", "1,2".encode("utf-16"), "UTF-16"),
+        ("x.csv", "größe\n1".encode("cp1252"), "CSV UTF-8"), ("x.csv", b"a,b\n", "no rows"), ("x.csv", b"a,a\n1,2", "repeats"),
+        ("x.npy", b"", "empty"), ("x.npy", pickle.dumps([1]), "pickle"), ("x.pt", b"PK", "pickle"), ("x.npy", b"\x93NUMPY\x01", "damaged"),
+        ("x.npz", b"PK\x03\x04", "damaged"), ("x.png", b"junk", "damaged"), ("x.pb", b"junk", "damaged"), ("x.safetensors", b"junk", "damaged"),
+        ("x.npy", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"), ("x.xlsx", b"PK", "Save it as"),
+    ],
+)  # fmt: skip
+def test_refusals(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(tk.ToolkitError, match=message):
+        tk.load(tmp_path / name)
+
+
+def test_an_object_array_is_never_unpickled(tmp_path):
+    np.savez(tmp_path / "x.npz", a=np.array([{}], object))
+    with pytest.raises(tk.ToolkitError, match="can run code"):
+        tk.load(tmp_path / "x.npz")
