@@ -75,7 +75,7 @@ def test_each_mistake_is_named(task):
             "Right",
         ),
         ("seven_in_three", (3, 3, 1), "Right"),
-        ("seven_in_three", "3 3 1", "list"),
+        ("seven_in_three", "3 3 1", "not text"),
         ("seven_in_three", [[3], {1: 2}], "Not that"),
     ],
 )

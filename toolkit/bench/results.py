@@ -38,6 +38,11 @@ class Results(Report):
         ratios = {case: ratio for case in self.timings if (ratio := self.speedup(case, outputs))}
         if not ratios:
             return "No peer could do these cases."
+        if len(ratios) == 1:
+            return (
+                f"With {outputs} outputs, ours runs at {max(ratios.values()):.2f}x the "
+                "fastest peer."
+            )
         worst = min(ratios, key=lambda case: ratios[case])
         return (
             f"With {outputs} outputs, the geometric mean over the fastest peer is "

@@ -2,7 +2,9 @@
 
 import dis
 import os
+import re
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -92,7 +94,8 @@ def _judge(task: Exercise, answer: Any) -> Verdict:
         return Verdict(False, "Not answered yet.")
     if task.kind != "predict" and not callable(answer):
         return Verdict(False, f"✗ Pass the function itself, {task.name}, without calling it.")
-    wanted, got = outcomes(task, evaluate(task.solved, task.name)), outcomes(task, answer)
+    answer_key = evaluate(task.solved, task.name)
+    wanted, got = outcomes(task, answer_key), outcomes(task, answer)
     if not _first_failure(got, wanted) and "@njit" in task.solution:
         if not hasattr(answer, "py_func"):
             return Verdict(False, "✗ The results are right, but keep @njit so that it is compiled.")
@@ -111,6 +114,12 @@ def _judge(task: Exercise, answer: Any) -> Verdict:
         "",
     )
     if task.kind == "predict":  # no picture, which would give the answer away
+        if isinstance(answer, str) != isinstance(expected.value, str):
+            cause = (
+                "Give it in quotes."
+                if isinstance(expected.value, str)
+                else "Give numbers, not text."
+            )
         return Verdict(
             False, f"✗ {cause or 'Not that. Work it through once more, or take a hint.'}"
         )
@@ -119,15 +128,24 @@ def _judge(task: Exercise, answer: Any) -> Verdict:
         evaluate(task.starter, task.name)
     ):
         title, cause = "The bug is still there", ""
+    names = list(signature(getattr(answer_key, "py_func", answer_key)).parameters)
+    given = dict(zip(["grid", "block"] * task.is_cuda + names, actual.arguments, strict=True))
+    case = "Tried with " + ", ".join(f"{name} = {_described(x)}" for name, x in given.items()) + "."
     symptom = actual.complaint or difference(actual.value, expected.value)
-    given = ", ".join(map(_described, actual.arguments))
-    message = f"{cause} Given {given}: {symptom}" if symptom != cause else f"Given {given}: {cause}"
+    if symptom.startswith("In item") and "jit\n" in task.solution:  # a kernel's items have names
+        arrays = [name for name, x in given.items() if isinstance(x, np.ndarray)]
+        symptom = re.sub(r"item (\d+)", lambda found: arrays[int(found[1])], symptom, count=1)
+    message = " ".join(filter(None, dict.fromkeys([cause, case, symptom])))
     if actual.trace and actual.complaint:
-        picture = Picture(f"✗ {title}", actual.trace.drawing, message.strip())
+        caption = f"{cause} {case}".strip() if actual.trace.faults else message
+        picture = Picture(f"✗ {title}", actual.trace.drawing, caption)
     else:
         sides = arrays_in(expected.value), [] if actual.value is None else arrays_in(actual.value)
-        picture = expected_and_got(f"✗ {title}", message.strip(), *sides)
-    return Verdict(False, f"✗ {title}. {message.strip()}", picture)
+        inputs = (
+            [] if "jit\n" in task.solution else [x for x in given.values() if hasattr(x, "ndim")]
+        )
+        picture = expected_and_got(f"✗ {title}", message, inputs, *sides)
+    return Verdict(False, f"✗ {title}. {message}", picture)
 
 
 def _first_failure(got: list[Outcome], wanted: list[Outcome]) -> tuple[Outcome, Outcome] | None:
@@ -136,12 +154,7 @@ def _first_failure(got: list[Outcome], wanted: list[Outcome]) -> tuple[Outcome, 
 
 def _described(argument: Any) -> str:
     if isinstance(argument, np.ndarray):
-        is_short = argument.ndim == 1 and argument.size <= 6 and argument.dtype.kind in "UO"
-        return brief(argument.tolist()) if is_short else f"a {typed_shape(argument)} array"
-    if isinstance(argument, list | tuple | dict) and any(x.ndim for x in arrays_in(argument)[1:]):
-        return f"{len(argument)} arrays"
-    return (
-        brief(argument)
-        if np.isscalar(argument) or isinstance(argument, list | tuple)
-        else f"a {type(argument).__name__}"
-    )
+        return f"an array, {typed_shape(argument)}"
+    if np.isscalar(argument) or isinstance(argument, list | tuple | dict):
+        return brief(argument)
+    return f"a {type(argument).__name__}"

@@ -115,7 +115,7 @@ def difference(got: Any, want: Any) -> str:
     return (
         "The right values are in the wrong places."
         if is_shuffle
-        else f"{wrong.sum()} of {counted(want.size, 'value')} differ."
+        else f"Wrong values: {wrong.sum()} of {want.size}."
     )
 
 

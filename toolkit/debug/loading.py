@@ -1,6 +1,8 @@
 """`tk.load`: tensors from a user's file, each through its usual library. It never unpickles."""
 
+import io
 import os
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -81,12 +83,18 @@ def _retyped(name: str, x: np.ndarray, row: Format | None) -> np.ndarray:
     return x.view(row.dtype)
 
 
-def _numpy(file: Path) -> Loaded:
-    with file.open("rb") as stream:
-        loaded = np.load(stream, allow_pickle=False)
-        return (
-            loaded if isinstance(loaded, np.ndarray) else {k: np.asarray(loaded[k]) for k in loaded}
-        )
+def _array(data: bytes) -> np.ndarray:
+    # np.save writes float8_e5m2 as '<f1', which np.load then refuses. Read it as raw bytes.
+    if b"'<f1'" in data[:32]:
+        data = data.replace(b"'<f1'", b"'|V1'", 1)
+    return np.load(io.BytesIO(data), allow_pickle=False)
+
+
+def _archive(file: Path) -> Loaded:
+    with zipfile.ZipFile(file) as archive:
+        return {
+            name.removesuffix(".npy"): _array(archive.read(name)) for name in archive.namelist()
+        }
 
 
 def _safetensors(file: Path) -> Loaded:
@@ -115,8 +123,8 @@ def _image(file: Path) -> Loaded:
 
 
 _READERS: dict[str, Callable[[Path], Loaded]] = {
-    ".npy": _numpy,
-    ".npz": _numpy,
+    ".npy": lambda file: _array(file.read_bytes()),
+    ".npz": _archive,
     ".safetensors": _safetensors,
     ".pb": _onnx_tensor,
 }

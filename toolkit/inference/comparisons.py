@@ -91,7 +91,7 @@ def cast_trials(x: np.ndarray, to: Any, saturate: Any, round_mode: Any, opset: A
         written(SPEC, f"tk.cast(x, {target.name!r}{keywords})", lambda: cast(x, to, **options)),
         in_runtime(f"y = Cast<to={target.onnx_number}{attributes}>(x)", {"x": x}, version, target),
         in_numpy(f"x.astype({peers.numpy_type(target)})", {"x": x}),
-        in_torch(f"x.to(torch.{target.name})", {"x": x}),
+        in_torch(f"x.to(torch.{target.name})", {"x": x}, to=target),
     ]
     return _judged(trials)
 
@@ -145,7 +145,7 @@ def _judged(trials: list[Trial]) -> list[Trial]:
         return len(got) == len(want) and all(map(alike, got, want))
 
     return [
-        trial if trial.basis == "not installed"
+        trial if trial.basis in (peers.NOT_INSTALLED, peers.NO_SUCH_TYPE)
         else replace(trial, agrees=agrees(trial.result, trials[0].result))
         for trial in trials
     ]  # fmt: skip

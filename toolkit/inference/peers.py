@@ -21,6 +21,7 @@ from toolkit.inference.runtime import tiny_model
 from toolkit.ops.arrays import as_array, plain, to_torch
 
 Inputs = Mapping[str, np.ndarray]
+NOT_INSTALLED, NO_SUCH_TYPE = "not installed", "cannot be tried"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Trial:
     """One framework's answer: its arrays, or why it gave none."""
 
     framework: str
-    basis: str  # the version that was run, "written rule" or "not installed"
+    basis: str  # the version that was run, "written rule", or why it was not tried
     code: str
     result: tuple[np.ndarray, ...] | None = None
     refusal: str = ""
@@ -59,12 +60,20 @@ def has_torch() -> bool:
     return find_spec("torch") is not None
 
 
-def in_torch(code: str, inputs: Inputs, rule: Callable[[], Any] | None = None) -> Trial:
+def in_torch(
+    code: str, inputs: Inputs, rule: Callable[[], Any] | None = None, to: Format | None = None
+) -> Trial:
     """Without torch, `rule` stands in for it, if there is one."""
     if not has_torch():
-        missing = Trial("PyTorch", "not installed", code, refusal="Install torch to see this row.")
+        missing = Trial("PyTorch", NOT_INSTALLED, code, refusal="Install torch to see this row.")
         return written("PyTorch", code, rule) if rule else missing
     torch = import_module("torch")
+
+    rows = [format_of(x.dtype) for x in inputs.values()] + [to]
+    if lacking := [r.name for r in rows if r and (r.bits < 8 or not hasattr(torch, r.name))]:
+        return Trial(
+            "PyTorch", NO_SUCH_TYPE, code, refusal=f"It has no {lacking[0]} to compute with."
+        )
 
     def run() -> Any:
         tensors = {name: to_torch(plain(x).copy()) for name, x in inputs.items()}

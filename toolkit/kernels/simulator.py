@@ -17,7 +17,7 @@ from numba.cuda.simulator import kernel as simulated
 
 from toolkit.kernels.watched import Log, Watched
 
-MOST_LINES_A_THREAD, MOST_LINES = 200_000, 3_000_000
+MOST_LINES_A_THREAD, MOST_LINES = 50_000, 1_000_000
 LEARNERS_NAMES = {"cuda": numba.cuda, "njit": numba.njit}  # as the lessons import them
 _one_at_a_time = threading.Lock()
 

@@ -17,10 +17,15 @@ MOST_ARRAYS = 5
 
 
 def expected_and_got(
-    title: str, caption: str, expected: Sequence[np.ndarray], got: Sequence[np.ndarray]
+    title: str,
+    caption: str,
+    given: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    got: Sequence[np.ndarray],
 ) -> Picture:
     drawing = Canvas()
-    for name, arrays, others in (("expected", expected, []), ("got", got, expected)):
+    sides = [("given", given, ()), ("expected", expected, ()), ("got", got, expected)]
+    for name, arrays, others in sides[not given :]:
         partners = [*others, *[None] * MOST_ARRAYS]
         panels = flow(map(_panel, arrays[:MOST_ARRAYS], partners)) if arrays else note("nothing")
         drawing.below(heading(name, "").below(panels, 2), 12)

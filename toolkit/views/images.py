@@ -10,7 +10,7 @@ from toolkit.ops.cast import cast
 from toolkit.views import theme
 from toolkit.views.canvas import Bitmap, Box, Canvas, flow, note
 
-LONGEST_SIDE, SHORTEST_IMAGE, MOST_TILES = 168, 24, 4
+LONGEST_SIDE, SHORTEST_IMAGE, MOST_TILES = 148, 24, 4
 
 
 @dataclass(frozen=True)

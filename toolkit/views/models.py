@@ -93,4 +93,4 @@ def audit(report: Audit) -> Picture:
         table(("worst first", "kind", "extreme", "loss"), rows, fills) if rows else Canvas(), 10
     )
     caption = " ".join([report.verdict, *report.notes])
-    return Picture(f"{report.model} in {report.target.name}", drawing, caption, report)
+    return Picture(f"Audit of {report.model}, for {report.target.name}", drawing, caption, report)

@@ -86,7 +86,7 @@ def png_of(canvas: Canvas) -> bytes:
     surface = FigureCanvasAgg(figure_of(canvas, live_text=False))
     surface.draw()
     image = Image.fromarray(np.asarray(surface.buffer_rgba())).convert("RGB")
-    colours = 256 if any(isinstance(mark, Bitmap) for mark in canvas.marks) else 96
+    colours = 160 if any(isinstance(mark, Bitmap) for mark in canvas.marks) else 96
     while True:
         stream = io.BytesIO()
         image.quantize(colours, Image.Quantize.FASTOCTREE).save(stream, "png")
