@@ -25,6 +25,11 @@ def has_cuda():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_cuda():
         pytest.skip("no GPU, and NUMBA_ENABLE_CUDASIM is not set")
+    if (
+        item.get_closest_marker("heavy")
+        and pytest.importorskip("psutil").virtual_memory().available < 8e9
+    ):
+        pytest.skip("needs 8 GB of free memory")
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

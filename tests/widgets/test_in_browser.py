@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from tests.browser import jupyterlab
 
-NAMES = ["split", "cat", "cast", "bits", "outputs", "pipeline"]
+NAMES = ["split", "cat", "cast", "bits", "outputs", "pipeline", "nodes"]
 expect.set_options(timeout=60_000)
 pytestmark = pytest.mark.browser
 
@@ -134,3 +134,10 @@ def test_pipeline(page):
     pipeline.says("a kept view was overwritten")
     pipeline.root.get_by_role("button", name="share_outputs()").click()
     expect(pipeline.status).to_contain_text("cannot be mixed")
+
+
+def test_nodes(page):
+    nodes = Driver(page, "nodes")
+    nodes.choose("node", "2 Concat joined")
+    nodes.says("Concat node joined")
+    expect(nodes.code).to_contain_text(", 2)")

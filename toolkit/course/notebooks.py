@@ -14,9 +14,7 @@ _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 def shipped_folder() -> Path:
     """The student notebooks with their pictures: inside a wheel, or at the top of a checkout."""
     package = Path(__file__).parent.parent
-    return (
-        package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
-    )
+    return (package if (package / "notebooks").is_dir() else package.parent) / "notebooks"
 
 
 def notebook(lesson: str, *, solved: bool = False) -> NotebookNode:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,10 @@ def split_trials(
         ]
         return _judged([*trials, _nntrainer([x], axis, layout, count)])
 
-    listed = np.atleast_1d(parts if sizes is None else sizes)
+    listed = parts if sizes is None else sizes
+    listed = list(islice(listed, MOST_PIECES + 1)) if np.iterable(listed) else [listed]
     _few(len(listed))
-    numbers = [whole_number("compare.split", "each size", n) for n in listed.tolist()]
+    numbers = [whole_number("compare.split", "each size", n) for n in listed]
     # A bare list goes to every library as it is, which shows that they read it differently.
     cuts = numbers if sizes is None else list(accumulate(numbers))[:-1]
 

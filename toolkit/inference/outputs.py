@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from toolkit.errors import ToolkitError, brief, counted, suggestion
 from toolkit.formats import type_name
 from toolkit.tables import Document, Report, Table
@@ -32,7 +34,7 @@ class Outputs(Report, tuple):
     def __new__(cls, values: Iterable[Any] = (), names: Iterable[str] | None = None) -> Self:
         if isinstance(values, Mapping | Outputs) and names is None:
             names = [str(name) for name in values.keys()]  # noqa: SIM118
-        if not isinstance(values, Iterable) or not isinstance(names, Iterable | None):
+        if not np.iterable(values) or not (names is None or np.iterable(names)):
             raise ToolkitError("Outputs: pass a list of values and a list of names, or a dict.")
         self = super().__new__(cls, values.values() if isinstance(values, Mapping) else values)
         labels = tuple(f"output_{k}" for k in range(len(self))) if names is None else tuple(names)

@@ -10,6 +10,7 @@ from toolkit.inference import infer as inferring
 from toolkit.inference.matching import Match, as_outputs, match_outputs
 from toolkit.inference.model import as_model
 from toolkit.inference.outputs import HEADINGS, Outputs
+from toolkit.inference.ports import known_names
 from toolkit.views import theme
 from toolkit.views.canvas import Canvas, note, paragraph, table
 from toolkit.views.labels import label
@@ -71,12 +72,17 @@ def _inference(
     **how: Any,
 ) -> Picture:
     try:
-        if out and (fields != "value" or how.get("flatten") or how.get("batch_size")):
+        fields = (
+            fields
+            if isinstance(fields, str)
+            else known_names("infer", "field", fields, inferring.FIELDS)
+        )
+        if out is not None and (fields != "value" or how.get("flatten") or how.get("batch_size")):
             raise ToolkitError(
                 "show.outputs: out= binds raw outputs, so it cannot go with fields, flatten or "
                 "batch_size. Drop one or the other."
             )
-        run = model.run(feeds, outputs, out=out) if out else None
+        run = None if out is None else model.run(feeds, outputs, out=out)
         result = run or inferring.infer(model, feeds, outputs, fields, **how)
     except ToolkitError as error:
         ports = [(str(k), p.name, p.shape_text, p.type_text) for k, p in enumerate(model.outputs)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-from toolkit.errors import counted
+from toolkit.errors import counted, whole_number
 from toolkit.inference.pipeline import Pipeline
 from toolkit.inference.slots import Event
 from toolkit.views import theme
@@ -24,9 +24,10 @@ def pipeline(source: Any, step: Any = None, *, prefetch: int = 2, runs: int = 5)
     if isinstance(source, Pipeline):
         source.wait(0.5)
         return _timeline(source.events, source.prefetch, source)
+    count = whole_number("show.pipeline", "runs", runs, least=0)
     with Pipeline(source, step, prefetch=prefetch) as made:
         kept = []
-        for outputs in islice(made, runs):
+        for outputs in islice(made, count):
             kept.append([output.at(0) for output in outputs if len(output)])
             made.wait()
         return _timeline(made.events, made.prefetch, kept)

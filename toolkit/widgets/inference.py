@@ -8,6 +8,7 @@ import ipywidgets as widgets
 import numpy as np
 
 from toolkit import samples
+from toolkit.errors import flag, one_of
 from toolkit.formats import STRING
 from toolkit.inference.feeds import seeded_feeds
 from toolkit.inference.infer import FIELDS, ORDERS
@@ -83,7 +84,9 @@ class OutputsExplorer(Explorer):
         self.outputs = Ranking(names, chosen, self.repaint, numeric)
         self.fields = Ranking(FIELDS, known_names("explore", "field", fields, FIELDS), self.repaint)
         super().__init__(
-            row(self.outputs, self.fields), order=choice(ORDERS, order), flatten=tick(bool(flatten))
+            row(self.outputs, self.fields),
+            order=choice(ORDERS, one_of("explore.outputs", "order", order, ORDERS)),
+            flatten=tick(flag("explore.outputs", "flatten", flatten)),
         )
 
     def draw(self, changed: str) -> Picture:

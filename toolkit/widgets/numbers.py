@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.formats import FORMATS, resolve
+from toolkit.errors import flag
+from toolkit.formats import FLOAT32, FORMATS, resolve
 from toolkit.kernels.routes import ROUND_MODES
 from toolkit.ops.arrays import as_array
 from toolkit.ops.bits import pack
-from toolkit.ops.cast import cast, source_format
+from toolkit.ops.cast import cast, checked_options, source_format
 from toolkit.views import show, theme
 from toolkit.views.bit_fields import code_of, fields, from_code
 from toolkit.views.labels import label
@@ -29,11 +30,12 @@ class CastExplorer(Explorer):
         round_mode: str = "up", opset: int | None = None,
     ) -> None:  # fmt: skip
         self._x = None if x is None else Named("x", as_array("explore.cast", x))
+        options = checked_options(FLOAT32, FLOAT32, saturate, round_mode, opset)
         example = {"values": field(EXAMPLE, 350), "from": choice(FORMATS, "float32")}
         super().__init__(
             **({} if self._x else example),
             to=choice(FORMATS, resolve("explore.cast", to).name),
-            saturate=tick(bool(saturate)),
+            saturate=tick(options.saturate),
             opset=choice(["newest", *OPSETS], opset or "newest"),
             round_mode=choice(ROUND_MODES, round_mode),
         )
@@ -63,7 +65,8 @@ class BitsExplorer(Explorer):
 
     def __init__(self, x: Any = None, to: Any = None, *, saturate: bool = True) -> None:
         value = as_array("explore.bits", 0.3 if x is None else x)
-        to = to or ("float8_e4m3fn" if x is None else source_format("explore.bits", value.dtype))
+        if to is None:
+            to = "float8_e4m3fn" if x is None else source_format("explore.bits", value.dtype)
         show.bits(value, to)  # refuses what is not one number
         self._flipped: int | None = None
         self.bits = [button("0", partial(self.flip, k), f"flip bit {k}") for k in range(64)]
@@ -73,7 +76,7 @@ class BitsExplorer(Explorer):
             row(*reversed(self.bits)),
             value=field(str(cast(value, "string").item()), 260),
             to=choice(list(FORMATS)[1:-1], resolve("explore.bits", to).name),
-            saturate=tick(bool(saturate)),
+            saturate=tick(flag("explore.bits", "saturate", saturate)),
         )
 
     def flip(self, place: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from toolkit.errors import whole_number
+from toolkit.errors import flag, one_of, whole_number
 from toolkit.formats import type_name
 from toolkit.ops.arrays import as_array
 from toolkit.ops.axes import layout_letters, resolve_axis
@@ -72,7 +72,9 @@ class SplitExplorer(_AxisExplorer):
         self._x = None if x is None else Named("x", as_array("explore.split", x))
         forms = {"parts": parts, "sizes": sizes, "at": at, "every": every}
         form = next((name for name, value in forms.items() if value is not None), "parts")
-        count = whole_number("explore.split", "the count", parts or every or 3)
+        count = whole_number(
+            "explore.split", "the count", next(n for n in (parts, every, 3) if n is not None)
+        )
         super().__init__(
             self._x.value.shape if self._x else (3, 7),
             (0 if self._x else 1) if axis is None else axis,
@@ -81,8 +83,8 @@ class SplitExplorer(_AxisExplorer):
             by=choice(forms, form),
             count=slider(count, 1, 12),
             numbers=field(spelled(forms[form]) if form in ("sizes", "at") else "2, 5"),
-            rule=choice(RULES, rule),
-            copy=tick(bool(copy)),
+            rule=choice(RULES, one_of("explore.split", "rule", rule, RULES)),
+            copy=tick(flag("explore.split", "copy", copy)),
         )
 
     def draw(self, changed: str) -> Picture:

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+PINS ?= constraints.txt
+BIN := $(VENV)/bin
+
+.PHONY: lab test lint notebooks gallery
+
+lab: $(VENV)/.installed
+	$(BIN)/tensorglass lab $(ARGS)
+
+test: $(VENV)/.installed-tests
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+notebooks: $(VENV)/.installed
+	$(BIN)/python scripts/build_notebooks.py $(ARGS)
+
+gallery: $(VENV)/.installed
+	$(BIN)/python scripts/build_gallery.py
+
+$(VENV)/.installed: pyproject.toml $(PINS)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c $(PINS) -e .
+	touch $@
+
+$(VENV)/.installed-tests: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet -c $(PINS) -e '.[test,lint]'
+	touch $@

@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+import toolkit as tk
+from tests.views.test_pictures import assert_readable
+
+
+def test_every_case_is_checked_and_has_a_peer(monkeypatch):
+    monkeypatch.setattr("toolkit.bench.throughput.ROUNDS", 1)
+    results = tk.bench.run(size=50_000, repeats=1)
+    assert list(results.timings) == list(tk.bench.CASES)
+    assert all(
+        {"Tensorglass", "NumPy", "plain copy"} <= set(row) for row in results.timings.values()
+    )
+    assert "ONNX Runtime" in results.timings["float32 to int4"]
+    assert_readable(results.plot())
+
+
+@pytest.mark.parametrize("name", tk.bench.CASES)
+def test_cases_have_about_the_size_asked_for(name):
+    inputs, _ = tk.bench.CASES[name].tensors(1 << 18)
+    assert 0.7 < sum(x.size for x in inputs) / (1 << 18) < 1.6
+
+
+def test_a_learners_function_is_checked_before_it_is_timed():
+    results = tk.bench.run(
+        "uint8 to float32", mine=lambda x, out: np.copyto(out, x), size=99, repeats=1
+    )
+    assert "your function" in repr(results)
+    with pytest.raises(tk.ToolkitError, match="elements wrong"):
+        tk.bench.run("uint8 to float32", mine=lambda x, out: x.astype("f4"), size=99)

@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import toolkit as tk
+from toolkit.cli import classroom, doctor, main
+
+MODEL, IMAGES = str(tk.samples.DIGITS_MODEL), tk.samples.digits().images[:4]
+HOSTILE = "<script>alert(1)</script>\x1b[31m"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    broken = tk.samples.broken_export()
+    broken.graph.node[2].name = HOSTILE
+    onnx.save(broken, "broken.onnx")
+    np.save("images.npy", IMAGES)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("clean", "faulty"),
+    [(["inspect", MODEL], ["inspect", "broken.onnx"]), (["audit", MODEL, "--to", "bf16"], ["audit", MODEL, "--to", "e2m1"]),
+     (["diff", MODEL, MODEL], ["diff", MODEL, "broken.onnx"])],
+)  # fmt: skip
+def test_tables_json_html_and_exit_codes(folder, capsys, clean, faulty):
+    assert main([*clean, "--strict"]) == main(faulty) == 0
+    assert (
+        main([*faulty, "--feeds", "images.npy", "--strict", "--json", "r.json", "--html", "r.html"])
+        == 1
+    )
+    assert "\x1b" not in capsys.readouterr().out
+    assert json.loads((folder / "r.json").read_text())["findings"]
+    page = (folder / "r.html").read_text("utf-8")
+    assert "data:image/png" in page and "<script" not in page and "http:" not in page
+    main([*clean, "--json"])
+    assert json.loads(capsys.readouterr().out)["findings"] == []
+
+
+def test_every_way_of_giving_feeds(capsys):
+    np.savez("named.npz", image=IMAGES)
+    np.savetxt("rows.csv", IMAGES.reshape(4, 64), "%d", ",")
+    np.savetxt(
+        "headed.csv",
+        IMAGES.reshape(4, 64),
+        "%d",
+        ",",
+        header=",".join(f"p{k}" for k in range(64)),
+        comments="",
+    )
+    reports = set()
+    for spec in ("images.npy", "image=images.npy", "named.npz", "rows.csv", "headed.csv"):
+        assert main(["inspect", "broken.onnx", "--feeds", spec]) == 0
+        reports.add(capsys.readouterr().out)
+    assert len(reports) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["inspect", "absent.onnx"], "cannot read"), (["inspect", MODEL, "--feeds", "x=images.npy"], "no input 'x'"),
+     (["inspect", "--json", "broken.onnx", MODEL], "would overwrite"), (["audit", MODEL, "--to", "float"], "float32"),
+     (["inspect", MODEL, "--html", "no/where.html"], "write to"), (["bench", "nothing"], "The cases are")],
+)  # fmt: skip
+def test_refusals(capsys, arguments, words):
+    assert main(arguments) == 2 and words in capsys.readouterr().err
+
+
+def test_lessons_never_overwrite_a_learners_work(folder, monkeypatch, capsys):
+    assert main(["lessons", "mine", "--solutions"]) == 0
+    tour, split = folder / "mine/00_tour.ipynb", folder / "mine/02_split.ipynb"
+    assert "divmod" in (folder / "mine/solutions/02_split.ipynb").read_text("utf-8")
+    assert "divmod" not in split.read_text("utf-8")
+    split.write_text("my answers")
+    monkeypatch.setattr(
+        classroom, "_student_files", lambda: {tour.name: b"newer", split.name: b"newer"}
+    )
+    for _ in range(2):
+        main(["lessons", "mine"])
+        assert (tour.read_text(), split.read_text()) == ("newer", "my answers")
+        (folder / "mine" / classroom.RECORD).write_text("damaged")
+    assert "Kept your own" in capsys.readouterr().out
+
+
+def test_doctor(monkeypatch, capsys):
+    assert main(["doctor"]) == 0 and len(capsys.readouterr().out.splitlines()) < 10
+    monkeypatch.setattr(doctor, "_compute", None)
+    assert main(["doctor"]) == 1 and "To mend: python -m pip" in capsys.readouterr().out
+
+
+def test_bench(folder, capsys):
+    assert main(["bench", "e4m3fn", "rows", "--size", "4096", "--plot", "b.png"]) == 0
+    assert "ONNX Runtime" in capsys.readouterr().out and (folder / "b.png").stat().st_size

@@ -1,0 +1,159 @@
+"""Threads, forks, interrupts, cold caches and read-only installs."""
+
+import _thread
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import toolkit as tk
+from tests.conftest import has_cuda
+from tests.tensors import random_bits, same_bits
+from toolkit.kernels import threads
+
+X = np.random.default_rng(0).standard_normal((1000, 3000), np.float32)
+WORK = (
+    "import toolkit as tk; print(tk.cat(tk.split(tk.cast([0.3, 470], 'e4m3'), 2)[::-1]).tolist())"
+)
+ANSWER = "[448.0, 0.3125]\n"
+
+
+def python(code, cwd=None, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", code],
+        stdout=subprocess.PIPE,
+        text=True,
+        cwd=cwd,
+        env=os.environ | environment,
+    )
+
+
+def test_several_python_threads_at_once():
+    def work(k):
+        return tk.cat(tk.split(tk.cast(X + k, "float16"), 3, axis=1), 1)
+
+    with ThreadPoolExecutor(8) as pool:
+        for k, got in enumerate(pool.map(work, range(16))):
+            assert same_bits(got, (X + k).astype(np.float16))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+def test_after_fork():
+    code = """
+import multiprocessing, numpy as np, toolkit as tk
+def work(k): return float(tk.cast(np.full(4_000_000, k, 'f4'), 'f16' if k else 'int8').sum(dtype='f8'))
+work(1)
+with multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(work, [0, 1, 2]))"""
+    assert python(code).communicate(timeout=120)[0] == "[0.0, 4000000.0, 8000000.0]\n"
+
+
+def test_thread_use_follows_the_variable_and_the_affinity(monkeypatch):
+    def threads_used():
+        seen = set()
+        threads.spread(lambda *_: time.sleep(0.01) or seen.add(threading.get_ident()), 64, 1 << 30)
+        return len(seen)
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    for asked, used in (("1", 1), ("64", 2), ("many", 2)):
+        monkeypatch.setenv("NUMBA_NUM_THREADS", asked)
+        assert threads_used() == used
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {1})
+    assert threads_used() == 1
+
+
+def test_after_an_interrupt_no_thread_works_on_and_the_next_call_is_right():
+    running = []
+
+    def work(start, _):
+        running.append(start)
+        try:
+            if start == 0:
+                _thread.interrupt_main()
+            time.sleep(0.02)
+        finally:
+            running.remove(start)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.spread(work, 64, 1 << 30)
+    assert not running and same_bits(tk.cast(X, "float16"), X.astype(np.float16))
+
+
+@pytest.mark.parametrize(
+    ("source", "to"), [("float64", "float8_e4m3fn"), ("uint8", "float64"), ("int64", "bfloat16")]
+)
+@pytest.mark.parametrize("skew", [0, 1])
+def test_a_streamed_cast_needs_no_extra_memory_and_equals_a_small_one(source, to, skew):
+    x = random_bits((26_000_003 // np.dtype(to).itemsize,), source)
+    out = np.empty(x.size + skew, to)[skew:]
+    tk.cast(x, to, out=out)
+    tracemalloc.start()
+    tk.cast(x, to, out=out)
+    extra = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert extra < 0.05 * out.nbytes
+    assert same_bits(out, np.concatenate([tk.cast(part, to) for part in np.array_split(x, 9)]))
+
+
+def test_the_float16_instruction_gives_the_general_rules_bits():
+    code = "import numpy as np, toolkit as tk, zlib; print(zlib.crc32(tk.cast(np.arange(0, 2**32, 1021).astype('u4').view('f4'), 'f16')))"
+    usual, generic = python(code), python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    assert int(usual.communicate()[0]) == int(generic.communicate()[0])
+
+
+@pytest.mark.heavy
+def test_more_than_two_to_the_31_elements():
+    x = np.zeros(2**31 + 6, np.uint8)
+    x[-3:] = 1, 2, 255
+    assert tk.cast(x, "int8")[-4:].tolist() == [0, 1, 2, -1]
+    for shape, sizes in (((2, -1), [5, 2**30 - 2]), ((-1, 2), [1, 1])):
+        pieces = tk.split(x.reshape(shape), sizes=sizes, axis=1)
+        assert pieces[1][-1, -1] == 255 and np.array_equal(
+            tk.cat(pieces, 1).ravel()[-(2**20) :], x[-(2**20) :]
+        )
+
+
+@pytest.mark.heavy
+def test_twenty_processes_on_one_cold_cache(tmp_path):
+    for count in (20, 1):
+        students = [python(WORK, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(count)]
+        assert [student.communicate()[0] for student in students] == [ANSWER] * count
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
+
+
+def test_with_nowhere_to_write(tmp_path):
+    """A file stands where each folder would go, which stops root too."""
+    shutil.copytree(
+        Path(tk.__file__).parent, tmp_path / "toolkit", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for folder in [path.parent for path in tmp_path.rglob("__init__.py")]:
+        (folder / "__pycache__").touch()
+    (home := tmp_path / "home").touch()
+    names = "HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "LOCALAPPDATA", "NUMBA_CACHE_DIR"
+    code = f"{WORK}; tk.show.split([1, 2], 2).png; print(tk.kernels.native.cache_folder())"
+    output = python(code, tmp_path, **dict.fromkeys(names, str(home))).communicate()[0]
+    assert output == ANSWER + "None\n"
+
+
+@pytest.mark.skipif(has_cuda(), reason="there is a device")
+def test_cuda_never_falls_back_to_the_cpu():
+    with pytest.raises(tk.ToolkitError, match=r"cuda12.*NUMBA_ENABLE_CUDASIM=1"):
+        tk.cast(X, "float16", device="cuda")
+
+
+def test_inside_dask():
+    array, distributed = pytest.importorskip("dask.array"), pytest.importorskip("dask.distributed")
+    with distributed.Client(
+        n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
+    ):
+        narrow = array.from_array(X, chunks=300).map_blocks(
+            tk.cast, "e4m3", meta=tk.cast(X[:0], "e4m3")
+        )
+        assert same_bits(narrow.compute(), tk.cast(X, "e4m3"))
