@@ -61,7 +61,7 @@ def test_every_way_of_giving_feeds(capsys):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [(["inspect", "absent.onnx"], "cannot read"), (["inspect", MODEL, "--feeds", "x=images.npy"], "no input 'x'"),
-     (["inspect", "--json", "broken.onnx", MODEL], "would overwrite"), (["audit", MODEL, "--to", "float"], "float32"),
+     (["inspect", MODEL, "--json", "images.npy"], "would overwrite"), (["audit", MODEL, "--to", "float"], "float32"),
      (["inspect", MODEL, "--html", "no/where.html"], "write to"), (["bench", "nothing"], "The cases are")],
 )  # fmt: skip
 def test_refusals(capsys, arguments, words):

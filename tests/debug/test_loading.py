@@ -79,9 +79,11 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
 
 
 def test_headings_name_columns_and_long_integers_are_exact(tmp_path):
-    (tmp_path / "x.tsv").write_text("id\tscore\tok\n9007199254740993\t0.5\tTRUE\n", "utf-8-sig")
+    (tmp_path / "x.tsv").write_text(
+        "id\tscore\t\tok\tnote\n9007199254740993\t0.5\t\tTRUE\tseen\n", "utf-8-sig"
+    )
     found = {name: column.tolist() for name, column in tk.load(tmp_path / "x.tsv").items()}
-    assert found == {"id": [2**53 + 1], "score": [0.5], "ok": [True]}
+    assert found == {"id": [2**53 + 1], "score": [0.5], "ok": [True], "note": ["seen"]}
 
 
 @pytest.mark.parametrize(

@@ -219,3 +219,48 @@ def test_the_attention_mask_of_minilm():
     assert (worst.kind, worst.report.overflowed) == ("constant", 1)
     assert worst.largest == pytest.approx(-3.4e38, rel=0.01)
     assert any(node.is_shape_arithmetic for node in tk.inspect(path).nodes)
+
+
+@pytest.mark.parametrize(("shape", "feeds"), [("2,7", None), ("2,7", X), ("n,m", X)])
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [("s = Constant<value=int64[2] {2, 3}>() a, b = Split<axis=1>(x, s)", "add up to 5"), ("a, b = Split<axis=1>(x)", "multiple of 2"),
+     ("p, q = Split(x) t = Transpose(x) a = Concat<axis=0>(x, t) b = Concat<axis=0>(a, a)", "axis 1 has lengths [2, 7]")],
+)  # fmt: skip
+def test_other_nodes_that_cannot_run(shape, feeds, body, words):
+    assert (
+        words
+        in flags(tk.inspect(parse(f"g (float[{shape}] x) => (float[] b) {{{body}}}", 13), feeds))[0]
+    )
+
+
+def test_a_model_agrees_with_itself_even_if_two_outputs_are_equal():
+    model = parse("g (float[n,2] x) => (float[n,2] a, float[n,2] b) {a = Relu(x) b = Identity(a)}")
+    assert tk.diff(model, model).agrees
+
+
+def test_diff_pairs_inputs_by_name_first_and_says_what_it_changed():
+    first = parse("g (float[2] a, float[2] b) => (float[2] y) {y = Sub(a, b)}")
+    second = parse(
+        "g (float16[2] bb, float[2] a) => (float[2] y) {w = Cast<to=1>(bb) y = Sub(a, w)}"
+    )
+    found = tk.diff(first, second)
+    assert found.agrees and all(
+        words in repr(found)
+        for words in ("'bb' was fed 'b'", "had to be cast", "hides an overflow")
+    )
+
+
+def test_made_up_feeds_take_the_blame():
+    model = parse("g (float[n,m] x) => (float[] y) <int64[1] s = {5}> {y = Reshape(x, s)}")
+    for call in (tk.audit, lambda m: tk.diff(m, m)):
+        with pytest.raises(tk.ToolkitError, match="pass real ones"):
+            call(model)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
+def test_a_download_cache_of_links(external):
+    (snapshot := external.parent.parent / "snapshot").mkdir()
+    for file in list(external.parent.iterdir()):
+        (snapshot / file.name).symlink_to(file.rename(file.with_suffix(file.suffix + ".blob")))
+    assert tk.inspect(snapshot / "m.onnx", IMAGES).values

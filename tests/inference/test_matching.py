@@ -95,3 +95,36 @@ def test_a_real_torch_export_with_swapped_output_names(tmp_path):
     match = tk.match_outputs(detector(x), exported)
     assert set(match.mislabelled) == {"boxes", "scores"}
     assert np.allclose(match.apply(exported)["boxes"], detector(x)["boxes"].detach(), atol=1e-6)
+
+
+def test_an_overflow_pairs_up_but_does_not_agree():
+    wide = np.float32([7e4, 1e9, 1])
+    for narrow in (tk.cast(wide, "float16"), tk.cast(wide, "e4m3")):
+        match = tk.match_outputs([wide], [narrow])
+        assert (
+            match.order == match.overflowed == (0,)
+            and not match.agrees
+            and "overflow" in match.verdict
+        )
+
+
+def test_large_values_do_not_hide_errors_in_small_ones():
+    detections = np.vstack(
+        [RANDOM.uniform(0, 640, (4, 100)), RANDOM.uniform(0, 1, (80, 100))]
+    ).astype("f4")
+    half = detections.astype("f2")
+    assert tk.match_outputs([detections], [half]).agrees
+    half[4:] = 0
+    assert tk.match_outputs([detections], [half]).unmatched
+    assert tk.match_outputs([np.float32([1e6, 1, 2, 3])], [np.float32([1e6, 50, 2, 3])]).unmatched
+
+
+def test_integers_are_exact_whatever_the_tolerance():
+    assert tk.match_outputs([np.array([2054])], [np.array([2055])], tolerance=0.1).unmatched
+
+
+def test_nested_tuples_are_flattened_and_shapes_are_shown():
+    assert tk.match_outputs((A, (B, C)), [A, C, B]).order == (0, 2, 1)
+    assert "(2, 1); the candidate's is (2,)" in repr(
+        tk.match_outputs([np.ones((2, 1))], [np.ones(2)])
+    )

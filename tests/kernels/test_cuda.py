@@ -85,6 +85,11 @@ def test_strided_unaligned_and_overlapping_device_arrays(driver):
         tk.split(driver.cuda.to_device(np.ones((3, 4, 4), np.float32)), 2, axis=2, out=[left, left])
 
 
+def test_a_broadcast_device_array(driver):
+    x = driver.cuda.to_device(np.broadcast_to(np.float32([1, 2, 3]), (50, 3)))
+    assert host(tk.cast(x, "int8")).tolist() == [[1, 2, 3]] * 50
+
+
 def test_one_launch_however_many_pieces(driver, monkeypatch):
     launches, launch = [], driver.launch
     monkeypatch.setattr(driver, "launch", lambda *a: launches.append(a) or launch(*a))

@@ -15,7 +15,7 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     CASES = [
         case
-        for case in collect_testcases()
+        for case in collect_testcases(None)
         if "expanded" not in case.name
         and len(case.model.graph.node) == 1
         and case.model.graph.node[0].op_type in ("Cast", "CastLike", "BitCast", "Split", "Concat")

@@ -134,3 +134,23 @@ def test_transactions_per_warp(step, transactions):
 def test_refusals(arguments, message):
     with pytest.raises(tk.ToolkitError, match=message):
         tk.trace(*arguments)
+
+
+def test_small_integers_widen_and_views_are_followed():
+    @cuda.jit
+    def widen(codes, out):
+        out.view(np.uint32).ravel()[cuda.grid(1)] = codes[0][cuda.grid(1)] << 16
+
+    out = np.zeros((1, 2), np.float32)
+    trace = tk.trace(widen, 1, 2, (np.uint16([0x3F80, 0x4000]),), out)
+    assert (
+        kinds(trace) == set() and out.tolist() == [[1, 2]] and trace.traffic[0].array == "codes[0]"
+    )
+
+
+def test_adding_to_shared_memory_that_was_never_set():
+    @cuda.jit
+    def add(x):
+        cuda.shared.array(4, np.float32)[cuda.grid(1)] += x[cuda.grid(1)]
+
+    assert kinds(tk.trace(add, 1, 4, arrays()[0])) == {"unset read"}

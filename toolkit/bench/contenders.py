@@ -114,9 +114,10 @@ def learners(function: Callable[..., Any]) -> Contender:
     """`function(*inputs, *outputs)` fills the outputs."""
 
     def contender(_: Case, inputs: Arrays, outs: Arrays) -> Ways:
-        return partial(function, *inputs, *outs), lambda: function(
-            *inputs, *map(np.empty_like, outs)
-        )
+        def like(out: Any) -> Any:
+            return np.empty_like(out) if isinstance(out, np.ndarray) else out.empty_like()
+
+        return partial(function, *inputs, *outs), lambda: function(*inputs, *map(like, outs))
 
     return contender
 

@@ -83,10 +83,8 @@ def _typed(table: np.ndarray, port: Port | None) -> np.ndarray:
 
 
 def _deliver(options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]]) -> int:
-    models = [options.model, getattr(options, "candidate", options.model)]
-    given = [*models, *(Path(spec.rpartition("=")[2]) for spec in options.feeds or ())]
-    for target in filter(None, (options.json, options.html)):
-        if Path(target).suffix == ".onnx" or Path(target).resolve() in map(Path.resolve, given):
+    for target in map(Path, filter(None, (options.json, options.html))):
+        if target.is_file() and target.suffix.lower() not in (".json", ".html"):
             raise ToolkitError(
                 f"{options.command}: that would overwrite {target}. Choose another name."
             )

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from tqdm import tqdm
 
-from toolkit.debug.capture import LIMIT, SEEDED, Probe
+from toolkit.debug.capture import LIMIT, SEEDED, WIDENED, Probe, narrowest_half
 from toolkit.errors import ToolkitError, brief, counted, whole_number
 from toolkit.formats import FLOAT64, STRING, Format, format_of, resolve
 from toolkit.inference.onnx_files import OnnxFile, open_model, subgraphs
@@ -144,6 +144,7 @@ def audit(
     findings = [finding for finding in tensors if finding.is_serious or finding.report.flushed]
     findings.sort(key=lambda finding: -np.inf if finding.out_of_range else -finding.loss)
     notes = [SEEDED] * (feeds is None)
+    notes += [WIDENED] * bool(narrowest_half(probe.ports.values()))
     if skipped:
         notes.append(f"Left out, as over {limit:,} bytes each: {brief(skipped)}.")
     if file.proto.functions or any(any(subgraphs(node)) for node in graph.node):

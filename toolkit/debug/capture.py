@@ -1,27 +1,50 @@
 """Runs a model so that it gives up the tensors between its nodes, within a limit on memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import onnx
 
 from toolkit.debug.graph import inferred, ports_of, unknown_operators
 from toolkit.errors import ToolkitError, brief
+from toolkit.formats import Format
 from toolkit.inference import runtime
 from toolkit.inference.feeds import seeded_feeds
-from toolkit.inference.onnx_files import OnnxFile
+from toolkit.inference.onnx_files import OnnxFile, stored_tensors
 from toolkit.inference.ports import Port, check_feed_shapes, input_ports, named_feeds
 
 LIMIT = 1 << 29
 SEEDED = "No feeds were given, so seeded ones were made from the model's input signature."
+WIDENED = (
+    "On a CPU, ONNX Runtime may do 16-bit arithmetic in float32, which hides an overflow that a "
+    "GPU would have. To find one, audit the float32 model."
+)
+
+
+def narrowest_half(ports: Iterable[Port]) -> Format | None:
+    halves = {p.format for p in ports if p.format and p.format.is_float and p.format.bits == 16}
+    return min(halves, key=lambda row: row.mantissa_bits, default=None)
+
+
+@contextmanager
+def blaming_seeded_feeds(are_seeded: bool) -> Iterator[None]:
+    try:
+        yield
+    except ToolkitError as error:
+        if not are_seeded or not str(error).startswith("run:"):
+            raise
+        raise ToolkitError(f"{SEEDED} They do not suit it: pass real ones. {error}") from None
 
 
 class Probe:
     """One model with one set of feeds. Only the nodes before `stop` are run, if it is set."""
 
     def __init__(self, call: str, file: OnnxFile, feeds: Any) -> None:
-        self.call, self.file = call, file
+        self.call, self.file, self._is_seeded = call, file, feeds is None
         self.stop: int | None = None
         if unknown := unknown_operators(file.proto):
             raise ToolkitError(
@@ -95,6 +118,17 @@ class Probe:
         options.enable_cpu_mem_arena = False
         if self.file.path:
             key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(self.file.path.parent))
+            options.add_session_config_entry(key, _resolve_external(model, self.file.path.parent))
         session = runtime.open_session(self.call, OnnxFile(model, None), options)
-        return runtime.run_session(session, self.feeds, runtime.output_ports(session), {})
+        with blaming_seeded_feeds(self._is_seeded):
+            return runtime.run_session(session, self.feeds, runtime.output_ports(session), {})
+
+
+def _resolve_external(model: onnx.ModelProto, folder: Path) -> str:
+    """Point at the data's real files, since a download cache holds links. Returns their folder."""
+    places = [e for t in stored_tensors(model) for e in t.external_data if e.key == "location"]
+    files = [(folder / entry.value).resolve() for entry in places]
+    home = os.path.commonpath([file.parent for file in files] or [folder])
+    for entry, file in zip(places, files, strict=True):
+        entry.value = file.relative_to(home).as_posix()
+    return home

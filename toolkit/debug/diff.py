@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.debug.capture import SEEDED
+from toolkit.debug.capture import SEEDED, WIDENED, blaming_seeded_feeds, narrowest_half
 from toolkit.debug.graph import inferred, ports_of
 from toolkit.errors import ToolkitError, brief
 from toolkit.formats import FLOAT64
 from toolkit.inference.closeness import default_tolerance
 from toolkit.inference.feeds import seeded_feeds
-from toolkit.inference.matching import Match, match_outputs
+from toolkit.inference.match import Match
+from toolkit.inference.matching import match_outputs
 from toolkit.inference.model import Model, as_model
 from toolkit.ops.cast import cast
+from toolkit.ops.report import cast_and_report
 from toolkit.tables import Document, Table
 
 
@@ -56,25 +58,22 @@ def diff(
 ) -> Diff:
     """Run two models on the same feeds, and match their outputs as `match_outputs` does.
 
-    Inputs pair up by name, or else by position. The default tolerance suits the narrowest of
+    Inputs pair up by name, and the rest in order. The default tolerance suits the narrowest of
     float32, float16 and bfloat16 that either model computes in.
     """
     first, second = as_model(reference), as_model(candidate)
-    fed = {
-        p.name: x
-        for p, x in first.feed(seeded_feeds(first.inputs) if feeds is None else feeds).items()
-    }
     notes = [SEEDED] * (feeds is None)
-    ours, theirs = first.run(fed), second.run(_adapted(fed, first, second))
-    inside = {
-        port.format for m in (first, second) for port in ports_of(inferred(m.file).graph).values()
-    }
-    halves = [row for row in inside if row and row.is_float and row.bits == 16]
-    if tolerance is None and halves:
-        coarsest = min(halves, key=lambda row: row.mantissa_bits)
-        tolerance = default_tolerance(coarsest, coarsest)
-        notes.append(f"A model computes in {coarsest.name}, so the tolerance is {tolerance:.2g}.")
-    match = match_outputs(ours, theirs, tolerance=tolerance)
+    with blaming_seeded_feeds(feeds is None):
+        fed = {
+            p.name: x
+            for p, x in first.feed(seeded_feeds(first.inputs) if feeds is None else feeds).items()
+        }
+        ours, theirs = first.run(fed), second.run(_adapted(fed, second, notes))
+    inside = [port for m in (first, second) for port in ports_of(inferred(m.file).graph).values()]
+    if half := narrowest_half(inside):
+        tolerance = default_tolerance(half, half) if tolerance is None else tolerance
+        notes += [f"A model computes in {half.name}. The tolerance is {tolerance!s:.6}.", WIDENED]
+    match = match_outputs(ours, theirs, tolerance=tolerance, trust_names=True)
     partners = [
         dict(theirs).get(n) if j is None else theirs[j]
         for n, j in zip(ours.names, match.order, strict=True)
@@ -82,18 +81,22 @@ def diff(
     return Diff(**vars(match), differences=tuple(map(_gap, ours, partners)), notes=tuple(notes))
 
 
-def _adapted(fed: dict[str, Any], first: Model, second: Model) -> dict[str, Any]:
-    by_name = set(second.input_names) <= set(fed)
-    if not by_name and len(first.inputs) != len(second.inputs):
+def _adapted(fed: dict[str, Any], model: Model, notes: list[str]) -> dict[str, Any]:
+    spare = [name for name in fed if name not in model.input_names]
+    renamed = [name for name in model.input_names if name not in fed]
+    if renamed and len(renamed) != len(spare):
         raise ToolkitError(
-            f"diff: the reference takes {brief(first.input_names)} but the candidate takes "
-            f"{brief(second.input_names)}. Run each yourself, and use tk.match_outputs."
+            f"diff: the reference takes {brief(list(fed))} but the candidate takes "
+            f"{brief(list(model.input_names))}. Run each yourself, and use tk.match_outputs."
         )
-    names = second.input_names if by_name else first.input_names
-    return {
-        port.name: cast(fed[name], port.format) if port.format else fed[name]
-        for port, name in zip(second.inputs, names, strict=True)
-    }
+    sources = dict(zip(renamed, spare, strict=False))
+    notes += [f"The candidate's input {new!r} was fed {old!r}." for new, old in sources.items()]
+    adapted = {port.name: fed[sources.get(port.name, port.name)] for port in model.inputs}
+    for port in (port for port in model.inputs if port.format):
+        adapted[port.name], report = cast_and_report(adapted[port.name], port.format)
+        if report.exact < report.size:
+            notes.append(f"The candidate's input {port.name!r} had to be cast: {report}")
+    return adapted
 
 
 def _gap(a: Any, b: Any) -> float | None:

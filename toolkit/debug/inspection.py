@@ -1,8 +1,10 @@
 """`tk.inspect`: every split, concatenate and cast in a model, and what is wrong with them."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 from toolkit.debug import spec
@@ -55,7 +57,9 @@ class Inspection(Report):
         """A node by its number in `nodes`, or by its name."""
         names = [node.name for node in self.nodes]
         for number, node in enumerate(self.nodes):
-            if which is node or (isinstance(which, int | str) and which in (number, node.name)):
+            if which is node or (
+                isinstance(which, Integral | str) and which in (number, node.name)
+            ):
                 return node
         raise ToolkitError(
             f"inspect: there is no node {brief(which)}.{suggestion(str(which), names)} "
@@ -174,7 +178,7 @@ def _captured(structure: Inspection, probe: Probe, limit: int) -> Inspection:
     try:
         shapes = measure()
     except ToolkitError:
-        if not _stop_at_impossible_split(nodes, probe):
+        if not _stop_at_impossible_node(nodes, probe):
             raise
         shapes = measure()
 
@@ -214,12 +218,24 @@ def _captured(structure: Inspection, probe: Probe, limit: int) -> Inspection:
     return Inspection(structure.file, tuple(nodes), values, was_run=True)
 
 
-def _stop_at_impossible_split(nodes: list[Node], probe: Probe) -> bool:
-    """If such a node is why the model fails, flag it, and have the probe stop just before it."""
-    for k, node in enumerate(nodes):
-        if node.position is not None and "num_outputs" in node.attributes:
-            probe.stop, source = node.position, node.inputs[0].name
-            if flag := spec.impossible_count(node, probe.shapes([source])[source]):
-                nodes[k] = replace(node, flags=(flag,))
-                return True
-    return False
+def _stop_at_impossible_node(nodes: list[Node], probe: Probe) -> bool:
+    """If a Split or Concat is why the model fails, flag it, and stop the probe just before it."""
+
+    def on_arrival(k: int) -> Node | None:
+        node, probe.stop = nodes[k], nodes[k].position
+        names = [port.name for port in node.inputs]
+        try:
+            shapes = probe.shapes(list(dict.fromkeys(names)))
+            sizes = probe.values(names[1:]) if node.op_type == "Split" else {}
+        except ToolkitError:
+            return None
+        inputs = tuple(replace(port, shape=shapes.get(port.name)) for port in node.inputs)
+        return replace(node, inputs=inputs, constants=sizes)
+
+    suspects = [k for k, n in enumerate(nodes) if n.op_type in ("Split", "Concat") and not n.scope]
+    reached = bisect_left(suspects, True, key=lambda k: on_arrival(k) is None)
+    last = on_arrival(suspects[reached - 1]) if reached else None
+    if last is None or not (flag := spec.impossibility(last)):
+        return False
+    nodes[suspects[reached - 1]] = replace(last, flags=(flag,))
+    return True

@@ -11,7 +11,7 @@ from toolkit.formats import BY_ONNX_NAME, BY_ONNX_NUMBER, STRING, Format, format
 from toolkit.inference.peers import differences
 from toolkit.ops.cat import cat
 from toolkit.ops.report import UNDEFINED, cast_and_report
-from toolkit.ops.sizes import onnx_sizes
+from toolkit.ops.sizes import piece_sizes
 from toolkit.ops.split import split
 
 
@@ -61,28 +61,50 @@ def _extent(shape: Sequence[Any] | None, axis: Any) -> int | None:
 
 def offsets_of(node: Node) -> tuple[int | None, ...]:
     pieces = {"Split": node.outputs, "Concat": node.inputs}.get(node.op_type, ())
-    lengths = [_extent(piece.shape, axis_of(node)) for piece in pieces]
-    stated = next(iter(node.constants.values()), node.attributes.get("split"))
-    if node.op_type == "Split" and np.ndim(stated) == 1 and len(stated) == len(pieces):  # type: ignore[arg-type]
-        lengths = np.array(stated, np.int64).tolist()
+    lengths: Sequence[int | None] = _stated_sizes(node) or [
+        _extent(p.shape, axis_of(node)) for p in pieces
+    ]
     before = [lengths[:k] for k in range(len(pieces))]
     return tuple(None if None in some else sum(filter(None, some)) for some in before)
 
 
-def impossible_count(node: Node, shape: Sequence[Any] | None) -> str:
-    count, length = node.attributes.get("num_outputs"), _extent(shape, axis_of(node))
-    if node.op_type != "Split" or not isinstance(count, int):
+def impossibility(node: Node) -> str:
+    """Why a Split or Concat cannot run, as far as its inputs' shapes are known."""
+    axis, shapes = axis_of(node), [port.shape for port in node.inputs]
+    if node.op_type == "Concat" and isinstance(axis, int):
+        known = [shape for shape in shapes if shape]
+        if len(set(map(len, known))) > 1:
+            return f"impossible Concat: the inputs' ranks differ, {brief(known)}."
+        for k, extents in enumerate(zip(*known, strict=True)):
+            fixed = sorted({n for n in extents if isinstance(n, int)})
+            if len(fixed) > 1 and axis not in (k, k - len(known[0])):
+                return (
+                    f"impossible Concat: it joins on axis {axis}, but axis {k} has lengths {fixed}."
+                )
+    count, length = node.attributes.get("num_outputs"), _extent(shapes[0], axis)
+    sizes = _stated_sizes(node)
+    if node.op_type != "Split":
         return ""
-    if count != len(node.outputs):
+    if isinstance(count, int) and count != len(node.outputs):
+        return f"impossible num_outputs: it is {count}, but there are {len(node.outputs)} outputs."
+    if length is None or (sizes is None and node.inputs[1:]):
+        return ""
+    parts, rule = None if sizes else len(node.outputs), "equal" if count is None else "onnx"
+    try:
+        piece_sizes(length, axis, parts, sizes, None, None, rule)
+    except ToolkitError as error:
+        cause = str(error).removeprefix("split: ").rpartition(". ")[0]
         return (
-            f"impossible num_outputs: it is {count}, but the node has {len(node.outputs)} outputs."
+            f"impossible {'Split' if count is None else 'num_outputs'}: {cause}. Give it "
+            "sizes that add up."
         )
-    if length is None or onnx_sizes(length, count):
-        return ""
-    return (
-        f"impossible num_outputs: a length of {length} cannot go into {count} parts by ONNX's "
-        "rule. Give the node explicit sizes."
-    )
+    return ""
+
+
+def _stated_sizes(node: Node) -> list[int] | None:
+    stated = next(iter(node.constants.values()), node.attributes.get("split"))
+    is_listed = node.op_type == "Split" and np.shape(stated) == (len(node.outputs),)  # type: ignore[arg-type]
+    return np.array(stated, np.int64).tolist() if is_listed else None
 
 
 def holds_all(target: Format, source: Format) -> bool:
@@ -98,14 +120,13 @@ def holds_all(target: Format, source: Format) -> bool:
 
 
 def static_flags(node: Node) -> Iterator[str]:
-    if flag := impossible_count(node, node.inputs[0].shape):
+    if flag := impossibility(node):
         yield flag
     source, target = node.inputs[0].format, target_of(node)
     is_data_cast = node.op_type.startswith("Cast") and not node.is_shape_arithmetic
     if is_data_cast and source and target and not holds_all(target, source):
         yield (
-            f"lossy cast: {target.name} cannot hold every {source.name}. Feeds would show "
-            "if it matters."
+            f"lossy cast, going by the types alone: {target.name} cannot hold every {source.name}."
         )
 
 

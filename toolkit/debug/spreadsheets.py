@@ -22,7 +22,7 @@ def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndar
         if len(cells) != len(first):
             raise ToolkitError(
                 f"load: line {number} of {file.name} has {len(cells)} cells, but the first has "
-                f"{len(first)}. Make the rows equally long, with decimal points and not commas."
+                f"{len(first)}. Remove any title lines, and use decimal points and not commas."
             )
     text = np.array(list(body.values()), object)
     if not has_headings:
@@ -35,7 +35,7 @@ def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndar
 
 
 def _cells(file: Path) -> dict[int, list[str]]:
-    """By line number, without the empty rows and last columns that spreadsheets leave."""
+    """By line number, without the empty rows and columns that spreadsheets leave."""
     try:
         lines = file.read_text("utf-8-sig").split("\n")
         if "\0" in lines[0]:
@@ -58,10 +58,10 @@ def _cells(file: Path) -> dict[int, list[str]]:
         raise ToolkitError(
             f"load: {file.name} is not a whole table ({error}). Save it again."
         ) from None
-    width = max(
-        (k + 1 for cells in found.values() for k, cell in enumerate(cells) if cell), default=0
-    )
-    return {number: cells[:width] for number, cells in found.items() if any(cells)}
+    used = sorted({k for cells in found.values() for k, cell in enumerate(cells) if cell})
+    return {
+        n: [cells[k] for k in used if k < len(cells)] for n, cells in found.items() if any(cells)
+    }
 
 
 def _is_number(cell: str, row: Format) -> bool:
@@ -82,6 +82,10 @@ def _numbers(
             row = INT64 if all(len(c) < 19 or _is_number(c, INT64) for c in cells) else UINT64
         elif all(cell.lower() in ("true", "false") for cell in cells):
             row = BOOL
+        elif not any(character.isdigit() for cell in cells for character in cell) and not any(
+            _is_number(cell, row) for cell in set(cells)
+        ):
+            row = STRING  # a column of labels or remarks
     try:
         return cast(text, row)
     except ToolkitError:

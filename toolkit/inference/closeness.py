@@ -53,10 +53,25 @@ class Values:
 
     @cached_property
     def typical_size(self) -> float:
-        """The root mean square, without NaN, infinity and the huge negatives that masks use."""
+        """The root mean square, without NaN, infinity and the huge negatives that masks use.
+
+        Above 1 the median caps it, so that box corners cannot hide errors in nearby scores.
+        """
         values = cast(self.flat[:: self.flat.size // BLOCK + 1], FLOAT64)
-        values = values[(values > -1e4) & (values < 1e30)]
-        return float(np.sqrt(np.mean(values * values))) if values.size else 0.0
+        sizes = abs(values[(values > -1e4) & (values < 1e30)])
+        if not sizes.any():
+            return 0.0
+        return float(min(np.sqrt(np.mean(sizes**2)), max(1, 10 * np.median(sizes[sizes > 0]))))
+
+    def overflows(self, row: Format) -> bool:
+        """Whether a finite value here is clearly beyond the range of the float type `row`."""
+        if not row.is_float or self.format is STRING or self.format.largest <= row.largest:
+            return False
+        blocks = (
+            abs(cast(self.flat[k : k + BLOCK], FLOAT64)) for k in range(0, self.flat.size, BLOCK)
+        )
+        beyond = row.largest * (1 + 2.0 ** -(row.mantissa_bits + 2))
+        return any(((sizes > beyond) & (sizes < np.inf)).any() for sizes in blocks)
 
 
 def default_tolerance(first: Format, second: Format) -> float:

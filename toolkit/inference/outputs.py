@@ -111,3 +111,13 @@ def describe(value: Any) -> tuple[str, str]:
     if isinstance(value, list | tuple):
         return counted(len(value), "item"), "sequence"
     return "()", type(value).__name__
+
+
+def as_outputs(outputs: Any, who: str) -> tuple[Outputs, tuple[str, ...] | None]:
+    """Any container of outputs as Outputs, and its names if it has real ones."""
+    if hasattr(outputs, "_asdict"):
+        outputs = outputs._asdict()
+    if not isinstance(outputs, Mapping | list | tuple) and not hasattr(outputs, "shape"):
+        raise ToolkitError(f"The {who} is {brief(outputs)}. Pass a tuple, list or dict of arrays.")
+    found = Outputs([outputs] if hasattr(outputs, "shape") else outputs)
+    return found, found.names if isinstance(outputs, Mapping | Outputs) else None

@@ -172,7 +172,7 @@ class Pipeline:
                     "raise prefetch."
                 )
             raise StopIteration(
-                "The source has ended: reset() starts the next epoch."
+                "This epoch has ended or failed: reset() starts the next."
                 if slots.ended
                 else "Nothing is pending: call schedule_run() first."
             )

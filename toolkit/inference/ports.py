@@ -54,8 +54,16 @@ class Port:
             return
         facts = f"run: {who} has shape {shape}, but the model declares {self.shape_text}"
         if len(shape) != len(self.shape):
+            fits = all(
+                n == got
+                for n, got in zip(self.shape[1:], shape, strict=False)
+                if isinstance(n, int)
+            )
+            mend = "Check the order of its axes, and that it has a batch axis"
             mend = (
-                "Add the batch axis: x[None]" if len(shape) + 1 == len(self.shape) else "Reshape it"
+                "Add the batch axis: x[None]"
+                if fits and len(shape) + 1 == len(self.shape)
+                else mend
             )
             raise ToolkitError(f"{facts}: rank {len(self.shape)}, not {len(shape)}. {mend}.")
         for axis, (got, wanted) in enumerate(zip(shape, self.shape, strict=True)):

@@ -48,6 +48,11 @@ class TensorList:
             parts = [as_array("TensorList", x, f"sample {k}") for k, x in enumerate(samples)]
             self._shapes: list[Shape] = [part.shape for part in parts]
             self._count = len(parts)
+            if len(set(map(len, self._shapes))) > 1:
+                raise ToolkitError(
+                    f"TensorList: a list holds one output's samples, but these differ in rank, "
+                    f"{brief(self._shapes)}. If they are several outputs, give them as a tuple."
+                )
         else:
             parts = [as_array("TensorList", samples, "the output")]
             if parts[0].ndim == 0:
@@ -127,7 +132,7 @@ def _shared_dtype(parts: list[np.ndarray]) -> np.dtype:
     if len(dtypes) > 1 and {dtype.kind for dtype in dtypes} not in ({"U"}, {"S"}):
         raise ToolkitError(
             f"TensorList: the samples are {' and '.join(sorted(map(str, dtypes)))}. "
-            "Cast them to one dtype."
+            "Cast them to one dtype. If they are several outputs, give them as a tuple."
         )
     widest = max(dtypes, key=lambda dtype: dtype.itemsize)
     return np.dtype(object) if widest.kind == "T" else widest

@@ -52,7 +52,7 @@ class Kernels:
             constants["LANES"] = len(runs)
             self._run(loops.shuffle, constants, rows * width // WIDEST, whole.address, rows, planes)
             return
-        table = _table(*zip([*addresses, 0], accumulate(runs, initial=0), strict=True))
+        table = _table(self.stream, *zip([*addresses, 0], accumulate(runs, initial=0), strict=True))
         shape = whole.nbytes, sum(runs), table, len(runs)
         self._run(loops.copy_pieces, constants, whole.nbytes // width, whole.address, *shape)
 
@@ -71,17 +71,17 @@ class Kernels:
         width = gcd(WIDEST, size, strided.address, *strided.strides)
         axes = [*zip(strided.shape, strided.strides, strict=True), (size // width, width)]
         count, constants = packed.nbytes // width, {"WIDTH": width, "JOINING": int(packing)}
-        where = packed.address, count, strided.address, _table(*axes), len(axes)
+        where = packed.address, count, strided.address, _table(self.stream, *axes), len(axes)
         self._run(loops.restride, constants, count, *where)
 
 
-def _table(*pairs: tuple[int, int]) -> int:
-    return driver.interface(_uploaded(pairs, driver.device()))["data"][0]
+def _table(stream: int, *pairs: tuple[int, int]) -> int:
+    return driver.interface(_uploaded(pairs, stream, driver.device()))["data"][0]
 
 
 @lru_cache(64)  # a loop meets the same addresses again, and freeing would make the GPU wait
-def _uploaded(pairs: tuple[tuple[int, int], ...], _device: Any) -> Any:
+def _uploaded(pairs: tuple[tuple[int, int], ...], stream: int, _device: Any) -> Any:
     host = np.array(pairs, np.int64)
-    table = driver.empty(host.shape, host.dtype, 0)
-    driver.transfer(driver.interface(table)["data"][0], host, 0, to_host=False)
+    table = driver.empty(host.shape, host.dtype, stream)
+    driver.transfer(driver.interface(table)["data"][0], host, stream, to_host=False)
     return table

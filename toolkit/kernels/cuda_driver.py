@@ -115,17 +115,17 @@ def launch(compiled: Any, items: int, stream: int, *arguments: Any) -> None:
             compiled[blocks, BLOCK](arguments)
         return
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Grid size")  # a small tensor leaves the GPU idle
+        warnings.filterwarnings("ignore", ".*Grid size")  # a small tensor leaves the GPU idle
         compiled[blocks, BLOCK, _stream(stream)](tuple(map(typed, arguments)))
 
 
 def _stream(handle: int) -> Any:
-    return cuda.external_stream(handle) if handle and not IS_SIMULATED else 0
+    return cuda.external_stream(handle) if handle else cuda.default_stream()
 
 
 def synchronize(stream: int | None = None) -> None:
     """Wait for one stream, or for all."""
-    (_stream(stream or 0) or cuda).synchronize()
+    (cuda if stream is None or IS_SIMULATED else _stream(stream)).synchronize()
 
 
 def device() -> Any:
@@ -147,7 +147,7 @@ def interface(array: Any) -> dict[str, Any]:
 
 
 def transfer(address: int, host: np.ndarray, stream: int, *, to_host: bool) -> None:
-    """Copy a contiguous host array's bytes to or from `address`, and wait until it is done."""
+    """Copy a contiguous array's bytes to or from `address`. Only a copy to the host waits."""
     if not host.nbytes:
         return
     if IS_SIMULATED:
@@ -157,5 +157,8 @@ def transfer(address: int, host: np.ndarray, stream: int, *, to_host: bool) -> N
     raw, queue = host.reshape(-1).view(np.uint8), _stream(stream)
     described = {"shape": raw.shape, "typestr": "|u1", "data": (address, False), "version": 3}
     there = cuda.from_cuda_array_interface(described)
-    there.copy_to_host(raw, queue) if to_host else there.copy_to_device(raw, queue)
-    synchronize(stream)
+    if to_host:
+        there.copy_to_host(raw, queue)
+        queue.synchronize()
+    else:
+        there.copy_to_device(raw, queue)

@@ -40,10 +40,7 @@ def simulate(
     run = Run()
     stand_in = _Cuda(run.log)
     kernel, threads = _rebound(function, stand_in, {}), []
-    values = [
-        run.log.watch(name, value) if isinstance(value, np.ndarray) else value
-        for name, value in arguments.items()
-    ]
+    values = [run.log.watch(name, value) for name, value in arguments.items()]
 
     def each_thread() -> None:
         thread: Any = threading.current_thread()

@@ -30,7 +30,11 @@ class Log:
     def enter(self, block: int, thread: int) -> None:
         vars(self.me).update(block=block, thread=thread, phase=0)
 
-    def watch(self, name: str, data: np.ndarray, is_shared: bool = False) -> "Watched":
+    def watch(self, name: str, data: Any, is_shared: bool = False) -> Any:
+        if isinstance(data, tuple):
+            return tuple(self.watch(f"{name}[{k}]", item) for k, item in enumerate(data))
+        if not isinstance(data, np.ndarray):
+            return data
         name = next((known for known, array in self.arrays.items() if array is data), name)
         self.arrays[name] = data
         if is_shared:
@@ -51,6 +55,19 @@ class Watched:
 
     def __iter__(self) -> Any:
         return (self[k] for k in range(len(self)))
+
+    def reshape(self, *shape: Any) -> "Watched":
+        parts = self.data.reshape(*shape, copy=False), self._elements.reshape(*shape)
+        return Watched(self._log, self._name, *parts)
+
+    def ravel(self) -> "Watched":
+        return self.reshape(-1)
+
+    def view(self, dtype: Any) -> "Watched":
+        data = self.data.view(getattr(dtype, "name", dtype))
+        if data.shape != self.shape:
+            raise TypeError("trace follows a view only if its elements keep their size")
+        return Watched(self._log, self._name, data, self._elements)
 
     def _part(self, index: Any) -> "Watched | None":
         """A row or a slice, if that is what `index` picks."""
@@ -81,7 +98,9 @@ class Watched:
         if (part := self._part(index)) is not None:
             return part
         place = self.locate(index, "read")
-        return self.dtype.type(0) if place is None else self.data[place]
+        value = self.dtype.type(0) if place is None else self.data[place]
+        is_short = self.dtype.kind in "iu" and self.itemsize < 8
+        return np.int64(value) if is_short else value  # as compiled code widens it
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if (part := self._part(index)) is not None:

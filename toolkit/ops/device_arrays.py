@@ -51,7 +51,9 @@ class DeviceArray:
                 f"{call}: a device array is masked or byte-swapped. Pass a plain one."
             )
         shape = tuple(map(int, described["shape"]))
-        strides = tuple(map(int, described.get("strides") or _packed_strides(shape, dtype)))
+        # Numba's interface calls a broadcast array contiguous. Its own strides tell the truth.
+        stated = value.strides if hasattr(value, "__cuda_ndarray__") else described.get("strides")
+        strides = tuple(map(int, stated or _packed_strides(shape, dtype)))
         return cls(shape, dtype, strides, described["data"][0], described.get("stream") or 0, value)
 
     @property
@@ -86,6 +88,9 @@ class DeviceArray:
         axis, start = len(index) - 1, index[-1].start
         shape = (*self.shape[:axis], index[-1].stop - start, *self.shape[axis + 1 :])
         return replace(self, shape=shape, address=self.address + start * self.strides[axis])
+
+    def empty_like(self) -> "DeviceArray":
+        return empty("empty_like", self.shape, self.dtype, self.stream, "numba")[0]
 
     def packed(self, stream: int, library: str = "numba") -> "DeviceArray":
         if self.is_plain:

@@ -153,12 +153,14 @@ def _races(log: Log) -> Iterator[Fault]:
         writes = [a for a in distinct if a.kind == "write"]
         atomics = [a for a in distinct if a.kind == "atomic"]
         reads = [a for a in distinct if a.kind == "read"]
-        if array in log.shared and not writes:
-            found["unset read", array].append((element, distinct[0], distinct[0]))
-        elif pair := _unordered(writes, writes + atomics):
+        if pair := _unordered(writes, writes + atomics):
             found["write race", array].append((element, *pair))
         elif pair := _unordered(writes + atomics, reads):
             found["read race", array].append((element, *pair))
+        elif (
+            array in log.shared and (first := min(accesses, key=lambda a: a.phase)).kind != "write"
+        ):
+            found["unset read", array].append((element, first, first))
     for (kind, array), cases in sorted(found.items()):
         element, one, other = min(cases)
         place = _spelled(log, array, element)

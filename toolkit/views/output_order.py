@@ -7,9 +7,10 @@ import numpy as np
 
 from toolkit.errors import ToolkitError, brief, counted
 from toolkit.inference import infer as inferring
-from toolkit.inference.matching import Match, as_outputs, match_outputs
+from toolkit.inference.match import Match
+from toolkit.inference.matching import match_outputs
 from toolkit.inference.model import as_model
-from toolkit.inference.outputs import HEADINGS, Outputs
+from toolkit.inference.outputs import HEADINGS, Outputs, as_outputs
 from toolkit.inference.ports import known_names
 from toolkit.views import theme
 from toolkit.views.canvas import Canvas, note, paragraph, table
