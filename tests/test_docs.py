@@ -1,0 +1,60 @@
+"""Every example in the README and docs/ runs, and every link leads somewhere."""
+
+import doctest
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import toolkit as tk
+from tests import exact
+from toolkit.cli import main
+from toolkit.course.source import exercises
+
+ROOT = Path(__file__).parent.parent
+each_page = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+
+
+@each_page
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(tk.samples.DIGITS_MODEL, "good.onnx")
+    onnx.save(tk.samples.broken_export(), "suspect.onnx")
+    np.save("images.npy", tk.samples.digits().images[:2])
+    text, scope = page.read_text("utf-8"), {"np": np, "tk": tk}
+    assert not doctest.testfile(
+        page.as_posix(), False, globs=scope, optionflags=doctest.ELLIPSIS, encoding="utf-8"
+    ).failed
+    for command in re.findall(r"^tensorglass ((?:inspect|audit|diff) .*)", text, re.M):
+        assert main(shlex.split(command)) == 0
+    for code in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
+        for package in re.findall(r"^import (\w+)", code, re.M):
+            pytest.importorskip(package)
+        exec(code, scope)
+
+
+@each_page
+def test_links(page):
+    for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_gallery_builds(tmp_path):
+    runpy.run_path(str(ROOT / "scripts/build_gallery.py"))["build"](tmp_path)
+    assert {p.name for p in tmp_path.glob("gallery/*")} == {
+        p.name for p in ROOT.glob("docs/gallery/*")
+    }
+
+
+def test_the_docs_keep_up_with_the_code():
+    api = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in tk.__all__ if f"`{name}" not in api] == []
+    assert f"{len(exercises())} checked exercises" in (ROOT / "README.md").read_text("utf-8")
+    assert {*exact.NUMERIC, "string"} == set(tk.formats.FORMATS)
