@@ -12,6 +12,7 @@ ROOT = Path(tk.__file__).parent
 LAYERS = [
     "errors",
     "on_demand",
+    "progress",
     "tables",
     "formats",
     "kernels",

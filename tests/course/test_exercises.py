@@ -67,6 +67,11 @@ def test_each_mistake_is_named(task):
             "sizes where NumPy wants positions",
         ),
         ("split_columns", lambda x, sizes: tk.split(x, sizes=sizes, axis=1)[::-1], "wrong order"),
+        (
+            "read_ids",
+            lambda texts: tk.cast([int(text) for text in texts], "int64"),
+            "scientific notation",
+        ),
         ("to_pixels", lambda b: (b.clip(0, 1) * 255).astype("u1"), "truncated instead of rounded"),
         ("collect", lambda p: tk.cat([np.asarray(o[0]) for o in p]), "kept views"),
         (

@@ -60,3 +60,10 @@ def test_promotion_and_saturation_are_marked():
     spec, runtime, numpy, _ = tk.compare.cast(np.float32([464, 470]), "e4m3").result
     assert spec.result[0].tolist() == [448, 448] and runtime.agrees and not numpy.agrees
     assert tk.compare.cast(np.float32([470]), "e4m3", saturate=False).result[2].agrees
+
+
+def test_what_onnx_leaves_undefined_is_not_passed_off_as_the_spec():
+    assert (
+        "leaves 2 of these undefined"
+        in tk.compare.cast(np.float32([3e9, np.nan, 1]), "int32").caption
+    )

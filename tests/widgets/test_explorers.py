@@ -91,6 +91,7 @@ def test_a_model_with_hostile_names_and_no_feeds():
     explorer.outputs.bound["<img src=x>'"].value = True
     got = run_line(explorer, model=tk.Model(model), feeds=np.ones((2, 2), np.float32))
     assert got.names == explorer.picture.result.names == ("z", "<img src=x>'")
+    assert not any("<" in box.description for box in explorer.outputs.wanted.values())
     assert "made up" in explorer.status.value
     assert not any("<img src" in w.value for w in gc.get_objects() if type(w) is ipywidgets.HTML)
 

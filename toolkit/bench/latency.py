@@ -12,7 +12,6 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from toolkit.bench import contenders
 from toolkit.bench.cases import CASES, USUAL_SIZE
@@ -21,6 +20,7 @@ from toolkit.inference.matching import match_outputs
 from toolkit.ops.cast import cast
 from toolkit.ops.cat import cat
 from toolkit.ops.split import split
+from toolkit.progress import progress
 from toolkit.tables import Document, Report, Table
 from toolkit.views import show
 
@@ -38,9 +38,7 @@ class Figures(Report):
 def latency(size: int = USUAL_SIZE) -> Figures:
     """Measure each of them once. It takes about a minute."""
     groups = [_small_calls(), _start_up(), _repaints(), _text(size // 16), _large(size)]
-    return Figures(
-        [row for group in tqdm(groups, "latency", delay=2, leave=False) for row in group]
-    )
+    return Figures([row for group in progress(groups, "latency", "groups") for row in group])
 
 
 def _small_calls() -> Iterator[Figure]:

@@ -40,7 +40,7 @@ class Results(Report):
             return "No peer could do these cases."
         if len(ratios) == 1:
             return (
-                f"With {outputs} outputs, ours runs at {max(ratios.values()):.2f}x the "
+                f"With {outputs} outputs, Tensorglass runs at {max(ratios.values()):.2f}x the "
                 "fastest peer."
             )
         worst = min(ratios, key=lambda case: ratios[case])

@@ -8,7 +8,6 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from toolkit.bench import contenders
 from toolkit.bench.cases import CASES, USUAL_SIZE, Case
@@ -19,6 +18,7 @@ from toolkit.errors import ToolkitError, one_of, whole_number
 from toolkit.inference.peers import differences
 from toolkit.inference.ports import known_names
 from toolkit.kernels.threads import thread_count
+from toolkit.progress import progress
 
 LARGEST_SIZE, ROUNDS = 1 << 30, 5
 
@@ -70,8 +70,8 @@ def run(
     bench: Any = import_module("toolkit.bench.gpu").Bench() if on_gpu else Bench()
     field: dict[str, Contender] = {OURS: contenders.ours, **bench.peers}
     field |= {YOURS: contenders.learners(mine)} if mine else {}
-    progress = tqdm(names, "bench", unit="case", delay=2, leave=False)
-    timings = {name: _race(bench, CASES[name], field, size, repeats) for name in progress}
+    each = progress(names, "bench", "cases")
+    timings = {name: _race(bench, CASES[name], field, size, repeats) for name in each}
     return Results(timings, f"About {size:,} elements; {bench.setting}.")
 
 

@@ -13,9 +13,8 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from toolkit.course import notebooks, source
+from toolkit.progress import progress
 from toolkit.tables import html_page
 
 FIRST = "00_tour.ipynb"
@@ -62,7 +61,7 @@ def lessons(options: Namespace) -> None:
 def export(options: Namespace) -> None:
     options.dir.mkdir(parents=True, exist_ok=True)
     pages, links = {}, []
-    for name, parts in tqdm(source.lessons().items(), "export", unit="lesson", leave=False):
+    for name, parts in progress(source.lessons().items(), "export", "lessons"):
         title = str(parts[0]).splitlines()[0].lstrip("# ")
         book = notebooks.executed(notebooks.notebook(name, solved=True))
         body = '<p><a href="index.html">All lessons</a></p>' + "\n".join(

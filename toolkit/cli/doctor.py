@@ -1,7 +1,6 @@
 """`tensorglass doctor`: what works here, and the command that mends what does not."""
 
 import platform
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from importlib import import_module
@@ -14,6 +13,7 @@ import numpy as np
 import toolkit as tk
 from toolkit.formats import FORMATS
 from toolkit.kernels.threads import thread_count
+from toolkit.progress import progress
 
 PIP = "python -m pip install --upgrade"
 PACKAGES = ("numpy", "numba", "ml_dtypes", "matplotlib", "onnx", "onnxruntime")
@@ -104,9 +104,7 @@ def doctor(options: Namespace) -> int:
 
 
 def _warm() -> None:
-    from tqdm import tqdm
-
-    for source in tqdm(FORMATS, "compiling", unit="type", leave=False, file=sys.stderr):
+    for source in progress(FORMATS, "compiling", "types"):
         x = tk.cast(np.ones(8, np.float32), source)
         for target in FORMATS:
             tk.cast(x, target)

@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from inspect import signature
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -77,10 +78,10 @@ def check(
     return Verdict(verdict.passed, verdict.message, verdict.picture, "\n".join(lines))
 
 
-def _instructions(answer: Any) -> list[tuple[str, str]]:
-    code = getattr(getattr(answer, "py_func", answer), "__code__", None)
-    steps = dis.get_instructions(code) if code else ()
-    return [(s.opname, "" if hasattr(s.argval, "co_code") else repr(s.argval)) for s in steps]
+def _instructions(answer: Any) -> list[tuple[str, Any]]:
+    code = getattr(getattr(answer, "py_func", answer), "__code__", answer)
+    steps = dis.get_instructions(code) if isinstance(code, CodeType) else ()
+    return [(s.opname, _instructions(s.argval) or repr(s.argval)) for s in steps]
 
 
 def _is_blank(answer: Any) -> bool:

@@ -53,7 +53,10 @@ class Exercise:
             return f"{self.name} = ...  # put your prediction in place of the dots"
         if self.kind == "mend":
             return self.wrong_answers[0][0]
-        return self.solved.partition("):\n")[0] + "): ...  # put your code in place of the dots"
+        return (
+            self.solved.partition("):\n")[0]
+            + "):\n    # Put your code in place of the dots.\n    ..."
+        )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from tqdm import tqdm
 
 from toolkit.debug.capture import LIMIT, SEEDED, WIDENED, Probe, narrowest_half
 from toolkit.errors import ToolkitError, brief, counted, whole_number
@@ -14,6 +13,7 @@ from toolkit.formats import FLOAT64, STRING, Format, format_of, resolve
 from toolkit.inference.onnx_files import OnnxFile, open_model, subgraphs
 from toolkit.ops.cast import cast
 from toolkit.ops.report import BLOCK, CastReport, cast_and_report
+from toolkit.progress import progress
 from toolkit.tables import Document, Report, Table
 
 NOTABLE_LOSS = 0.01
@@ -135,9 +135,7 @@ def audit(
 
     tensors = [
         Finding(name, kind, position, *_damage(value, target, options))
-        for name, kind, position, value in tqdm(
-            everything(), "audit", unit=" tensors", delay=1, leave=False
-        )
+        for name, kind, position, value in progress(everything(), "audit", "tensors")
         if isinstance(value, np.ndarray) and (format_of(value.dtype) or STRING).is_float
     ]
     tensors.sort(key=lambda finding: finding.position)

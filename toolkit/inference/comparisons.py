@@ -112,6 +112,8 @@ def _nntrainer(tensors: Sequence[np.ndarray], axis: Any, layout: Any, how: Any) 
         if how is None:
             if len(tensors) < 2:
                 raise ToolkitError("It wants two tensors or more.")
+            if len({format_of(x.dtype) for x in tensors}) > 1:
+                raise ToolkitError("Its tensors must have one dtype.")
             return cat(tensors, stored)
         form: dict[str, Any] = {"sizes": how} if isinstance(how, list) else {"parts": how}
         if "parts" in form and shape[stored] % how:

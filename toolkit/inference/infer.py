@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from toolkit.errors import ToolkitError, brief, flag, one_of, whole_number
 from toolkit.formats import STRING, format_of
@@ -13,6 +12,7 @@ from toolkit.inference.outputs import Outputs, describe
 from toolkit.inference.ports import Port, known_names
 from toolkit.ops.cast import cast
 from toolkit.ops.cat import cat
+from toolkit.progress import progress
 
 FIELDS = ("value", "id", "prob")
 ORDERS = ("field", "output")
@@ -122,7 +122,7 @@ def _in_batches(model: Model, feeds: dict[Port, Any], names: list[str], size: in
     is_proven = batch and all(port.shape and port.shape[0] == batch for port in ports)
     if not is_proven and not isinstance(batch, int) and total > size and total % size == 0:
         run(0, 2 if size == 1 else 1)  # among equal batches, a fixed extent could pass for theirs
-    starts = tqdm(range(0, max(total, 1), size), "infer", unit="batch", delay=1, leave=False)
+    starts = progress(range(0, max(total, 1), size), "infer", "batches")
     parts = [run(start, min(start + size, total)) for start in starts]
     return Outputs({name: _rejoined(name, [part[name] for part in parts]) for name in names})
 

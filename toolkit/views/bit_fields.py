@@ -15,7 +15,7 @@ from toolkit.ops.cast import cast, source_format
 from toolkit.ops.report import FATES, cast_and_report
 from toolkit.views import theme
 from toolkit.views.canvas import Box, Canvas, paragraph
-from toolkit.views.casts import MEANINGS
+from toolkit.views.casts import meaning
 from toolkit.views.grid import Axes
 from toolkit.views.labels import label
 from toolkit.views.picture import Picture
@@ -43,7 +43,9 @@ def bits(x: Any, to: Any = None, **options: Any) -> Picture:
     value, stored = _number(before), _number(after)
     if row.kind != "bool" and isfinite(value) and fate != "undefined":
         drawing.below(_number_line(value, stored, row), 20)
-    caption = f"{label(before[()], 17)} is stored as {_exact(stored)}: {fate}, {MEANINGS[fate]}."
+    caption = (
+        f"{label(before[()], 17)} is stored as {_exact(stored)}: {fate}, {meaning(fate, row)}."
+    )
     return Picture(f"{label(before[()], 17)} in {row.name}", drawing, caption, after)
 
 
@@ -158,7 +160,7 @@ def _number_line(value: Number, stored: Number, row: Format) -> Canvas:
     canvas.line(
         [(x, y - 24), (x, y - 9), (x - 4, y - 15), (x, y - 9), (x + 4, y - 15)], theme.ALARM, 2
     )
-    far = "" if near == share else ", far beyond"
+    far = "" if near == share else ", further out"
     align = min(max(float(near), 0.0), 1.0) if far else 0.5
     canvas.text(x, y - 36, _exact(value) + far, colour=theme.ALARM, face="bold", align=align)
     return canvas

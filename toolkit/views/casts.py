@@ -31,6 +31,11 @@ MEANINGS = {
 }
 
 
+def meaning(fate: str, target: Format) -> str:
+    truncates = fate == "rounded" and target.is_integer and target.bits >= 8
+    return "toward zero: the fraction is cut off" if truncates else MEANINGS[fate]
+
+
 def cast(x: Any, to: Any, **options: Any) -> Picture:
     """Draw `tk.cast` with these arguments. A large tensor is drawn as a histogram."""
     before = as_array("cast", x)
@@ -46,7 +51,7 @@ def cast(x: Any, to: Any, **options: Any) -> Picture:
         drawing = _grids(before, after, report, source, target)
     drawing.below(
         legend(
-            (*theme.FATES[fate], f"{count:,} {fate} ({MEANINGS[fate]})")
+            (*theme.FATES[fate], f"{count:,} {fate} ({meaning(fate, target)})")
             for fate, count in report.counts.items()
             if count
         )
@@ -90,7 +95,7 @@ def _grids(
         fate = FATES[report.fates[index]]
         drawing.notes[index] = (
             f"x{subscript(index)} was {label(before[index], 17)} and is "
-            f"{label(after[index], 17)}: {fate}, {MEANINGS[fate]}"
+            f"{label(after[index], 17)}: {fate}, {meaning(fate, target)}"
         )
     return drawing.below(window_note(window, before.size), 6)
 

@@ -10,6 +10,7 @@ from toolkit.inference import comparisons
 from toolkit.inference.peers import Trial, differences
 from toolkit.ops.arrays import as_array
 from toolkit.ops.cat import listed
+from toolkit.ops.report import cast_report
 from toolkit.views import theme
 from toolkit.views.canvas import Box, Canvas, note, paragraph
 from toolkit.views.grid import Cell
@@ -94,9 +95,16 @@ def cast(
     source.text(8, 12, "x", face="bold")
     given = [Cell(label(array.flat[k], 11), theme.PAPER, theme.RULE) for k in places]
     source.paste(_strip(given, width), LEFT, 0)
+    undefined = (
+        0 if want is None else cast_report(array, to, saturate=saturate, opset=opset).undefined
+    )
+    remark = (
+        f" ONNX leaves {undefined:,} of these undefined: there, the first row is our own choice."
+        * bool(undefined)
+    )
     target = typed_shape(want).rpartition(" ")[2] if want is not None else brief(to)
     return _picture(
-        f"Cast {typed_shape(array)} to {target} in each framework", trials, values, source
+        f"Cast {typed_shape(array)} to {target} in each framework", trials, values, source, remark
     )
 
 
@@ -119,7 +127,7 @@ def _strip(cells: Sequence[Cell | None], width: float) -> Canvas:
 
 def _picture(
     title: str, trials: Sequence[Trial], draw: Callable[[Sequence[np.ndarray]], Canvas],
-    drawing: Canvas | None = None,
+    drawing: Canvas | None = None, remark: str = "",
 ) -> Picture:  # fmt: skip
     drawing = drawing or Canvas()
     for number, trial in enumerate(trials):
@@ -151,4 +159,4 @@ def _picture(
         drawing.below(row, 7)
     dissent = list(dict.fromkeys(t.framework for t in trials if t.agrees is False))
     caption = f"Unlike the ONNX spec here: {', '.join(dissent)}." if dissent else "All agree here."
-    return Picture(title, drawing, caption, tuple(trials))
+    return Picture(title, drawing, caption + remark, tuple(trials))

@@ -1,5 +1,6 @@
 """Explorers of a model's outputs, and of a pipeline."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from toolkit.inference.infer import FIELDS, ORDERS
 from toolkit.inference.model import as_model
 from toolkit.inference.pipeline import Pipeline
 from toolkit.inference.ports import known_names
-from toolkit.tables import html_text
+from toolkit.tables import printable
 from toolkit.views import show
 from toolkit.views.labels import label
 from toolkit.views.picture import Picture
@@ -26,6 +27,11 @@ MOST_OUTPUTS = 24
 CALLS = ("run", "schedule_run", "share_outputs", "release_outputs", "outputs", "reset")
 
 
+def _plain(name: str) -> str:
+    """A label is read as HTML or as mathematics, so such characters are spelled as escapes."""
+    return re.sub(r"[<>&$\\]", lambda found: f"%{ord(found[0]):02X}", printable(name[:60]))
+
+
 class Ranking(widgets.VBox):
     """Names that can be moved up, left out and, if they are in `bindable`, bound."""
 
@@ -34,15 +40,16 @@ class Ranking(widgets.VBox):
         bindable: Sequence[str] = (),
     ) -> None:  # fmt: skip
         self.order, self._changed = list(dict.fromkeys([*chosen, *names])), changed
-        self.wanted = {name: tick(name in chosen) for name in self.order}
+        self.wanted = {name: tick(name in chosen, _plain(name)) for name in self.order}
         self.bound = {name: tick(False, "bind") for name in bindable}
+        for box in self.wanted.values():
+            box.layout.min_width = "90px"
         for box in (*self.wanted.values(), *self.bound.values()):
             box.observe(lambda _: changed(), "value")
         self._rows = {
             name: widgets.HBox([
                 button("↑", partial(self.move_up, name), f"move {name} up"),
                 self.wanted[name],
-                widgets.HTML(html_text(name[:60]), layout={"min_width": "60px"}),
                 *([self.bound[name]] if name in self.bound else []),
             ])
             for name in self.order

@@ -86,6 +86,7 @@ class BitsExplorer(Explorer):
 
     def draw(self, changed: str) -> Picture:
         target = FORMATS[self["to"]]
+        self.controls["saturate"].layout.display = None if "float8" in target.name else "none"
         if changed == "bit" and self._flipped is not None:
             x = from_code(self._flipped, target)
             self.controls["value"].value = label(x[()], 17)
