@@ -15,7 +15,8 @@ def label(value: Any, digits: int = 3) -> str:
     ('0.1', '2049', '1e-7', '9007199254740993', "'a'")
     """
     if isinstance(value, str | bytes):
-        return repr(value[:40].decode(errors="replace") if isinstance(value, bytes) else value[:40])
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        return repr(text if len(text) <= 40 else f"{text[:26]}…{text[-13:]}")
     value = np.asarray(value)[()] if isinstance(value, float) else value
     row = format_of(value.dtype) if isinstance(value, np.generic) else None
     if row is None or not row.is_float:

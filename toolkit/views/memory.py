@@ -57,7 +57,7 @@ def run_strip(runs: Sequence[int], rows: int, room: float = theme.ROOM) -> tuple
     canvas, left = Canvas(), 0.0
     for piece, run in shown:
         width = room * run / covered
-        if width > 12 + 9 * len(str(piece)):
+        if width > 17 + 8 * len(str(piece)):
             canvas.cell(left, 0, width, f"#{piece}", theme.piece_colour(piece), size=theme.SMALL)
         else:
             canvas.add(
