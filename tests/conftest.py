@@ -1,4 +1,5 @@
 import os
+import signal
 from functools import cache
 
 import ml_dtypes  # noqa: F401  (the tests name its types to NumPy)
@@ -9,6 +10,9 @@ import toolkit as tk
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# A job started in the background ignores interrupts, and the tests of them would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
