@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -47,7 +48,7 @@ def jupyterlab(folder, dark=False):
         path.write_text(json.dumps(values))
     places = {f"JUPYTER_{kind}_DIR": str(private) for kind in ("CONFIG", "RUNTIME", "DATA")}
     server = subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--expose-app-in-browser",
+        [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root",
          "--LabApp.extension_manager=readonly", f"--IdentityProvider.token={token}"],
         cwd=folder, env=os.environ | places, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
     )  # fmt: skip
@@ -66,11 +67,12 @@ def jupyterlab(folder, dark=False):
                 page.goto(
                     f"{address}/lab/workspaces/{secrets.token_hex(4)}/tree/{name}?token={token}"
                 )
-                context = "window.jupyterapp?.shell.currentWidget?.sessionContext"
-                page.wait_for_function(f"{context}?.session?.kernel?.status === 'idle'")
-                page.evaluate(
-                    "window.jupyterapp.commands.execute('notebook:run-all-cells').then(() => 0)"
-                )
+                page.get_by_text("| Idle").wait_for()
+                page.locator(".lm-MenuBar-itemLabel", has_text="Run").click()
+                page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+                page.locator(".jp-CodeCell .jp-InputPrompt").last.get_by_text(
+                    re.compile(r"\d")
+                ).wait_for()
                 return page
 
             yield run_all

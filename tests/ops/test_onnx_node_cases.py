@@ -56,6 +56,11 @@ def test_node_case(device, case):
         }
         results = [tk.cast(x, to, device=device, **options)]
         defined = tk.cast_report(x, to, **options).fates != UNDEFINED
+        if (
+            results[0].dtype.name == "float4_e2m1fn"
+            and np.float32("nan").astype(results[0].dtype) != 6
+        ):
+            defined &= ~np.isnan(x)  # the expected values come from an ml_dtypes that gives -0
 
     for got, want in zip(results, wanted, strict=True):
         want = np.asarray(want)

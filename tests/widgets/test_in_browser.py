@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from tests.browser import jupyterlab
 
 NAMES = ["split", "cat", "cast", "bits", "outputs", "pipeline", "nodes"]
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 pytestmark = pytest.mark.browser
 
 

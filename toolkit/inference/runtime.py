@@ -92,7 +92,12 @@ def run_session(
                 port.name: _ort_value(port, value) if _is_narrow(port.format) else value
                 for port, value in feeds.items()
             }
-            return session.run([port.name for port in wanted], inputs)
+            results = session.run([port.name for port in wanted], inputs)
+            # Older runtimes hand back the caller's own array for an output that is an input.
+            return [
+                value.copy() if port.name in inputs and port.format else value
+                for port, value in zip(wanted, results, strict=True)
+            ]
 
         binding = session.io_binding()
         values = {port.name: _ort_value(port, value) for port, value in feeds.items()}

@@ -13,7 +13,7 @@ from toolkit.views.grid import Axes, Cell, compass, grid, heading
 from toolkit.views.images import ImageStyle
 from toolkit.views.labels import label, subscript, typed_shape
 from toolkit.views.tensors import window_note
-from toolkit.views.window import Index, Window, window_on
+from toolkit.views.window import TALLEST, Index, Window, window_on
 
 MOST_PIECES_DRAWN = 12
 
@@ -26,7 +26,8 @@ def draw_cut(cut: Cut, copied: int | None) -> Canvas:
     own = [cut.positions[k] for k in drawn]
     wanted = [int(p[k]) for k in (0, -1, 1, 2, 3) for p in own if len(p) > max(k, 0)]
     whole = cut.whole
-    window = window_on(whole.shape, lambda i: [label(whole[i])], cut.axis, wanted)
+    tallest = TALLEST if len(drawn) <= 4 else TALLEST / 2  # many pieces take several lines
+    window = window_on(whole.shape, lambda i: [label(whole[i])], cut.axis, wanted, tallest)
     sheet = _Sheet(cut, window, cut.waiting(copied))
     style = ImageStyle.of(whole, cut.letters)
     parts = flow(filter(None, (sheet.piece(number, style) for number in drawn)))

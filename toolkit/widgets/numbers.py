@@ -36,7 +36,7 @@ class CastExplorer(Explorer):
             **({} if self._x else example),
             to=choice(FORMATS, resolve("explore.cast", to).name),
             saturate=tick(options.saturate),
-            opset=choice(["newest", *OPSETS], opset or "newest"),
+            opset=choice(["newest", *OPSETS], "newest" if opset is None else int(opset)),
             round_mode=choice(ROUND_MODES, round_mode),
         )
 
