@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
 
 from toolkit.errors import ToolkitError, brief, suggestion
+from toolkit.on_demand import imported
 
 Kind = Literal["bool", "int", "uint", "float", "scale", "string"]
 
@@ -35,7 +35,7 @@ class Format:
     @cached_property
     def dtype(self) -> np.dtype:
         if self.is_narrow:  # imported late, because it takes several times as long as NumPy
-            return np.dtype(getattr(import_module("ml_dtypes"), self.name))
+            return np.dtype(getattr(imported("ml_dtypes"), self.name))
         return np.dtype(object if self.kind == "string" else self.name)
 
     @property

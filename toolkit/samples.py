@@ -6,14 +6,16 @@ domain work of the US Navy.
 """
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import onnx
+from matplotlib import cbook
+from PIL import Image
 
-if TYPE_CHECKING:
-    import onnx
-
-    from toolkit.inference.model import Model
+from toolkit.inference.model import Model
+from toolkit.inference.ports import known_names
+from toolkit.ops.cast import cast
 
 _DATA = Path(__file__).parent / "data"
 DIGITS_MODEL = _DATA / "digits.onnx"
@@ -30,17 +32,11 @@ def digits() -> Digits:
         return Digits(stored["images"], stored["labels"])
 
 
-def model(weights: dict[str, np.ndarray] | None = None) -> "Model":
+def model(weights: dict[str, np.ndarray] | None = None) -> Model:
     """The digit reader, with any of its `weights` replaced.
 
     Its outputs are scores for `digit` (0 to 9), `odd` (even, odd) and `high` (0-4, 5-9).
     """
-    import onnx
-
-    from toolkit.inference.model import Model
-    from toolkit.inference.ports import known_names
-    from toolkit.ops.cast import cast
-
     if weights is None:
         return Model(DIGITS_MODEL)
     proto = onnx.load(DIGITS_MODEL)
@@ -50,10 +46,8 @@ def model(weights: dict[str, np.ndarray] | None = None) -> "Model":
     return Model(proto)
 
 
-def broken_export() -> "onnx.ModelProto":
+def broken_export() -> onnx.ModelProto:
     """The digit reader after a careless export. It loads, it runs, and it has two faults."""
-    import onnx
-
     proto = onnx.load(DIGITS_MODEL)
     nodes = {node.name: node for node in proto.graph.node}
     nodes["halves"].input[0] = "widened"
@@ -66,16 +60,11 @@ def broken_export() -> "onnx.ModelProto":
 
 def weights() -> dict[str, np.ndarray]:
     """The model's trained float32 weights and biases, by name."""
-    import onnx
-
     stored = onnx.load(DIGITS_MODEL).graph.initializer
     return {t.name: onnx.numpy_helper.to_array(t).copy() for t in stored if "." in t.name}
 
 
 def photo() -> np.ndarray:
     """A photograph as uint8, laid out HWC: 600 rows, 512 columns, and red, green and blue."""
-    from matplotlib import cbook
-    from PIL import Image
-
     with Image.open(str(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))) as image:
         return np.array(image)

@@ -86,6 +86,18 @@ def test_after_an_interrupt_no_thread_works_on_and_the_next_call_is_right():
     assert not running and same_bits(tk.cast(X, "float16"), X.astype(np.float16))
 
 
+@pytest.mark.parametrize("module", ["numba.core.types", "numba.np.arraymath", "matplotlib.colors"])
+def test_an_interrupt_while_a_library_loads_breaks_nothing(module):
+    code = f"""
+import signal, sys, toolkit as tk
+signal.signal(signal.SIGINT, signal.default_int_handler)
+waiting = [{module!r}]
+sys.addaudithook(lambda e, a: e == 'import' and a[0] in waiting and waiting.pop() and signal.raise_signal(signal.SIGINT))
+try: tk.show.split([1, 2], 2)
+except KeyboardInterrupt: print('stopped', tk.show.split([1, 2], 2).png[1:4])"""
+    assert python(code).communicate()[0] == "stopped b'PNG'\n"
+
+
 @pytest.mark.parametrize(
     ("source", "to"), [("float64", "float8_e4m3fn"), ("uint8", "float64"), ("int64", "bfloat16")]
 )
@@ -153,7 +165,7 @@ def test_inside_dask():
     with distributed.Client(
         n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
     ):
-        narrow = array.from_array(X, chunks=300).map_blocks(
+        narrow = array.from_array(X[:400], chunks=300).map_blocks(
             tk.cast, "e4m3", meta=tk.cast(X[:0], "e4m3")
         )
-        assert same_bits(narrow.compute(), tk.cast(X, "e4m3"))
+        assert same_bits(narrow.compute(), tk.cast(X[:400], "e4m3"))

@@ -6,7 +6,6 @@ fills those arrays, and one that makes fresh outputs. It raises if it cannot do 
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from toolkit.bench.cases import Case
 from toolkit.formats import FORMATS
 from toolkit.inference import peers, runtime
 from toolkit.kernels.threads import spread, thread_count
+from toolkit.on_demand import imported
 from toolkit.ops.arrays import to_torch
 from toolkit.ops.bits import unpack
 from toolkit.ops.cast import cast
@@ -48,7 +48,7 @@ def with_numpy(case: Case, inputs: Arrays, outs: Arrays, library: Any = np) -> W
 
 
 def with_torch(case: Case, inputs: Arrays, outs: Arrays) -> Ways:
-    torch = import_module("torch")
+    torch = imported("torch")
     if isinstance(inputs[0], np.ndarray):
         torch.set_num_threads(thread_count())
         inputs, outs = list(map(to_torch, inputs)), list(map(to_torch, outs))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,6 +11,7 @@ from toolkit.bench import contenders
 from toolkit.bench.clock import median_seconds
 from toolkit.bench.contenders import Contender, Ways
 from toolkit.kernels import cuda_driver as driver
+from toolkit.on_demand import imported
 from toolkit.ops.arrays import as_array, to_torch
 from toolkit.ops.gpu import Gpu
 
@@ -25,15 +25,15 @@ class Bench:
         self.setting = "Numba's simulator, whose times say nothing about a GPU"
         if not driver.IS_SIMULATED:
             self.setting = repr(driver.device())
-            if find_spec("torch") and import_module("torch").cuda.is_available():
+            if find_spec("torch") and imported("torch").cuda.is_available():
                 self.peers["torch"] = contenders.with_torch
             if find_spec("cupy"):
-                self.peers["CuPy"] = partial(contenders.with_numpy, library=import_module("cupy"))
+                self.peers["CuPy"] = partial(contenders.with_numpy, library=imported("cupy"))
 
     def send(self, name: str, array: np.ndarray) -> Any:
         if name == "torch":
             return to_torch(array).cuda()
-        return import_module("cupy").asarray(array) if name == "CuPy" else self._site.source(array)
+        return imported("cupy").asarray(array) if name == "CuPy" else self._site.source(array)
 
     def fetch(self, array: Any) -> np.ndarray:
         return as_array("bench", array)

@@ -3,7 +3,6 @@
 import platform
 import time
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
@@ -18,6 +17,7 @@ from toolkit.errors import ToolkitError, one_of, whole_number
 from toolkit.inference.peers import differences
 from toolkit.inference.ports import known_names
 from toolkit.kernels.threads import thread_count
+from toolkit.on_demand import imported
 from toolkit.progress import progress
 
 LARGEST_SIZE, ROUNDS = 1 << 30, 5
@@ -67,7 +67,7 @@ def run(
         raise ToolkitError(
             f"bench: give one case or more, a size up to {LARGEST_SIZE:,}, and a function as mine."
         )
-    bench: Any = import_module("toolkit.bench.gpu").Bench() if on_gpu else Bench()
+    bench: Any = imported("toolkit.bench.gpu").Bench() if on_gpu else Bench()
     field: dict[str, Contender] = {OURS: contenders.ours, **bench.peers}
     field |= {YOURS: contenders.learners(mine)} if mine else {}
     each = progress(names, "bench", "cases")

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from toolkit.course.source import Exercise
 from toolkit.errors import brief, counted
 from toolkit.inference.peers import differences
+from toolkit.on_demand import imported
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Outcome:
 
 def evaluate(code: str, name: str | None = None, **given: Any) -> Any:
     """Run a lesson's own code: an expression, or statements that define `name`."""
-    scope = {"np": np, "tk": import_module("toolkit"), **given}
+    scope = {"np": np, "tk": imported("toolkit"), **given}
     if "njit" in code or "cuda" in code:
-        scope |= import_module("toolkit.kernels.simulator").LEARNERS_NAMES
+        scope |= imported("toolkit.kernels.simulator").LEARNERS_NAMES
     if name is None:
         return eval(code.strip(), scope)
     exec(code, scope)
@@ -54,7 +54,7 @@ def _try(exercise: Exercise, function: Any, case: tuple[Any, ...]) -> Outcome:
     try:
         with np.errstate(all="ignore"):
             if exercise.is_cuda:
-                trace = import_module("toolkit").trace(function, *case)
+                trace = imported("toolkit").trace(function, *case)
             value = None if trace else function(*case)
     except Exception as error:
         words = " ".join(str(error).split())[:300]

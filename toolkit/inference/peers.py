@@ -6,7 +6,6 @@ Lines are built from checked integers and names in the format table, never from 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -18,6 +17,7 @@ import onnxruntime
 from toolkit.formats import STRING, Format, format_of
 from toolkit.inference.model import Model
 from toolkit.inference.runtime import tiny_model
+from toolkit.on_demand import imported
 from toolkit.ops.arrays import as_array, plain, to_torch
 
 Inputs = Mapping[str, np.ndarray]
@@ -67,7 +67,7 @@ def in_torch(
     if not has_torch():
         missing = Trial("PyTorch", NOT_INSTALLED, code, refusal="Install torch to see this row.")
         return written("PyTorch", code, rule) if rule else missing
-    torch = import_module("torch")
+    torch = imported("torch")
 
     rows = [format_of(x.dtype) for x in inputs.values()] + [to]
     if lacking := [r.name for r in rows if r and (r.bits < 8 or not hasattr(torch, r.name))]:

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
+from toolkit.on_demand import uninterrupted
+
 # Held across a fork, so that no child starts with the compiler locked by a thread it lacks.
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -38,7 +40,7 @@ def compiled(loop: Callable[..., Any], arguments: str, **constants: Any) -> Call
     """
     if listener := _listener.get():
         listener()
-    with _compiling:
+    with uninterrupted(), _compiling:
         from toolkit.kernels.native import compile_loop
 
         return compile_loop(loop, arguments, constants)

@@ -10,6 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 
+from toolkit.on_demand import uninterrupted
+
 BYTES_WORTH_A_THREAD = 1 << 20
 TURNS_PER_THREAD = 4  # so that a thread that starts late, or is held up, takes less of the work
 
@@ -48,16 +50,17 @@ def spread(work: Callable[[int, int], None], count: int, traffic: int) -> None:
                 return
             work(start, min(start + share, count))
 
+    # An interrupt could leave a thread still writing, or one that the pool has lost track of.
     helpers: list[Future[None]] = []
-    try:
+    with uninterrupted():
         with suppress(RuntimeError):  # no new thread is to be had: this one does it all
             for _ in range(threads - 1):
                 helpers.append(_pool().submit(take_turns))
-        take_turns()
-    finally:
-        # Even after an interrupt, no thread may still be writing when the caller goes on.
-        waiting.clear()
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+        try:
+            take_turns()
+        finally:
+            waiting.clear()
+            started = [helper for helper in helpers if not helper.cancel()]
+            wait(started)
     for helper in started:
         helper.result()

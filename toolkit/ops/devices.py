@@ -7,6 +7,7 @@ import numpy as np
 
 from toolkit.errors import one_of
 from toolkit.kernels import cpu
+from toolkit.on_demand import imported
 from toolkit.ops import arrays
 from toolkit.ops.arrays import Shape
 
@@ -64,9 +65,7 @@ def place(call: str, inputs: Sequence[Any], device: Any) -> tuple[Host, list[Any
     if device is not None:
         one_of(call, "device", device, ("cpu", "cuda"))
     if device == "cuda" or (device is None and any(map(arrays.is_on_device, inputs))):
-        from toolkit.ops.gpu import Gpu
-
-        site = Gpu(call, inputs)
+        site = imported("toolkit.ops.gpu").Gpu(call, inputs)
         return site, site.inputs
     if len(inputs) == 1:
         return Host(call), [arrays.as_array(call, inputs[0])]
