@@ -55,8 +55,13 @@ def html_text(text: object) -> str:
 
 
 def html_table(headings: Row, rows: Iterable[Row]) -> str:
+    def style(cell: object) -> str:
+        """A long name may break anywhere. A number must not."""
+        breaks = "overflow-wrap:anywhere" if len(str(cell)) > 30 else "white-space:pre"
+        return f"text-align:left;{breaks}"
+
     def line(row: Row, tag: str) -> str:
-        cells = (f'<{tag} style="text-align:left">{html_text(cell)}</{tag}>' for cell in row)
+        cells = (f'<{tag} style="{style(cell)}">{html_text(cell)}</{tag}>' for cell in row)
         return f"<tr>{''.join(cells)}</tr>"
 
     body = "".join(line(row, "td") for row in rows)
@@ -78,7 +83,7 @@ img {{ max-width: 100%; border: 1px solid #ddd; border-radius: 6px }}
 pre {{ padding: .6em 1em; white-space: pre-wrap; border-left: 3px solid #ddd; font-size: 14px }}
 pre.code {{ background: #f3f5f8; border-color: #0059b3 }}
 table {{ border-collapse: collapse; margin: 1em 0; font-size: 14px }}
-td, th {{ padding: .2em .7em; border-bottom: 1px solid #ddd; overflow-wrap: anywhere }}
+td, th {{ padding: .2em .7em; border-bottom: 1px solid #ddd }}
 </style>
 {body}
 </html>
