@@ -78,6 +78,31 @@ def test_tables_as_spreadsheets_save_them(tmp_path, text):
     assert same_bits(tk.load(tmp_path / "x.csv"), X)
 
 
+@pytest.mark.filterwarnings("error")
+def test_the_labels_that_pandas_adds_are_not_data(tmp_path):
+    file = tmp_path / "x.csv"
+    file.write_text(",0,1\n0,1.5,-2.0\n1,3.0,4000.0\n")
+    assert same_bits(tk.load(file), X)
+    file.write_text(",a,b\n0,1.5,-2.0\n1,3.0,4000.0\n")
+    assert {name: x.tolist() for name, x in tk.load(file).items()} == {
+        "a": [1.5, 3],
+        "b": [-2, 4e3],
+    }
+    file.write_text(",0,1\n0,1.5,oops\n")
+    with pytest.raises(tk.ToolkitError, match="line 2, column 3"):
+        tk.load(file)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_first_row_that_may_be_column_numbers_is_kept_with_a_warning(tmp_path):
+    file = tmp_path / "x.csv"
+    file.write_text("0,1\n1.5,-2.0\n")
+    with pytest.warns(UserWarning, match="header=False"):
+        assert tk.load(file).tolist() == [[0, 1], [1.5, -2]]
+    file.write_text("0,1\n2,3\n")
+    assert tk.load(file).tolist() == [[0, 1], [2, 3]]
+
+
 def test_headings_name_columns_and_long_integers_are_exact(tmp_path):
     (tmp_path / "x.tsv").write_text(
         "id\tscore\t\tok\tnote\n9007199254740993\t0.5\t\tTRUE\tseen\n", "utf-8-sig"

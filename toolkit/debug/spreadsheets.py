@@ -1,6 +1,7 @@
 """CSV and TSV files of numbers, as spreadsheets save them."""
 
 import csv
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,10 @@ def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndar
     """A 2-d array; or, under a row of headings, a dict of named columns."""
     lines = _cells(file)
     first = next(iter(lines.values()), [])
-    has_headings = row is not STRING and not any(_is_number(cell, BOOL) for cell in first)
+    has_index = first[:1] == [""] and _counts_up([cells[0] for cells in lines.values()][1:])
+    has_headings = has_index or (
+        row is not STRING and not any(_is_number(cell, BOOL) for cell in first)
+    )
     body = dict(list(lines.items())[has_headings:])
     if not body:
         raise ToolkitError(f"load: {file.name} has no rows of numbers. Check how it was saved.")
@@ -24,14 +28,27 @@ def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndar
                 f"load: line {number} of {file.name} has {len(cells)} cells, but the first has "
                 f"{len(first)}. Remove any title lines, and use decimal points and not commas."
             )
-    text = np.array(list(body.values()), object)
-    if not has_headings:
-        return _numbers(file, text, row, list(body), 0)
+    skipped = int(has_index)
+    text, first = np.array(list(body.values()), object)[:, skipped:], first[skipped:]
+    if not has_headings and _counts_up(first) and not _counts_up(text.ravel().tolist()):
+        warnings.warn(
+            f"load: the first row of {file.name} counts up from 0, and is read as data. If those "
+            "are pandas' column numbers, save it again with header=False.",
+            stacklevel=3,
+        )
+    if not has_headings or _counts_up(first):
+        return _numbers(file, text, row, list(body), skipped)
     if len(set(first)) < len(first):
         raise ToolkitError(f"load: {file.name} repeats a heading, {brief(first)}. Rename one.")
     return {
-        h: _numbers(file, text[:, k : k + 1], row, list(body), k)[:, 0] for k, h in enumerate(first)
+        heading: _numbers(file, text[:, k : k + 1], row, list(body), skipped + k)[:, 0]
+        for k, heading in enumerate(first)
     }
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """As pandas labels the rows and columns that have no names."""
+    return bool(cells) and all(cell == str(k) for k, cell in enumerate(cells))
 
 
 def _cells(file: Path) -> dict[int, list[str]]:
