@@ -11,9 +11,6 @@ import toolkit as tk
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-# A job started in the background ignores interrupts, and the tests of them would wait for ever.
-signal.signal(signal.SIGINT, signal.default_int_handler)
-
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 
 
@@ -27,6 +24,8 @@ def has_cuda():
 
 
 def pytest_runtest_setup(item):
+    # A background job ignores interrupts, and nbclient keeps them if its kernel fails to start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if item.get_closest_marker("gpu") and not has_cuda():
         pytest.skip("no GPU, and NUMBA_ENABLE_CUDASIM is not set")
     if (

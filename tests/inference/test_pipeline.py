@@ -140,7 +140,7 @@ def test_an_interrupt_loses_no_batch():
     def step(batch):
         if not gate.is_set():
             _thread.interrupt_main()
-            gate.wait()
+            gate.wait(30)
         return batch
 
     with tk.Pipeline(batches(3), step) as pipeline:
