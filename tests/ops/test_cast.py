@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 import toolkit as tk
 from tests.exact import NUMERIC
 from tests.tensors import random_bits, same_bits, storages, stored, tensors
+from toolkit.kernels import streaming
 
 NAN, INF = np.nan, np.inf
 
@@ -44,6 +47,21 @@ def test_a_large_tensor_is_cast_as_its_parts_are(source, to):
     x = random_bits([9_000_011], source)
     parts = [tk.cast(part, to) for part in np.array_split(x, 700)]
     assert same_bits(tk.cast(x, to), np.concatenate(parts))
+
+
+@pytest.mark.parametrize(
+    ("source", "to"), [("float64", "float16"), ("float32", "uint8"), ("uint8", "float64")]
+)
+def test_streamed_casts_fill_out_and_nothing_else(monkeypatch, source, to):
+    x = random_bits([2049], source)
+    want = tk.cast(x, to)
+    monkeypatch.setattr(streaming, "BYTES_WORTH_STREAMING", 1)
+    for start, length in product([1, 8, 63], [1, 127, 128, 1025, 2049]):
+        memory = np.ones(2200, to)
+        out = tk.cast(x[:length], to, out=memory[start : start + length])
+        assert same_bits(out, want[:length])
+        out[:] = 1
+        assert (memory == 1).all()
 
 
 def test_out_that_overlaps_the_input(device):

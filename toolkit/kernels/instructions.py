@@ -46,6 +46,19 @@ def _stream_line(_: Any, to: Any, source: Any) -> Any:
 
 
 @intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, every_cache, data = word(0), word(3), word(1)
+        builder.call(hint, [builder.inttoptr(args[0], pointer), to_read, every_cache, data])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
 def _fence(_: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.fence("seq_cst")
@@ -61,6 +74,7 @@ INSTRUCTIONS: dict[Any, Any] = {
     machine.rint: np.rint,
     copy_loops.copy_bytes: _copy_bytes,
     streaming.stream_line: _stream_line,
+    streaming.prefetch: _prefetch,
     streaming.finish_streaming: _fence,
 }
 if "+f16c" in FEATURES and numba.config.ENABLE_AVX:

@@ -12,12 +12,16 @@ from toolkit.kernels.routes import follow
 from toolkit.kernels.rules import Codec
 
 BYTES_WORTH_STREAMING = 24 << 20
-LINE, STAGED = 64, 512
+LINE, STAGED_SOURCE_BYTES, PREFETCH_DISTANCE = 64, 1024, 4096
 
 
 def stream_line(to: int, source: int) -> None:
     """Copy one aligned cache line. Compiled, the store goes around the cache."""
     copy_bytes(to, source, LINE)
+
+
+def prefetch(address: int) -> None:
+    """Compiled, a hint to start loading this line. Any address is safe."""
 
 
 def finish_streaming() -> None:
@@ -36,17 +40,21 @@ def stream_bytes(to: int, source: int, count: int) -> None:
 def cast_all(
     source: np.ndarray, target: np.ndarray, first: Codec, second: Codec, third: Codec
 ) -> None:
-    stage, address = np.empty(STAGED, target.dtype), i64(target.ctypes.data)
+    tile = STAGED_SOURCE_BYTES // source.itemsize
+    stage, address = np.empty(tile, target.dtype), i64(target.ctypes.data)
     start, count = 0, min(-address % LINE // target.itemsize, len(source))
     while start < len(source):
         values = source[start : start + count]
+        ahead = i64(values.ctypes.data) + PREFETCH_DISTANCE  # so reads go on during the stores
+        for offset in range(0, count * source.itemsize, LINE):
+            prefetch(ahead + offset)
         for index in range(count):
             stage[index] = follow(values[index], first, second, third)
         stream_bytes(
             address + start * target.itemsize, i64(stage.ctypes.data), count * target.itemsize
         )
         start += count
-        count = min(STAGED, len(source) - start)
+        count = min(tile, len(source) - start)
     finish_streaming()
 
 
