@@ -11,42 +11,43 @@ from toolkit.ops.report import cast_report
 from toolkit.ops.split import split
 
 if TYPE_CHECKING:
+    from toolkit import bench, compare, explore, samples, show
     from toolkit.course.checking import check
-    from toolkit.debug.audit import audit
-    from toolkit.debug.diff import diff
-    from toolkit.debug.inspection import inspect
-    from toolkit.debug.loading import load
-    from toolkit.inference.infer import infer
-    from toolkit.inference.matching import match_outputs
-    from toolkit.inference.model import Model
-    from toolkit.inference.outputs import Outputs
-    from toolkit.inference.pipeline import Pipeline
-    from toolkit.inference.tensor_list import TensorList
-    from toolkit.views import compare, show
-    from toolkit.views.threads import trace
-    from toolkit.widgets import explore
+    from toolkit.models.debug.audit import audit
+    from toolkit.models.debug.diff import diff
+    from toolkit.models.debug.inspection import inspect
+    from toolkit.models.infer import infer
+    from toolkit.models.loading import load
+    from toolkit.models.matching import match_outputs
+    from toolkit.models.model import Model
+    from toolkit.models.outputs import Outputs
+    from toolkit.models.pipeline import Pipeline
+    from toolkit.models.tensor_list import TensorList
+    from toolkit.tracing.picture import trace
 
 # `import toolkit` brings in no Numba, matplotlib, widgets or ONNX.
 __getattr__ = on_demand(
     __name__,
     {
-        "Model": "inference.model:Model",
-        "Outputs": "inference.outputs:Outputs",
-        "Pipeline": "inference.pipeline:Pipeline",
-        "TensorList": "inference.tensor_list:TensorList",
-        "audit": "debug.audit:audit",
+        "Model": "models.model:Model",
+        "Outputs": "models.outputs:Outputs",
+        "Pipeline": "models.pipeline:Pipeline",
+        "TensorList": "models.tensor_list:TensorList",
+        "audit": "models.debug.audit:audit",
         "bench": "bench",
         "check": "course.checking:check",
-        "compare": "views.compare",
-        "diff": "debug.diff:diff",
-        "explore": "widgets.explore",
-        "infer": "inference.infer:infer",
-        "inspect": "debug.inspection:inspect",
-        "load": "debug.loading:load",
-        "match_outputs": "inference.matching:match_outputs",
+        "compare": "compare",
+        "diff": "models.debug.diff:diff",
+        "explain": "moves:explain",
+        "follow": "moves:follow",
+        "explore": "explore",
+        "infer": "models.infer:infer",
+        "inspect": "models.debug.inspection:inspect",
+        "load": "models.loading:load",
+        "match_outputs": "models.matching:match_outputs",
         "samples": "samples",
-        "show": "views.show",
-        "trace": "views.threads:trace",
+        "show": "show",
+        "trace": "tracing.picture:trace",
     },
 )
 

@@ -14,11 +14,28 @@ _BRIEF.maxlist = _BRIEF.maxtuple = 12
 
 
 class ToolkitError(ValueError):
-    """A refusal. Its message names the call, the cause and the mend."""
+    """A refusal: which `call` it was, the `cause`, and the `mend`."""
 
     def __init__(self, *message: object, axis: int | None = None) -> None:
         super().__init__(*message)
+        self.call, self.cause, self.mend = "", str(self), ""
+        self.detail = ""  # another library's own words, if the refusal began there
         self.axis = axis  # the axis at fault, for a picture to mark
+
+
+def refusal(
+    call: str, cause: str, mend: str = "", *, axis: int | None = None, detail: str = ""
+) -> ToolkitError:
+    """The error to raise. Its message is made from its fields, and is never taken apart again.
+
+    >>> print(refusal("cat", "the list is empty.", "Pass one tensor or more."))
+    cat: the list is empty. Pass one tensor or more.
+    """
+    error = ToolkitError(
+        (f"{call}: {cause} {mend}" if call else f"{cause} {mend}").rstrip(), axis=axis
+    )
+    error.call, error.cause, error.mend, error.detail = call, cause, mend, detail
+    return error
 
 
 def brief(value: object) -> str:
@@ -48,11 +65,11 @@ def whole_number(call: str, name: str, value: Any, least: int | None = None) -> 
             raise TypeError
         number = operator.index(value)
     except TypeError:
-        raise ToolkitError(f"{call}: {name} must be a whole number, not {brief(value)}.") from None
+        raise refusal(call, f"{name} must be a whole number, not {brief(value)}.") from None
     if number.bit_length() > 63:
-        raise ToolkitError(f"{call}: {name} is {brief(number)}. Give a number that fits int64.")
+        raise refusal(call, f"{name} is {brief(number)}.", "Give a number that fits int64.")
     if least is not None and number < least:
-        raise ToolkitError(f"{call}: {name} must be {least} or more, not {number}.")
+        raise refusal(call, f"{name} must be {least} or more, not {number}.")
     return number
 
 
@@ -60,11 +77,25 @@ def flag(call: str, name: str, value: Any) -> bool:
     """True or False. ONNX attributes spell them 1 and 0, so those pass too."""
     if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
         return bool(value)
-    raise ToolkitError(f"{call}: {name} must be True or False, not {brief(value)}.")
+    raise refusal(call, f"{name} must be True or False, not {brief(value)}.")
 
 
 def one_of(call: str, name: str, value: Any, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     listed = ", ".join(map(repr, choices))
-    raise ToolkitError(f"{call}: {name} is {brief(value)}. Choose one of {listed}.")
+    raise refusal(call, f"{name} is {brief(value)}.", f"Choose one of {listed}.")
+
+
+def known_names(call: str, noun: str, given: Any, known: Collection[str]) -> list[str]:
+    names = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise refusal(
+                call,
+                f"there is no {noun} {brief(name)}.{suggestion(str(name), known)}",
+                f"The {noun}s are {brief(list(known))}.",
+            )
+    if len(set(names)) < len(names):
+        raise refusal(call, f"{brief(names)} names one {noun} twice.", "Name each once.")
+    return names

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, brief, suggestion
+from toolkit.errors import ToolkitError, brief, refusal, suggestion
 from toolkit.on_demand import imported
 
 Kind = Literal["bool", "int", "uint", "float", "scale", "string"]
@@ -187,9 +187,10 @@ def _resolve_name(call: str, spelling: str) -> Format:
     if name == "FLOAT":
         return FLOAT32
     if name.lower() == "float":
-        raise ToolkitError(
-            f"{call}: {spelling!r} means 32 bits to ONNX and 64 bits to NumPy. "
-            "Write 'float32' or 'float64'."
+        raise refusal(
+            call,
+            f"{spelling!r} means 32 bits to ONNX and 64 bits to NumPy.",
+            "Write 'float32' or 'float64'.",
         )
     # Only with its byte order is a NumPy code unmistakable: a bare "f8" might mean float8.
     found = _resolve_type(name) if name[:1] in ("<", ">", "=", "|") else _BY_NAME.get(name.lower())
@@ -199,7 +200,8 @@ def _resolve_name(call: str, spelling: str) -> Format:
 
 
 def _unknown_type(call: str, to: object, hint: str) -> ToolkitError:
-    return ToolkitError(
-        f"{call}: {brief(to)} is not a type that ONNX casts to.{hint} "
-        f"The types are {', '.join(FORMATS)}."
+    return refusal(
+        call,
+        f"{brief(to)} is not a type that ONNX casts to.{hint}",
+        f"The types are {', '.join(FORMATS)}.",
     )

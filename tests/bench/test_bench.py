@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import toolkit as tk
-from tests.views.test_pictures import assert_readable
+from tests.show.test_pictures import assert_readable
 
 
 def test_every_case_is_checked_and_has_a_peer(monkeypatch):

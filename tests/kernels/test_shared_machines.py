@@ -17,7 +17,7 @@ import pytest
 import toolkit as tk
 from tests.conftest import has_cuda
 from tests.tensors import random_bits, same_bits
-from toolkit.kernels import threads
+from toolkit.kernels import pool
 
 X = np.random.default_rng(0).standard_normal((1000, 3000), np.float32)
 WORK = (
@@ -40,8 +40,8 @@ def test_several_python_threads_at_once():
     def work(k):
         return tk.cat(tk.split(tk.cast(X + k, "float16"), 3, axis=1), 1)
 
-    with ThreadPoolExecutor(8) as pool:
-        for k, got in enumerate(pool.map(work, range(16))):
+    with ThreadPoolExecutor(8) as callers:
+        for k, got in enumerate(callers.map(work, range(16))):
             assert same_bits(got, (X + k).astype(np.float16))
 
 
@@ -58,7 +58,7 @@ with multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(work, [
 def test_thread_use_follows_the_variable_and_the_affinity(monkeypatch):
     def threads_used():
         seen = set()
-        threads.spread(lambda *_: time.sleep(0.01) or seen.add(threading.get_ident()), 64, 1 << 30)
+        pool.spread(lambda *_: time.sleep(0.01) or seen.add(threading.get_ident()), 64, 1 << 30)
         return len(seen)
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
@@ -82,7 +82,7 @@ def test_after_an_interrupt_no_thread_works_on_and_the_next_call_is_right():
             running.remove(start)
 
     with pytest.raises(KeyboardInterrupt):
-        threads.spread(work, 64, 1 << 30)
+        pool.spread(work, 64, 1 << 30)
     assert not running and same_bits(tk.cast(X, "float16"), X.astype(np.float16))
 
 

@@ -1,7 +1,7 @@
 """`tk.bench`: our kernels beside the installed peers and a plain copy, all in one run."""
 
 from toolkit.bench.cases import CASES
-from toolkit.bench.latency import latency
+from toolkit.bench.responsiveness import latency
 from toolkit.bench.throughput import run
 
 __all__ = ["CASES", "latency", "run"]

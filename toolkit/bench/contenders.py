@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from toolkit.bench.cases import Case
+from toolkit.compare import frameworks
 from toolkit.formats import FORMATS
-from toolkit.inference import peers, runtime
-from toolkit.kernels.threads import spread, thread_count
+from toolkit.kernels.pool import spread, thread_count
+from toolkit.models import runtime
 from toolkit.on_demand import imported
 from toolkit.ops.arrays import to_torch
 from toolkit.ops.bits import unpack
@@ -70,7 +71,7 @@ def with_runtime(case: Case, inputs: Arrays, outs: Arrays) -> Ways:
         "cat": f"Concat<axis={case.axis}>",
         "split": f"Split<axis={case.axis}, num_outputs={case.parts}>",
     }[case.op]
-    model = peers.one_node_model(
+    model = frameworks.one_node_model(
         f"{', '.join(names)} = {operator}({', '.join(feeds)})", feeds, 23, row
     )
     options = runtime.session_options(spin=True)
@@ -124,4 +125,4 @@ def learners(function: Callable[..., Any]) -> Contender:
 
 def on_host() -> dict[str, Contender]:
     found: dict[str, Contender] = {"NumPy": with_numpy, "ONNX Runtime": with_runtime}
-    return found | ({"torch": with_torch} if peers.has_torch() else {})
+    return found | ({"torch": with_torch} if frameworks.has_torch() else {})

@@ -5,10 +5,10 @@ from math import log2
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from toolkit.scene import theme
+from toolkit.scene.canvas import Box, Canvas, note
+from toolkit.scene.picture import Picture
 from toolkit.tables import Document, Report, Table
-from toolkit.views import theme
-from toolkit.views.canvas import Box, Canvas, note
-from toolkit.views.picture import Picture
 
 OURS, YOURS, COPY = "Tensorglass", "your function", "plain copy"
 

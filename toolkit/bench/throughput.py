@@ -13,10 +13,9 @@ from toolkit.bench.cases import CASES, USUAL_SIZE, Case
 from toolkit.bench.clock import median_seconds, seconds
 from toolkit.bench.contenders import Contender
 from toolkit.bench.results import COPY, OURS, YOURS, Results, Timing
-from toolkit.errors import ToolkitError, one_of, whole_number
-from toolkit.inference.peers import differences
-from toolkit.inference.ports import known_names
-from toolkit.kernels.threads import thread_count
+from toolkit.errors import known_names, one_of, refusal, whole_number
+from toolkit.kernels.pool import thread_count
+from toolkit.moves.closeness import differences
 from toolkit.on_demand import imported
 from toolkit.progress import progress
 
@@ -64,8 +63,9 @@ def run(
     size = whole_number("bench", "size", USUAL_SIZE << 4 * on_gpu if size is None else size, 1)
     repeats = whole_number("bench", "repeats", repeats, least=1)
     if size > LARGEST_SIZE or not names or not (mine is None or callable(mine)):
-        raise ToolkitError(
-            f"bench: give one case or more, a size up to {LARGEST_SIZE:,}, and a function as mine."
+        raise refusal(
+            "bench",
+            f"give one case or more, a size up to {LARGEST_SIZE:,}, and a function as mine.",
         )
     bench: Any = imported("toolkit.bench.gpu").Bench() if on_gpu else Bench()
     field: dict[str, Contender] = {OURS: contenders.ours, **bench.peers}
@@ -94,9 +94,10 @@ def _race(
         if not (wrong := sum(int(differences(got, want).sum()) for got, want in pairs)):
             entries[name] = ways, given, outs  # some hold only the arrays' addresses
         elif name in (OURS, YOURS):
-            raise ToolkitError(
-                f"bench: {name} got {wrong:,} elements wrong, so it was not timed. "
-                "It must fill the output arrays that it is given, after the inputs."
+            raise refusal(
+                "bench",
+                f"{name} got {wrong:,} elements wrong, so it was not timed.",
+                "It must fill the output arrays that it is given, after the inputs.",
             )
     entries[COPY] = bench.plain_copy(sum(x.nbytes for x in (*inputs, *wanted))), [], []
 

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from toolkit.bench import CASES, latency, run
-from toolkit.errors import ToolkitError
+from toolkit.errors import refusal
 
 
 def bench(options: Namespace) -> None:
@@ -12,7 +12,7 @@ def bench(options: Namespace) -> None:
         return
     chosen = [name for name in CASES if any(word in name for word in options.cases or [""])]
     if not chosen:
-        raise ToolkitError(f"bench: no case has those words. The cases are {', '.join(CASES)}.")
+        raise refusal("bench", "no case has those words.", f"The cases are {', '.join(CASES)}.")
     results = run(chosen, size=options.size, device=options.device)
     print(results)
     if options.plot:

@@ -12,7 +12,7 @@ import numpy as np
 
 import toolkit as tk
 from toolkit.formats import FORMATS
-from toolkit.kernels.threads import thread_count
+from toolkit.kernels.pool import thread_count
 from toolkit.progress import progress
 
 PIP = "python -m pip install --upgrade"

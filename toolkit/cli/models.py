@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 import toolkit as tk
-from toolkit.errors import ToolkitError
+from toolkit.errors import refusal
 from toolkit.formats import format_of
-from toolkit.inference.onnx_files import OnnxFile, open_model
-from toolkit.inference.ports import Port, input_ports
+from toolkit.models.onnx_files import OnnxFile, open_model
+from toolkit.models.ports import Port, input_ports
 from toolkit.ops.report import cast_and_report
 from toolkit.tables import html_page
 
@@ -61,8 +61,10 @@ def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
                 (loaded,) = loaded.values()
         if not isinstance(loaded, dict):
             if not name and len(ports) != 1:
-                raise ToolkitError(
-                    f"--feeds: the inputs are {', '.join(ports)}. Say which this is: NAME={path}"
+                raise refusal(
+                    "--feeds",
+                    f"the inputs are {', '.join(ports)}.",
+                    f"Say which this is: NAME={path}",
                 )
             loaded = {name or next(iter(ports)): loaded}
         feeds |= {k: _typed(x, ports.get(k)) if is_table else x for k, x in loaded.items()}
@@ -85,8 +87,8 @@ def _typed(table: np.ndarray, port: Port | None) -> np.ndarray:
 def _deliver(options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]]) -> int:
     for target in map(Path, filter(None, (options.json, options.html))):
         if target.is_file() and target.suffix.lower() not in (".json", ".html"):
-            raise ToolkitError(
-                f"{options.command}: that would overwrite {target}. Choose another name."
+            raise refusal(
+                options.command, f"that would overwrite {target}.", "Choose another name."
             )
     text = json.dumps(_finite(report.as_dict()), indent=2, default=str)
     print(text if options.json == "-" else report)

@@ -2,7 +2,6 @@
 
 import dis
 import os
-import re
 from dataclasses import dataclass
 from inspect import signature
 from types import CodeType
@@ -10,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.course.answers import expected_and_got
 from toolkit.course.outcomes import Outcome, arrays_in, difference, evaluate, outcomes
 from toolkit.course.source import Exercise, exercises
-from toolkit.errors import ToolkitError, brief, flag, suggestion, whole_number
-from toolkit.views.answers import expected_and_got
-from toolkit.views.labels import typed_shape
-from toolkit.views.picture import Picture
+from toolkit.errors import brief, flag, refusal, suggestion, whole_number
+from toolkit.scene.labels import typed_shape
+from toolkit.scene.picture import Picture
 
 _DOING_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "POP_TOP", "RETURN_CONST", "RETURN_VALUE"}
 
@@ -55,10 +54,10 @@ def check(
     ✓ Right.
     """
     if not isinstance(exercise, str) or exercise not in exercises():
-        raise ToolkitError(
-            "check: there is no exercise "
-            f"{brief(exercise)}.{suggestion(str(exercise), exercises())} "
-            "Its name is in the lesson's own tk.check line."
+        raise refusal(
+            "check",
+            f"there is no exercise {brief(exercise)}.{suggestion(str(exercise), exercises())}",
+            "Its name is in the lesson's own tk.check line.",
         )
     task, steps = exercises()[exercise], whole_number("check", "hint", hint, least=0)
     strict = (
@@ -97,7 +96,7 @@ def _judge(task: Exercise, answer: Any) -> Verdict:
         return Verdict(False, f"✗ Pass the function itself, {task.name}, without calling it.")
     answer_key = evaluate(task.solved, task.name)
     wanted, got = outcomes(task, answer_key), outcomes(task, answer)
-    if not _first_failure(got, wanted) and "@njit" in task.solution:
+    if not _first_failure(got, wanted) and task.is_kernel and not task.is_cuda:
         if not hasattr(answer, "py_func"):
             return Verdict(False, "✗ The results are right, but keep @njit so that it is compiled.")
         got = outcomes(task, answer, compiled=True)
@@ -132,19 +131,15 @@ def _judge(task: Exercise, answer: Any) -> Verdict:
     names = list(signature(getattr(answer_key, "py_func", answer_key)).parameters)
     given = dict(zip(["grid", "block"] * task.is_cuda + names, actual.arguments, strict=True))
     case = "Tried with " + ", ".join(f"{name} = {_described(x)}" for name, x in given.items()) + "."
-    symptom = actual.complaint or difference(actual.value, expected.value)
-    if symptom.startswith("In item") and "jit\n" in task.solution:  # a kernel's items have names
-        arrays = [name for name, x in given.items() if isinstance(x, np.ndarray)]
-        symptom = re.sub(r"item (\d+)", lambda found: arrays[int(found[1])], symptom, count=1)
+    arrays = [name for name, x in given.items() if task.is_kernel and isinstance(x, np.ndarray)]
+    symptom = actual.complaint or difference(actual.value, expected.value, arrays)
     message = " ".join(filter(None, dict.fromkeys([cause, case, symptom])))
     if actual.trace and actual.complaint:
         caption = f"{cause} {case}".strip() if actual.trace.faults else message
         picture = Picture(f"✗ {title}", actual.trace.drawing, caption)
     else:
         sides = arrays_in(expected.value), [] if actual.value is None else arrays_in(actual.value)
-        inputs = (
-            [] if "jit\n" in task.solution else [x for x in given.values() if hasattr(x, "ndim")]
-        )
+        inputs = [] if task.is_kernel else [x for x in given.values() if hasattr(x, "ndim")]
         picture = expected_and_got(f"✗ {title}", message, inputs, *sides)
     return Verdict(False, f"✗ {title}. {message}", picture)
 

@@ -1,7 +1,7 @@
 """Tries an answer on an exercise's cases, and says how two outcomes differ."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from toolkit.course.source import Exercise
 from toolkit.errors import brief, counted
-from toolkit.inference.peers import differences
+from toolkit.moves.closeness import differences
 from toolkit.on_demand import imported
 
 
@@ -33,7 +33,7 @@ def evaluate(code: str, name: str | None = None, **given: Any) -> Any:
     """Run a lesson's own code: an expression, or statements that define `name`."""
     scope = {"np": np, "tk": imported("toolkit"), **given}
     if "njit" in code or "cuda" in code:
-        scope |= imported("toolkit.kernels.simulator").LEARNERS_NAMES
+        scope |= imported("toolkit.tracing.simulator").LEARNERS_NAMES
     if name is None:
         return eval(code.strip(), scope)
     exec(code, scope)
@@ -62,7 +62,7 @@ def _try(exercise: Exercise, function: Any, case: tuple[Any, ...]) -> Outcome:
     if trace and trace.faults:
         symptom = {(fault.kind, fault.elements) for fault in trace.faults}
         return Outcome(before, None, trace.faults[0].message, symptom, trace)
-    if trace or "@njit" in exercise.solution:
+    if exercise.is_kernel:
         value = tuple(x for x in case if isinstance(x, np.ndarray))
     for condition, message in exercise.require:
         try:
@@ -82,7 +82,7 @@ def arrays_in(value: Any) -> list[np.ndarray]:
     return [np.asarray(value)]
 
 
-def difference(got: Any, want: Any) -> str:
+def difference(got: Any, want: Any, names: Sequence[str] = ()) -> str:
     """In words; or nothing, if they are the same. A list may stand for a tuple."""
     if got is None and want is not None:
         return "It gave None. Is a return missing?"
@@ -91,7 +91,7 @@ def difference(got: Any, want: Any) -> str:
             return f"Expected a dict with the keys {brief(list(want))}."
         return difference([got[key] for key in want], list(want.values()))
     if isinstance(want, list | tuple):
-        return _sequence_difference(got, want)
+        return _sequence_difference(got, want, names)
     if not isinstance(want, np.ndarray):
         is_same = (np.isscalar(got) or getattr(got, "ndim", 1) == 0) and (
             got == want or (got != got and want != want)
@@ -119,7 +119,7 @@ def difference(got: Any, want: Any) -> str:
     )
 
 
-def _sequence_difference(got: Any, want: Any) -> str:
+def _sequence_difference(got: Any, want: Any, names: Sequence[str]) -> str:
     if not isinstance(got, list | tuple) and not (
         getattr(got, "ndim", 0) == 1 and all(map(np.isscalar, want))
     ):
@@ -129,4 +129,7 @@ def _sequence_difference(got: Any, want: Any) -> str:
     found = [(k, words) for k, words in enumerate(map(difference, got, want)) if words]
     if found and all(any(not difference(item, want[k]) for item in got) for k, _ in found):
         return "The right items are in the wrong order."
-    return f"In item {found[0][0]}: {found[0][1]}" if found else ""
+    if not found:
+        return ""
+    k, words = found[0]
+    return f"In {names[k] if names else f'item {k}'}: {words}"

@@ -38,6 +38,10 @@ class Exercise:
         return "@cuda.jit" in self.solution
 
     @property
+    def is_kernel(self) -> bool:
+        return self.is_cuda or "@njit" in self.solution
+
+    @property
     def solved(self) -> str:
         return f"{self.name} = {self.solution}" if self.kind == "predict" else self.solution.strip()
 

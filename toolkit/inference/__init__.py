@@ -1,1 +1,1 @@
-"""Running models, and keeping track of which output is which."""
+"""Kept for `outputs`, which old pickles name."""

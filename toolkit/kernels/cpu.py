@@ -10,9 +10,9 @@ import numpy as np
 from toolkit.formats import UNSIGNED
 from toolkit.kernels import copy_loops, packing, streaming
 from toolkit.kernels.lazy import compiled
+from toolkit.kernels.pool import spread
 from toolkit.kernels.routes import Step, follow, linked
 from toolkit.kernels.rules import Codec
-from toolkit.kernels.threads import spread
 
 BYTES_WORTH_A_SHUFFLE_KERNEL = 1 << 21  # below this, compiling one would never pay
 

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import cuda, types
 
-from toolkit.errors import ToolkitError
+from toolkit.errors import refusal
 from toolkit.kernels import cuda_loops, machine
 from toolkit.kernels.linking import Linker, scalar_instructions
 from toolkit.kernels.rules import Codec
@@ -30,10 +30,11 @@ def require(call: str) -> None:
     with suppress(Exception):  # a broken driver raises, where a missing one says no
         if cuda.is_available():
             return
-    raise ToolkitError(
-        f"{call}: device='cuda' found no usable GPU. For a real one, install an NVIDIA driver and "
-        "this package's cuda12 or cuda13 extra. For Numba's simulator, which needs no GPU, set "
-        "NUMBA_ENABLE_CUDASIM=1 before Python starts."
+    raise refusal(
+        call,
+        "device='cuda' found no usable GPU.",
+        "For a real one, install an NVIDIA driver and this package's cuda12 or cuda13 extra. For "
+        "Numba's simulator, which needs no GPU, set NUMBA_ENABLE_CUDASIM=1 before Python starts.",
     )
 
 

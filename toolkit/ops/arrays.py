@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, brief
+from toolkit.errors import brief, refusal
 from toolkit.formats import FORMATS, format_of, type_name
 
 Shape = tuple[int, ...]
@@ -37,9 +37,9 @@ def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
     if type(value) is np.ndarray:
         return value
     if value is None or isinstance(value, Mapping | set) or hasattr(value, "__next__"):
-        raise ToolkitError(f"{call}: {name} is {brief(value)}. Pass an array, a tensor or a list.")
+        raise refusal(call, f"{name} is {brief(value)}.", "Pass an array, a tensor or a list.")
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
-        raise ToolkitError(f"{call}: {name} has a mask, which would be lost. Use its .filled().")
+        raise refusal(call, f"{name} has a mask, which would be lost.", "Use its .filled().")
     try:
         if is_torch(value):
             return _from_torch(value)
@@ -47,9 +47,10 @@ def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
             return value.copy_to_host()
         return value.get() if library_of(value) == "cupy" else np.asarray(value)
     except (TypeError, ValueError, RuntimeError, OverflowError, MemoryError) as error:
-        raise ToolkitError(
-            f"{call}: {name} is not one rectangular tensor: {error} "
-            "Pass a dense array, or lists of equal length."
+        raise refusal(
+            call,
+            f"{name} is not one rectangular tensor: {str(error).rstrip('.')}.",
+            "Pass a dense array, or lists of equal length.",
         ) from None
 
 
@@ -104,9 +105,10 @@ def allocate(call: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):
-        raise ToolkitError(
-            f"{call}: a {type_name(dtype)} tensor of shape {brief(tuple(shape))} does not fit in "
-            "memory. Work on a part of it at a time."
+        raise refusal(
+            call,
+            f"a {type_name(dtype)} tensor of shape {brief(tuple(shape))} does not fit in memory.",
+            "Work on a part of it at a time.",
         ) from None
 
 
@@ -114,27 +116,30 @@ def checked_out(
     call: str, out: Any, shape: Shape, dtype: np.dtype, name: str = "out"
 ) -> np.ndarray:
     if not isinstance(out, np.ndarray) and not (is_torch(out) and out.device.type == "cpu"):
-        raise ToolkitError(
-            f"{call}: {name} is a {type(out).__name__}, which cannot be written in place. "
-            f"Pass np.empty({shape}, '{dtype}')."
+        raise refusal(
+            call,
+            f"{name} is a {type(out).__name__}, which cannot be written in place.",
+            f"Pass np.empty({shape}, '{dtype}').",
         )
     array = as_array(call, out, name)
     check_fits(call, name, array, shape, dtype)
     if not array.flags.writeable:
-        raise ToolkitError(f"{call}: {name} is read-only. Pass a writable array, such as its copy.")
+        raise refusal(call, f"{name} is read-only.", "Pass a writable array, such as its copy.")
     return array
 
 
 def check_fits(call: str, name: str, out: Any, shape: Shape, dtype: np.dtype) -> None:
     if out.shape != shape or (out.dtype != dtype and native(out.dtype) != dtype):
-        raise ToolkitError(
-            f"{call}: {name} is {out.dtype} of shape {out.shape}, but the result is "
-            f"{dtype} of shape {shape}. Pass np.empty({shape}, '{dtype}')."
+        raise refusal(
+            call,
+            f"{name} is {out.dtype} of shape {out.shape}, but the result is {dtype} of shape "
+            f"{shape}.",
+            f"Pass np.empty({shape}, '{dtype}').",
         )
     stands_still = 0 in out.strides and 0 not in shape
     if stands_still and any(s == 0 and n > 1 for s, n in zip(out.strides, shape, strict=True)):
-        raise ToolkitError(
-            f"{call}: {name} is broadcast, so its elements share memory. Pass a copy of it."
+        raise refusal(
+            call, f"{name} is broadcast, so its elements share memory.", "Pass a copy of it."
         )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from toolkit.errors import ToolkitError, brief, counted, whole_number
+from toolkit.errors import brief, counted, refusal, whole_number
 
 
 def layout_letters(call: str, layout: Any, shape: tuple[int, ...]) -> str:
@@ -11,13 +11,15 @@ def layout_letters(call: str, layout: Any, shape: tuple[int, ...]) -> str:
         return ""
     is_word = isinstance(layout, str) and layout.isascii() and layout.isalpha()
     if not is_word or len(set(layout.upper())) != len(layout):
-        raise ToolkitError(
-            f"{call}: layout is {brief(layout)}. Give each axis a letter of its own, as in 'NHWC'."
+        raise refusal(
+            call, f"layout is {brief(layout)}.", "Give each axis a letter of its own, as in 'NHWC'."
         )
     if len(layout) != len(shape):
-        raise ToolkitError(
-            f"{call}: layout {layout!r} has {counted(len(layout), 'letter')}, but shape {shape} "
-            f"has rank {len(shape)}. Give one letter for each axis."
+        raise refusal(
+            call,
+            f"layout {layout!r} has {counted(len(layout), 'letter')}, but shape {shape} has rank "
+            f"{len(shape)}.",
+            "Give one letter for each axis.",
         )
     return layout.upper()
 
@@ -30,22 +32,23 @@ def resolve_axis(call: str, axis: Any, layout: Any, shape: tuple[int, ...]) -> i
     """
     rank = len(shape)
     if rank == 0:
-        raise ToolkitError(f"{call}: a 0-d tensor has no axis. Give it one with x.reshape(1).")
+        raise refusal(call, "a 0-d tensor has no axis.", "Give it one with x.reshape(1).")
     letters = layout_letters(call, layout, shape)
     if isinstance(axis, str):
         if not letters:
-            raise ToolkitError(
-                f"{call}: axis {brief(axis)} is text, but no layout names the axes. "
-                "Pass one, such as layout='NCHW', or give the axis as a number."
+            raise refusal(
+                call,
+                f"axis {brief(axis)} is text, but no layout names the axes.",
+                "Pass one, such as layout='NCHW', or give the axis as a number.",
             )
         if len(axis) != 1 or axis.upper() not in letters:
-            raise ToolkitError(
-                f"{call}: layout {letters!r} has no axis {brief(axis)}. Use one of its letters."
+            raise refusal(
+                call, f"layout {letters!r} has no axis {brief(axis)}.", "Use one of its letters."
             )
         return letters.index(axis.upper())
     number = whole_number(call, "axis", axis)
     if not -rank <= number < rank:
-        raise ToolkitError(
-            f"{call}: shape {shape} has no axis {number}. Choose from {-rank} to {rank - 1}."
+        raise refusal(
+            call, f"shape {shape} has no axis {number}.", f"Choose from {-rank} to {rank - 1}."
         )
     return number % rank

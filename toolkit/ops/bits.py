@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, brief, counted, whole_number
+from toolkit.errors import brief, counted, refusal, whole_number
 from toolkit.formats import STRING, UINT8, format_of, resolve
 from toolkit.ops.devices import Host, place
 
@@ -24,9 +24,11 @@ def bitcast(x: Any, to: Any, *, device: str | None = None) -> Any:
     dtype = _fixed_width_type("bitcast", to)
     have, want = _width("bitcast", before.dtype), _width("bitcast", dtype)
     if have != want:
-        raise ToolkitError(
-            f"bitcast: {before.dtype.name} has {have} bits but {dtype.name} has {want}. Choose a "
-            f"{have}-bit type, or use tk.cast to keep values, or tk.pack to get the bytes."
+        raise refusal(
+            "bitcast",
+            f"{before.dtype.name} has {have} bits but {dtype.name} has {want}.",
+            f"Choose a {have}-bit type, or use tk.cast to keep values, or tk.pack to get the "
+            "bytes.",
         )
     return _move_bits(site, before, 8, before.shape, dtype, 8)
 
@@ -51,8 +53,8 @@ def unpack(raw: Any, dtype: Any, shape: Any, *, device: str | None = None) -> An
     """
     site, (packed,) = place("unpack", [_as_bytes(raw)], device)
     if packed.dtype != np.uint8:
-        raise ToolkitError(
-            f"unpack: raw is {packed.dtype}. Pass bytes or a uint8 array, as pack gives."
+        raise refusal(
+            "unpack", f"raw is {packed.dtype}.", "Pass bytes or a uint8 array, as pack gives."
         )
     dtype = _fixed_width_type("unpack", dtype)
     bits = _width("unpack", dtype)
@@ -60,9 +62,11 @@ def unpack(raw: Any, dtype: Any, shape: Any, *, device: str | None = None) -> An
     shape = tuple(whole_number("unpack", "each extent of shape", n, least=0) for n in extents)
     needed = _bytes_for(prod(shape), bits)
     if packed.size != needed:
-        raise ToolkitError(
-            f"unpack: {dtype.name} of shape {brief(shape)} takes {counted(needed, 'byte')}, but "
-            f"raw has {packed.size:,}. Check the shape and the type."
+        raise refusal(
+            "unpack",
+            f"{dtype.name} of shape {brief(shape)} takes {counted(needed, 'byte')}, but raw has "
+            f"{packed.size:,}.",
+            "Check the shape and the type.",
         )
     return _move_bits(site, packed, min(bits, 8), shape, dtype, 8)
 
@@ -72,7 +76,7 @@ def _move_bits(
 ) -> Any:
     """`bits` and `target_bits` say how far apart values lie, before and after."""
     if sys.byteorder != "little":
-        raise ToolkitError(f"{site.call}: ONNX's bytes are little-endian. Use such a machine.")
+        raise refusal(site.call, "ONNX's bytes are little-endian.", "Use such a machine.")
     (result,) = site.targets([shape], dtype, None, [])
     if bits == target_bits:
         site.kernels.copy_pieces(result, [site.source(x)], 1, joining=True)
@@ -107,7 +111,5 @@ def _width(call: str, dtype: np.dtype) -> int:
     row = format_of(dtype)
     if row is None or row is STRING:
         name = "string" if row else dtype
-        raise ToolkitError(
-            f"{call}: {name} has no bit pattern in ONNX. Cast to a numeric type first."
-        )
+        raise refusal(call, f"{name} has no bit pattern in ONNX.", "Cast to a numeric type first.")
     return row.bits

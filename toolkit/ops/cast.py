@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, flag, one_of, whole_number
+from toolkit.errors import flag, one_of, refusal, whole_number
 from toolkit.formats import STRING, Format, format_of, resolve
 from toolkit.kernels.routes import DEFAULTS, ROUND_MODES, Options, route
 from toolkit.ops import text
@@ -54,7 +54,7 @@ def source_format(call: str, dtype: np.dtype) -> Format:
     row = format_of(dtype)
     if row is None:
         mend = "Take x.real or x.imag" if dtype.kind == "c" else "Convert it with NumPy's astype"
-        raise ToolkitError(f"{call}: the input is {dtype}, which ONNX does not cast. {mend} first.")
+        raise refusal(call, f"the input is {dtype}, which ONNX does not cast.", f"{mend} first.")
     return row
 
 
@@ -67,9 +67,10 @@ def checked_options(
         opset = whole_number("cast", "opset", opset, least=1)
         newest = max(source, target, key=lambda row: row.since_opset)
         if opset < newest.since_opset:
-            raise ToolkitError(
-                f"cast: Cast has no {newest.name} at opset {opset}. "
-                f"Use opset {newest.since_opset} or later."
+            raise refusal(
+                "cast",
+                f"Cast has no {newest.name} at opset {opset}.",
+                f"Use opset {newest.since_opset} or later.",
             )
     return Options(
         saturate=flag("cast", "saturate", saturate),

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, brief
+from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import type_name
 from toolkit.ops.arrays import native
 from toolkit.ops.axes import resolve_axis
@@ -62,28 +62,31 @@ def listed(tensors: Any) -> Sequence[Any]:
             or not np.iterable(tensors)
         ):
             found = "one tensor" if is_tensor else brief(tensors)
-            raise ToolkitError(
-                f"cat: expected a list of tensors, but got {found}. Write cat([a, b])."
+            raise refusal(
+                "cat", f"expected a list of tensors, but got {found}.", "Write cat([a, b])."
             )
         tensors = list(tensors)
     if not tensors:
-        raise ToolkitError("cat: the list is empty. Pass one tensor or more.")
+        raise refusal("cat", "the list is empty.", "Pass one tensor or more.")
     return tensors
 
 
 def _mismatch(
     number: int, shape: tuple[int, ...], first: tuple[int, ...], axis: int
 ) -> ToolkitError:
-    facts = f"cat: input {number} has shape {shape} but input 0 has {first}."
+    facts = f"input {number} has shape {shape} but input 0 has {first}."
     if len(shape) != len(first):
-        return ToolkitError(
-            f"{facts} Their ranks are {len(shape)} and {len(first)}. Reshape one to match."
+        return refusal(
+            "cat",
+            f"{facts} Their ranks are {len(shape)} and {len(first)}.",
+            "Reshape one to match.",
         )
     differing = [k for k in range(len(first)) if shape[k] != first[k]]
     culprit = next(k for k in differing if k != axis)
     other_way = f", or join on axis {culprit}" if len(differing) == 1 else ""
-    return ToolkitError(
-        f"{facts} They differ on axis {culprit}, and only axis {axis} may differ. "
+    return refusal(
+        "cat",
+        f"{facts} They differ on axis {culprit}, and only axis {axis} may differ.",
         f"Pad or crop one of them{other_way}.",
         axis=culprit,
     )
@@ -103,8 +106,10 @@ def _shared_dtype(pieces: Sequence[Any]) -> np.dtype:
             mend = "Store their text alike, with tk.cast(x, 'string') on each."
         else:
             mend = f"Cast one first: tk.cast(x, '{names[1]}') or tk.cast(x, '{names[0]}')."
-        raise ToolkitError(
-            f"cat: input {number} is {other} but input 0 is {pieces[0].dtype}, and cat never "
-            f"promotes, because that can change values. {mend}"
+        raise refusal(
+            "cat",
+            f"input {number} is {other} but input 0 is {pieces[0].dtype}, and cat never promotes, "
+            "because that can change values.",
+            mend,
         )
     return dtype

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError
+from toolkit.errors import refusal
 from toolkit.formats import FORMATS, format_of, type_name
 from toolkit.kernels import cuda_driver as driver
 from toolkit.kernels.cuda import Kernels
@@ -47,9 +47,7 @@ class DeviceArray:
         dtype = getattr(value, "dtype", None)
         dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(described["typestr"])
         if described.get("mask") is not None or not dtype.isnative:
-            raise ToolkitError(
-                f"{call}: a device array is masked or byte-swapped. Pass a plain one."
-            )
+            raise refusal(call, "a device array is masked or byte-swapped.", "Pass a plain one.")
         shape = tuple(map(int, described["shape"]))
         # Numba's interface calls a broadcast array contiguous. Its own strides tell the truth.
         stated = value.strides if hasattr(value, "__cuda_ndarray__") else described.get("strides")
@@ -127,9 +125,10 @@ def empty(
                 else driver.empty(held, kind, stream)
             )
     except Exception as error:  # each library has its own error for a full GPU
-        raise ToolkitError(
-            f"{call}: the GPU has no room for {type_name(dtype)} of shape {shape} ({error}). "
-            "Work on a part of it at a time."
+        raise refusal(
+            call,
+            f"the GPU has no room for {type_name(dtype)} of shape {shape} ({error}).",
+            "Work on a part of it at a time.",
         ) from None
     address = DeviceArray.of(call, owner).address
     made = DeviceArray(shape, dtype, _packed_strides(shape, dtype), address, stream, owner)
@@ -145,7 +144,7 @@ def _from_torch(call: str, tensor: Any) -> DeviceArray:
     _check_device(call, tensor.device.index)
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in FORMATS and name not in ("complex64", "complex128"):
-        raise ToolkitError(f"{call}: ONNX has no {name}. Convert the tensor to another type.")
+        raise refusal(call, f"ONNX has no {name}.", "Convert the tensor to another type.")
     dtype = FORMATS[name].dtype if name in FORMATS else np.dtype(name)
     tensor = tensor.resolve_conj().resolve_neg()
     strides = tuple(step * dtype.itemsize for step in tensor.stride())
@@ -156,11 +155,10 @@ def _from_torch(call: str, tensor: Any) -> DeviceArray:
 def _check_device(call: str, number: int) -> None:
     current = driver.device()
     if current is None:
-        raise ToolkitError(
-            f"{call}: the simulator cannot read a real GPU. Unset NUMBA_ENABLE_CUDASIM."
-        )
+        raise refusal(call, "the simulator cannot read a real GPU.", "Unset NUMBA_ENABLE_CUDASIM.")
     if current.id != number:
-        raise ToolkitError(
-            f"{call}: a tensor is on GPU {number}, but Numba is using GPU {current.id}. "
-            f"Call numba.cuda.select_device({number}) first."
+        raise refusal(
+            call,
+            f"a tensor is on GPU {number}, but Numba is using GPU {current.id}.",
+            f"Call numba.cuda.select_device({number}) first.",
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError
+from toolkit.errors import refusal
 from toolkit.kernels import cuda_driver as driver
 from toolkit.kernels.cuda import Kernels
 from toolkit.ops import arrays
@@ -43,7 +43,7 @@ class Gpu(Host):
         return bool(others)
 
     def allow_text(self) -> None:
-        raise ToolkitError(f"{self.call}: a GPU has no strings or objects. Use device='cpu'.")
+        raise refusal(self.call, "a GPU has no strings or objects.", "Use device='cpu'.")
 
     def footprints(self) -> Sequence[np.ndarray]:
         return [x.footprint() if isinstance(x, DeviceArray) else x for x in self.outs]
@@ -95,7 +95,7 @@ class Gpu(Host):
         tensor = DeviceArray.of(self.call, out)
         arrays.check_fits(self.call, "out", tensor, shape, dtype)
         if not arrays.is_torch(out) and driver.interface(out)["data"][1]:
-            raise ToolkitError(f"{self.call}: out is read-only. Pass a writable array.")
+            raise refusal(self.call, "out is read-only.", "Pass a writable array.")
         return tensor
 
     def finish(self, written: Sequence[Any]) -> tuple[Any, ...]:

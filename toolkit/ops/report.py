@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, counted
+from toolkit.errors import counted, refusal
 from toolkit.formats import FLOAT32, FLOAT64, STRING, Format, resolve
 from toolkit.ops import text
 from toolkit.ops.arrays import as_array, plain
@@ -78,8 +78,10 @@ def cast_report(x: Any, to: Any, **cast_options: Any) -> CastReport:
 
 def cast_and_report(x: Any, to: Any, **cast_options: Any) -> tuple[Any, CastReport]:
     if unknown := cast_options.keys() - {"saturate", "round_mode", "opset", "out", "device"}:
-        raise ToolkitError(
-            f"cast: there is no option {min(unknown)!r}. Use saturate, round_mode, opset or device."
+        raise refusal(
+            "cast",
+            f"there is no option {min(unknown)!r}.",
+            "Use saturate, round_mode, opset or device.",
         )
     before = as_array("cast", x)
     if cast_options.get("out") is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sized
 from itertools import pairwise
 from typing import Any
 
-from toolkit.errors import ToolkitError, brief, one_of, whole_number
+from toolkit.errors import brief, one_of, refusal, whole_number
 
 MOST_PIECES = 1_000_000
 
@@ -52,9 +52,11 @@ def piece_sizes(
     if (parts is None) + (sizes is None) + (at is None) + (every is None) != 3:
         forms = {"parts": parts, "sizes": sizes, "at": at, "every": every}
         given = " and ".join(name for name, value in forms.items() if value is not None)
-        raise ToolkitError(
-            "split: give exactly one of parts (a count), sizes= (each piece's length), at= (where "
-            f"to cut) and every= (one length for all). You gave {given or 'none'}."
+        raise refusal(
+            "split",
+            "give exactly one of parts (a count), sizes= (each piece's length), at= (where to "
+            "cut) and every= (one length for all).",
+            f"You gave {given or 'none'}.",
         )
     if parts is not None:
         return _from_count(length, axis, parts, rule)
@@ -67,9 +69,11 @@ def piece_sizes(
 
 def _from_count(length: int, axis: int, parts: Any, rule: str) -> list[int]:
     if type(parts) is not int and _is_list(parts):
-        raise ToolkitError(
-            f"split: parts is a count, but you gave {brief(parts)}. torch would read that as sizes "
-            "and NumPy as cut positions. Say which you mean, with sizes= or at=."
+        raise refusal(
+            "split",
+            f"parts is a count, but you gave {brief(parts)}. torch would read that as sizes and "
+            "NumPy as cut positions.",
+            "Say which you mean, with sizes= or at=.",
         )
     count = whole_number("split", "parts", parts, least=1)
     _check_count(count)
@@ -83,25 +87,28 @@ def _from_count(length: int, axis: int, parts: Any, rule: str) -> list[int]:
         if rule == "onnx"
         else f"Rule 'equal' needs a multiple of {count}"
     )
-    raise ToolkitError(
-        f"split: axis {axis} has length {length}, which cannot go into {count} parts. {cause}. "
-        f"Pass sizes={brief(balanced_sizes(length, count))}, or rule='balanced'."
+    raise refusal(
+        "split",
+        f"axis {axis} has length {length}, which cannot go into {count} parts. {cause}.",
+        f"Pass sizes={brief(balanced_sizes(length, count))}, or rule='balanced'.",
     )
 
 
 def _from_sizes(length: int, axis: int, sizes: Any) -> list[int]:
     if not _is_list(sizes):
-        raise ToolkitError(
-            f"split: sizes must list each piece's length, not be {brief(sizes)}. "
-            "For pieces of one length, use every=."
+        raise refusal(
+            "split",
+            f"sizes must list each piece's length, not be {brief(sizes)}.",
+            "For pieces of one length, use every=.",
         )
     found = _numbers("sizes", sizes, least=0)
     if not found:
-        raise ToolkitError(f"split: sizes is empty. For one piece, pass sizes=[{length}].")
+        raise refusal("split", "sizes is empty.", f"For one piece, pass sizes=[{length}].")
     if sum(found) != length:
-        raise ToolkitError(
-            f"split: sizes {brief(found)} add up to {sum(found)}, but axis {axis} has length "
-            f"{length}. Make them add up to {length}, or use at= if they are cut positions."
+        raise refusal(
+            "split",
+            f"sizes {brief(found)} add up to {sum(found)}, but axis {axis} has length {length}.",
+            f"Make them add up to {length}, or use at= if they are cut positions.",
         )
     return found
 
@@ -111,16 +118,18 @@ def _from_positions(length: int, axis: int, at: Any) -> list[int]:
     _check_count(len(given) + 1)
     for cut in given:
         if abs(cut) > length:
-            raise ToolkitError(
-                f"split: position {cut} is outside axis {axis}, of length {length}. "
-                f"Cut between 0 and {length}."
+            raise refusal(
+                "split",
+                f"position {cut} is outside axis {axis}, of length {length}.",
+                f"Cut between 0 and {length}.",
             )
     edges = [0, *(cut + length if cut < 0 else cut for cut in given), length]
     for start, stop in pairwise(edges):
         if stop < start:
-            raise ToolkitError(
-                f"split: at={brief(given)} goes back from {start} to {stop}, which would repeat "
-                "elements. Sort the positions, or use sizes= if they are lengths."
+            raise refusal(
+                "split",
+                f"at={brief(given)} goes back from {start} to {stop}, which would repeat elements.",
+                "Sort the positions, or use sizes= if they are lengths.",
             )
     return [stop - start for start, stop in pairwise(edges)]
 
@@ -137,7 +146,8 @@ def _numbers(name: str, values: Any, least: int | None = None) -> list[int]:
 
 def _check_count(count: int) -> None:
     if count > MOST_PIECES:
-        raise ToolkitError(
-            f"split: that is more than {MOST_PIECES:,} pieces, the limit. "
-            "Ask for fewer, or reshape the tensor and index it."
+        raise refusal(
+            "split",
+            f"that is more than {MOST_PIECES:,} pieces, the limit.",
+            "Ask for fewer, or reshape the tensor and index it.",
         )

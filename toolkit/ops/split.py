@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from toolkit.errors import ToolkitError, brief, counted, flag
+from toolkit.errors import brief, counted, flag, refusal
 from toolkit.ops.axes import resolve_axis
 from toolkit.ops.devices import place
 from toolkit.ops.sizes import piece_sizes
@@ -49,15 +49,17 @@ def split(
     lengths = piece_sizes(shape[axis], axis, parts, sizes, at, every, rule)
     if not flag("split", "copy", copy):
         if out is not None:
-            raise ToolkitError("split: copy=False gives views, and out= takes copies. Drop one.")
+            raise refusal("split", "copy=False gives views, and out= takes copies.", "Drop one.")
         return tuple(site.view(whole, index) for index in slices(axis, lengths))
 
     before, after = shape[:axis], shape[axis + 1 :]
     if out is not None and (not isinstance(out, list | tuple) or len(out) != len(lengths)):
         given = f"holds {len(out)}" if isinstance(out, list | tuple) else "is not a list"
-        raise ToolkitError(
-            f"split: there will be {counted(len(lengths), 'piece')}, of lengths {brief(lengths)}, "
-            f"but out {given}. Pass a list with one array for each piece."
+        raise refusal(
+            "split",
+            f"there will be {counted(len(lengths), 'piece')}, of lengths {brief(lengths)}, but "
+            f"out {given}.",
+            "Pass a list with one array for each piece.",
         )
     shapes = [(*before, length, *after) for length in lengths]
     pieces = site.targets(shapes, whole.dtype, out, [whole])
@@ -83,8 +85,10 @@ def _refuse_shared_memory(outs: Sequence[np.ndarray]) -> None:
         reaching = [(end, other) for end, other in reaching if end > start]
         for _, other in reaching:
             if np.shares_memory(outs[other], outs[k]):
-                raise ToolkitError(
-                    f"split: out[{min(k, other)}] and out[{max(k, other)}] share memory, so one "
-                    "piece would overwrite the other. Give each piece an array of its own."
+                raise refusal(
+                    "split",
+                    f"out[{min(k, other)}] and out[{max(k, other)}] share memory, so one piece "
+                    "would overwrite the other.",
+                    "Give each piece an array of its own.",
                 )
         reaching.append((stop, k))

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, brief
+from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import FLOAT32, FLOAT64, INT64, STRING, UINT64, UNSIGNED, Format
-from toolkit.kernels import cpu, parsing, printing
-from toolkit.kernels.decimals import powers_of_ten
+from toolkit.kernels import cpu
 from toolkit.kernels.lazy import compiled
 from toolkit.kernels.routes import DEFAULTS, Options, codec_of, route
+from toolkit.kernels.text import parsing, printing
+from toolkit.kernels.text.decimals import powers_of_ten
 from toolkit.ops.arrays import allocate, plain
 
 BLOCK = 1 << 13
@@ -116,12 +117,11 @@ def _as_str(item: Any, x: np.ndarray, index: int) -> str:
     try:
         return str(item, "utf-8")
     except UnicodeDecodeError:
-        mend = "which is not UTF-8. Decode it with its own encoding first."
+        cause, mend = "which is not UTF-8", "Decode it with its own encoding first."
     except TypeError:
-        mend = (
-            "but an object array must hold text alone. Give numbers a numeric dtype, or use str()."
-        )
-    raise ToolkitError(f"cast: {_where(x, index)} is {brief(item)}, {mend}")
+        cause = "but an object array must hold text alone"
+        mend = "Give numbers a numeric dtype, or use str()."
+    raise refusal("cast", f"{_where(x, index)} is {brief(item)}, {cause}.", mend)
 
 
 def _parse_every_digit(item: str, to_odd: bool) -> tuple[int, bool]:
@@ -141,12 +141,15 @@ def _where(x: np.ndarray, index: int) -> str:
 
 def _refusal(where: str, item: str, status: int, target: Format) -> ToolkitError:
     if status == parsing.DOES_NOT_FIT:
-        return ToolkitError(
-            f"cast: {where} is {brief(item)}, which does not fit {target.name} "
-            f"({target.lowest} to {target.largest}). Cast to a wider type or to a float."
+        return refusal(
+            "cast",
+            f"{where} is {brief(item)}, which does not fit {target.name} ({target.lowest} to "
+            f"{target.largest}).",
+            "Cast to a wider type or to a float.",
         )
     words = "true, false, " if target.kind == "bool" else ""
-    return ToolkitError(
-        f"cast: {where} is {brief(item)}, which is not a number. "
-        f"Write {words}12, -1.5, 2e-3, inf or nan, with no separators or units."
+    return refusal(
+        "cast",
+        f"{where} is {brief(item)}, which is not a number.",
+        f"Write {words}12, -1.5, 2e-3, inf or nan, with no separators or units.",
     )

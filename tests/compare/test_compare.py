@@ -1,0 +1,69 @@
+import numpy as np
+import onnxruntime
+import pytest
+
+import toolkit as tk
+
+
+def by_code(picture):
+    return {trial.code.split("(")[0]: trial for trial in picture.result}
+
+
+def lengths(trial):
+    return trial.result and [len(piece) for piece in trial.result]
+
+
+@pytest.mark.parametrize("has_torch", [True, False])
+def test_seven_into_three(has_torch, monkeypatch):
+    if has_torch:
+        pytest.importorskip("torch")
+    monkeypatch.setattr("toolkit.compare.frameworks.has_torch", lambda: has_torch)
+    rows = by_code(tk.compare.split(np.arange(7), 3))
+    assert [lengths(trial) for trial in rows.values()] == [
+        [3, 3, 1],
+        [3, 3, 1],
+        [3, 2, 2],
+        None,
+        [3, 3, 1],
+        [3, 2, 2],
+        None,
+    ]
+    assert [trial.agrees for trial in rows.values()] == [
+        True,
+        True,
+        False,
+        False,
+        True,
+        False,
+        False,
+    ]
+    assert (rows["torch.chunk"].basis == "written rule") != has_torch
+    assert rows["x.split"].basis == "written rule" and rows["np.split"].basis == np.__version__
+    assert list(rows.values())[1].basis == onnxruntime.__version__
+
+
+def test_a_bare_list_is_sizes_to_torch_and_positions_to_numpy():
+    rows = by_code(tk.compare.split(np.arange(6), [4, 2]))
+    assert (lengths(rows["np.split"]), lengths(rows["torch.split"])) == ([4, 0, 4], [4, 2])
+    assert tk.compare.split(np.arange(6), sizes=[4, 2]).caption == "All agree here."
+
+
+def test_nntrainer_numbers_axes_logically():
+    x = np.zeros((1, 4, 6, 2), np.float32)
+    assert tk.compare.split(x, 2, axis=1, layout="NHWC").result[-1].result[0].shape == (1, 4, 6, 1)
+    assert tk.compare.split(x, 2, axis="C", layout="NHWC").result[-1].agrees
+
+
+def test_promotion_and_saturation_are_marked():
+    promoted = by_code(tk.compare.cat([np.int64([2**53 + 1]), []]))["np.concatenate"]
+    assert promoted.result[0].dtype == np.float64 and promoted.agrees is False
+    spec, runtime, numpy, _ = tk.compare.cast(np.float32([464, 470]), "e4m3").result
+    assert spec.result[0].tolist() == [448, 448] and runtime.agrees and not numpy.agrees
+    assert tk.compare.cast(np.float32([470]), "e4m3", saturate=False).result[2].agrees
+
+
+def test_what_onnx_leaves_undefined_is_not_passed_off_as_the_spec():
+    assert (
+        "leaves 2 of these undefined"
+        in tk.compare.cast(np.float32([3e9, np.nan, 1]), "int32").caption
+    )

@@ -1,0 +1,161 @@
+"""The pictures of a comparison: a row for each framework."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from toolkit.compare.frameworks import Trial
+from toolkit.compare.trials import cast_trials, cat_trials, split_trials
+from toolkit.errors import brief
+from toolkit.moves.closeness import differences
+from toolkit.ops.arrays import as_array
+from toolkit.ops.cat import listed
+from toolkit.ops.report import cast_report
+from toolkit.scene import theme
+from toolkit.scene.canvas import Box, Canvas, note, paragraph
+from toolkit.scene.grid import Cell
+from toolkit.scene.labels import label, typed_shape
+from toolkit.scene.lettering import fitted, width_of
+from toolkit.scene.picture import Picture
+
+LEFT = 214
+ROOM = theme.ROOM - LEFT - 8
+
+
+def split(
+    x: Any, parts: Any = None, *, sizes: Any = None, at: Any = None, every: Any = None,
+    axis: int | str = 0, layout: str | None = None,
+) -> Picture:  # fmt: skip
+    """A count goes to each library's own functions. So does a bare list, which they read apart."""
+    array = as_array("compare.split", x)
+    trials = split_trials(array, parts, sizes, at, every, axis, layout)
+
+    def pieces(result: Sequence[np.ndarray]) -> Canvas:
+        if array.ndim == 1 and sum(max(piece.size, 1) for piece in result) <= 16:
+            groups = [[label(value) for value in piece] or ["∅"] for piece in result]
+            cells = [
+                Cell(text, theme.piece_colour(k)) if text else None
+                for k, group in enumerate(groups)
+                for text in [*group, ""]
+            ]
+            lengths = f"lengths {[piece.size for piece in result]}"
+            return _strip(cells, _width(cells)).below(note(lengths), 2)
+        shapes = [Cell(brief(p.shape), theme.piece_colour(k)) for k, p in enumerate(result)]
+        return _strip(shapes, _width(shapes))
+
+    return _picture(f"Split {typed_shape(array)} in each framework", trials, pieces)
+
+
+def cat(tensors: Any, axis: int | str = 0, *, layout: str | None = None) -> Picture:
+    """Shows who promotes mixed dtypes, and who lets a wrong shape through."""
+    arrays = [as_array("compare.cat", x, f"input {k}") for k, x in enumerate(listed(tensors))]
+    trials = cat_trials(arrays, axis, layout)
+
+    def joined(result: Sequence[np.ndarray]) -> Canvas:
+        cells = [Cell(label(value, 17)) for value in result[0].flat[:24]]
+        return _strip(cells, _width(cells)).below(note(typed_shape(result[0])), 2)
+
+    given = " and ".join(map(typed_shape, arrays[:3])) + " and more" * (len(arrays) > 3)
+    return _picture(f"Concatenate {given}", trials, joined)
+
+
+def cast(
+    x: Any, to: Any, *, saturate: bool = True, round_mode: str = "up", opset: int | None = None
+) -> Picture:
+    """Marks each element that differs from the spec's. Of many elements, those come first."""
+    array = as_array("compare.cast", x)
+    trials = cast_trials(array, to, saturate, round_mode, opset)
+    answers = {id(t.result): t.result[0] for t in trials if t.result}
+    want = trials[0].result[0] if trials[0].result else None
+    unlike = {
+        key: np.zeros(array.size, bool) if want is None else differences(got, want).ravel()
+        for key, got in answers.items()
+    }
+    disputed = np.flatnonzero(np.any([np.zeros(array.size, bool), *unlike.values()], axis=0))
+    places = list(dict.fromkeys([*disputed[:16].tolist(), *range(min(array.size, 16))]))
+    texts = [label(values.flat[k], 11) for values in (array, *answers.values()) for k in places]
+    width = _width([Cell(f"≠ {text}") for text in texts])
+    places = sorted(places[: int(ROOM // width)])
+
+    def values(result: Sequence[np.ndarray]) -> Canvas:
+        marks = unlike[id(result)]
+        cells = [
+            Cell(
+                "≠ " * bool(marks[k]) + label(result[0].flat[k], 11),
+                theme.ALARM_FILL if marks[k] else theme.PLAIN,
+            )
+            for k in places
+        ]
+        count = f"{marks.sum():,} of {array.size:,} differ" * (len(places) < array.size)
+        return _strip(cells, width).below(note(count), 2)
+
+    source = Canvas()
+    source.text(8, 12, "x", face="bold")
+    given = [Cell(label(array.flat[k], 11), theme.PAPER, theme.RULE) for k in places]
+    source.paste(_strip(given, width), LEFT, 0)
+    undefined = (
+        0 if want is None else cast_report(array, to, saturate=saturate, opset=opset).undefined
+    )
+    remark = (
+        f" ONNX leaves {undefined:,} of these undefined: there, the first row is our own choice."
+        * bool(undefined)
+    )
+    target = typed_shape(want).rpartition(" ")[2] if want is not None else brief(to)
+    return _picture(
+        f"Cast {typed_shape(array)} to {target} in each framework", trials, values, source, remark
+    )
+
+
+def _width(cells: Sequence[Cell | None]) -> float:
+    return min(200, max([20, *(width_of(c.label, theme.BODY) for c in cells if c)]) + 12)
+
+
+def _strip(cells: Sequence[Cell | None], width: float) -> Canvas:
+    """Cells in a line, as many as fit. None is a gap."""
+    canvas, x = Canvas(), 0.0
+    for cell in cells:
+        if cell and x + width > ROOM:
+            canvas.text(x, 12, "…", theme.SMALL - 2)
+            break
+        if cell:
+            canvas.cell(x, 0, width, *cell)
+        x += width if cell else 7
+    return canvas
+
+
+def _picture(
+    title: str, trials: Sequence[Trial], draw: Callable[[Sequence[np.ndarray]], Canvas],
+    drawing: Canvas | None = None, remark: str = "",
+) -> Picture:  # fmt: skip
+    drawing = drawing or Canvas()
+    for number, trial in enumerate(trials):
+        row, differs = Canvas(), trial.agrees is False
+        row.line([(0, 0), (theme.ROOM, 0)], theme.RULE, 0.8)
+        right = row.text(8, 16, trial.framework, face="bold")
+        if number and trial.agrees is not None:
+            verdict = (
+                ("≠ differs", theme.SMALL, theme.ALARM, "bold")
+                if differs
+                else ("= agrees", theme.SMALL, theme.MUTED)
+            )
+            row.text(right + 8, 16, *verdict)
+        row.text(8, 36, trial.basis, theme.SMALL, theme.MUTED, room=LEFT - 16)
+        row.text(LEFT, 16, trial.code, theme.SMALL + 1, face="code", room=ROOM)
+        if trial.result is None:
+            words = "refused: " * (trial.agrees is not None) + trial.refusal
+            row.paste(
+                paragraph(
+                    fitted(words, 1.8 * ROOM, theme.SMALL), theme.SMALL, theme.MUTED, room=ROOM
+                ),
+                LEFT,
+                28,
+            )
+        else:
+            row.paste(draw(trial.result), LEFT, 28)
+        if differs:
+            row.add(Box(0, 5, 4, row.height - 5, theme.ALARM))
+        drawing.below(row, 7)
+    dissent = list(dict.fromkeys(t.framework for t in trials if t.agrees is False))
+    caption = f"Unlike the ONNX spec here: {', '.join(dissent)}." if dissent else "All agree here."
+    return Picture(title, drawing, caption + remark, tuple(trials))

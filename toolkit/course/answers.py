@@ -1,0 +1,45 @@
+"""The picture of a wrong answer: what was expected, above what came."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from toolkit.moves.closeness import differences
+from toolkit.scene import theme
+from toolkit.scene.canvas import Canvas, flow, note
+from toolkit.scene.grid import Cell, grid, heading
+from toolkit.scene.labels import label, typed_shape
+from toolkit.scene.picture import Picture
+from toolkit.scene.window import Index, window_on
+from toolkit.show.tensors import window_note
+
+MOST_ARRAYS = 5
+
+
+def expected_and_got(
+    title: str,
+    caption: str,
+    given: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    got: Sequence[np.ndarray],
+) -> Picture:
+    drawing = Canvas()
+    sides = [("given", given, ()), ("expected", expected, ()), ("got", got, expected)]
+    for name, arrays, others in sides[not given :]:
+        partners = [*others, *[None] * MOST_ARRAYS]
+        panels = flow(map(_panel, arrays[:MOST_ARRAYS], partners)) if arrays else note("nothing")
+        drawing.below(heading(name, "").below(panels, 2), 12)
+    return Picture(title, drawing, caption)
+
+
+def _panel(x: np.ndarray, expected: np.ndarray | None) -> Canvas:
+    is_comparable = expected is not None and (expected.shape, expected.dtype) == (x.shape, x.dtype)
+    wrong = differences(x, expected) if expected is not None and is_comparable else None
+
+    def cell(index: Index) -> Cell:
+        if wrong is not None and wrong[index]:
+            return Cell(f"≠ {label(x[index], 6)}", theme.ALARM_FILL)
+        return Cell(label(x[index], 6))
+
+    window = window_on(x.shape, lambda index: [cell(index).label], tallest=190)
+    return note(typed_shape(x)).below(grid(window, cell), 2).below(window_note(window, x.size), 2)

@@ -1,1 +1,0 @@
-"""Looking inside a user's own models and files."""

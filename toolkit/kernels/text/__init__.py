@@ -1,0 +1,1 @@
+"""Kernels between numbers and their decimal text."""

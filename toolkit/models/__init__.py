@@ -1,0 +1,1 @@
+"""ONNX models and pipelines: running them, and the order of their outputs."""

@@ -1,0 +1,1 @@
+"""Looks inside a model: `inspect`, `audit` and `diff`."""

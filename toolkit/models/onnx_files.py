@@ -1,0 +1,151 @@
+"""Reads an ONNX model's structure, leaving external weights on disk until they are asked for."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from toolkit.errors import ToolkitError, brief, refusal
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    proto: onnx.ModelProto
+    path: Path | None
+
+    @property
+    def label(self) -> str:
+        return self.path.name if self.path else "the model"
+
+    def read(self, tensor: onnx.TensorProto) -> np.ndarray:
+        """A stored tensor's values, from inside the model or from its external data."""
+        copy = onnx.TensorProto()
+        copy.CopyFrom(tensor)  # onnx would otherwise leave the external bytes in the model
+        if self.path and tensor.data_location == onnx.TensorProto.EXTERNAL:
+            where, offset, length = _external_range(tensor)
+            copy.raw_data = np.fromfile(
+                self.path.parent / where, np.uint8, length or -1, offset=offset
+            ).tobytes()
+            copy.data_location = onnx.TensorProto.DEFAULT
+        try:
+            return onnx.numpy_helper.to_array(copy)
+        except (ValueError, TypeError, KeyError) as error:
+            raise refusal(
+                self.label, f"tensor {brief(tensor.name)} is damaged ({error}).", "Export it again."
+            ) from None
+
+
+def open_model(call: str, model: Any) -> OnnxFile:
+    """`model` is a path, bytes, a ModelProto or a tk.Model."""
+    model = getattr(model, "file", model)
+    if isinstance(model, OnnxFile):
+        return model
+    if isinstance(model, onnx.ModelProto):
+        file = OnnxFile(model, None)
+    elif isinstance(model, bytes | bytearray | memoryview):
+        file = OnnxFile(_parse(call, bytes(model), "the model"), None)
+    elif isinstance(model, str | os.PathLike):
+        path = Path(model).expanduser().absolute()
+        file = OnnxFile(_parse(call, read_bytes(call, path), path.name), path)
+    else:
+        raise refusal(
+            call,
+            f"the model is a {type(model).__name__}.",
+            "Pass an ONNX file's path, its bytes or a ModelProto. Export other models to ONNX "
+            "first.",
+        )
+    if not file.proto.graph.output or not file.proto.opset_import:
+        raise _not_a_model(call, file.label)
+    for tensor in stored_tensors(file.proto):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            _check_external(call, file, tensor)
+    return file
+
+
+def read_bytes(call: str, path: Path, count: int = -1) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(count)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise refusal(call, f"cannot read {path}: {cause}.", "Check the path.") from None
+    _refuse_lfs_pointer(call, data, path.name)
+    return data
+
+
+def _refuse_lfs_pointer(call: str, data: bytes, label: str) -> None:
+    if data.startswith(b"version https://git-lfs"):
+        raise refusal(
+            call, f"{label} is a Git LFS pointer, not the file itself.", "Run `git lfs pull`."
+        )
+
+
+def _parse(call: str, data: bytes, label: str) -> onnx.ModelProto:
+    _refuse_lfs_pointer(call, data, label)
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise _not_a_model(call, label) from None
+
+
+def _not_a_model(call: str, label: str) -> ToolkitError:
+    return refusal(
+        call,
+        f"{label} is not a whole ONNX model: it is empty, truncated or another kind of file.",
+        "Download or export it again.",
+    )
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
+    for attribute in node.attribute:
+        for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+            yield attribute.name, graph
+
+
+def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every weight and constant, in subgraphs and functions too."""
+
+    def within(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+        for node in nodes:
+            yield from (a.t for a in node.attribute if a.HasField("t"))
+            for _, graph in subgraphs(node):
+                yield from graph.initializer
+                yield from within(graph.node)
+
+    yield from model.graph.initializer
+    for holder in (model.graph, *model.functions):
+        yield from within(holder.node)
+
+
+def _external_range(tensor: onnx.TensorProto) -> tuple[str, int, int]:
+    entry = {pair.key: pair.value for pair in tensor.external_data}
+    return entry.get("location", ""), int(entry.get("offset", 0)), int(entry.get("length", 0))
+
+
+def _check_external(call: str, file: OnnxFile, tensor: onnx.TensorProto) -> None:
+    try:
+        where, offset, length = _external_range(tensor)
+    except ValueError:
+        raise _not_a_model(call, file.label) from None
+    facts = f"tensor {brief(tensor.name)} keeps its external data in {brief(where)}"
+    if file.path is None:
+        raise refusal(call, f"{facts}.", "Pass the model's path, so that the data can be found.")
+    data = file.path.parent / where
+    # A download cache links both files into one other folder: the model's real one.
+    homes = file.path.parent.resolve(), file.path.resolve().parent
+    if Path(where).is_absolute() or not any(map(data.resolve().is_relative_to, homes)):
+        raise refusal(
+            call,
+            f"{facts}, outside the model's folder, and is not read.",
+            "Save the model again with its data beside it.",
+        )
+    if not data.is_file():
+        raise refusal(call, f"{facts}, which is missing.", f"Put that file beside {file.label}.")
+    read_bytes(call, data, 64)
+    if min(offset, length) < 0 or data.stat().st_size < offset + length:
+        raise refusal(call, f"{facts}, which is truncated.", "Download or export it again.")

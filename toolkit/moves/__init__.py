@@ -1,0 +1,1 @@
+"""Where a tensor's elements went, and how near two tensors are."""

@@ -1,0 +1,1 @@
+"""What a picture is made of, and how it is rendered. It knows nothing of any one operation."""

@@ -1,0 +1,95 @@
+"""Turns a canvas into a matplotlib figure, and a figure into a small PNG."""
+
+import io
+from functools import cache, lru_cache
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PathCollection
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.image import BboxImage
+from matplotlib.path import Path
+from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
+from PIL import Image
+
+from toolkit.scene import theme
+from toolkit.scene.canvas import Bitmap, Box, Canvas, Line
+from toolkit.scene.lettering import font_file, outline
+
+PIXELS_PER_INCH = 96
+SHARPNESS = 1.5  # stored pixels to each displayed one
+MOST_BYTES = 350_000
+BASELINE = 0.36  # how far below a line's middle, in font sizes
+
+_rgba = cache(to_rgba)
+
+
+@lru_cache(256)
+def _rounded(width: float, height: float) -> Path:
+    r, w, h = min(4, width / 4, height / 4), width, height
+    corners = [
+        (r, 0), (w - r, 0), (w, 0), (w, r), (w, h - r), (w, h), (w - r, h),
+        (r, h), (0, h), (0, h - r), (0, r), (0, 0), (r, 0), (r, 0),
+    ]  # fmt: skip
+    return Path(
+        corners, [Path.MOVETO, *[Path.LINETO, Path.CURVE3, Path.CURVE3] * 4, Path.CLOSEPOLY]
+    )
+
+
+def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
+    """Without `live_text`, letters are outlines in one collection, which is much faster."""
+    inches = canvas.width / PIXELS_PER_INCH, canvas.height / PIXELS_PER_INCH
+    # Not through pyplot, which would keep every figure alive.
+    figure = Figure(inches, PIXELS_PER_INCH * SHARPNESS, facecolor=theme.PAPER)
+    figure.set_layout_engine("none")
+    to_unit = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1)
+    pixels = to_unit + figure.transFigure
+    paths, fills, edges, weights = [], [], [], []
+    for mark in canvas.marks:
+        origin = np.array([mark.x, mark.y])
+        if isinstance(mark, Bitmap):
+            bounds = Bbox.from_bounds(mark.x, mark.y, mark.width, mark.height)
+            image = BboxImage(TransformedBbox(bounds, pixels), interpolation="auto", origin="upper")
+            image.set(data=mark.pixels, zorder=2)
+            figure.add_artist(image)
+            continue
+        if isinstance(mark, Box):
+            shape, style = _rounded(mark.width, mark.height), (mark.fill, mark.edge, 1.3)
+            paths.append(Path(shape.vertices + origin, shape.codes))
+        elif isinstance(mark, Line):
+            style = "none", mark.colour, mark.weight
+            paths.append(Path(mark.offsets + origin))
+        elif live_text:
+            font = FontProperties(fname=font_file(mark.face), size=mark.size * 72 / PIXELS_PER_INCH)
+            figure.text(
+                mark.x, mark.y + BASELINE * mark.size, mark.text, transform=pixels,
+                color=mark.colour, fontproperties=font, parse_math=False, usetex=False,
+            )  # fmt: skip
+            continue
+        else:
+            shape, style = outline(mark.text, mark.face), (mark.colour, "none", 0)
+            origin[1] += BASELINE * mark.size
+            paths.append(Path(np.multiply(shape.vertices, mark.size) + origin, shape.codes))
+        fills.append(_rgba(style[0]))
+        edges.append(_rgba(style[1]))
+        weights.append(style[2] * 72 / PIXELS_PER_INCH * (style[1] != "none"))
+    shapes = PathCollection(paths, facecolors=fills, edgecolors=edges, linewidths=weights)
+    shapes.set(transform=pixels, snap=False, zorder=1)
+    figure.add_artist(shapes)
+    return figure
+
+
+def png_of(canvas: Canvas) -> bytes:
+    """With a palette: a third of the bytes, which notebooks and widgets both feel."""
+    surface = FigureCanvasAgg(figure_of(canvas, live_text=False))
+    surface.draw()
+    image = Image.fromarray(np.asarray(surface.buffer_rgba())).convert("RGB")
+    colours = 160 if any(isinstance(mark, Bitmap) for mark in canvas.marks) else 96
+    while True:
+        stream = io.BytesIO()
+        image.quantize(colours, Image.Quantize.FASTOCTREE).save(stream, "png")
+        if stream.tell() <= MOST_BYTES:
+            return stream.getvalue()
+        image = image.resize((image.width * 2 // 3, image.height * 2 // 3))

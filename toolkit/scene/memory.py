@@ -1,0 +1,67 @@
+"""Memory as a strip: the same elements as in the grid, in the order in which they are stored."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from toolkit.scene import theme
+from toolkit.scene.canvas import Box, Canvas
+from toolkit.scene.grid import Cell
+from toolkit.scene.window import Index
+
+MOST_LINES, MOST_RUNS = 4, 48
+
+
+def steps_of(x: np.ndarray) -> tuple[int, ...]:
+    """The strides, counted in elements."""
+    return tuple(stride // max(x.itemsize, 1) for stride in x.strides)
+
+
+def offset_of(x: np.ndarray, index: Index) -> int:
+    """How many elements past the tensor's lowest address one element lies."""
+    return sum(
+        step * (k if step >= 0 else k - length + 1)
+        for k, step, length in zip(index, steps_of(x), x.shape, strict=True)
+    )
+
+
+def span_of(x: np.ndarray) -> int:
+    reaches = (abs(step) * (n - 1) for step, n in zip(steps_of(x), x.shape, strict=True))
+    return 1 + sum(reaches) if x.size else 0
+
+
+def fits_as_cells(x: np.ndarray, cell_width: float) -> bool:
+    return max(x.size, span_of(x)) <= MOST_LINES * (theme.ROOM // cell_width)
+
+
+def cell_strip(x: np.ndarray, cell: Callable[[Index], Cell], width: float) -> Canvas:
+    """Every stored element, with its offset above it. A hollow cell is one that `x` skips."""
+    stored = {offset_of(x, index): index for index in np.ndindex(x.shape)}
+    canvas, across = Canvas(), int(theme.ROOM // width)
+    for offset in range(span_of(x)):
+        line, column = divmod(offset, across)
+        left, top = column * width, line * (theme.CELL_HEIGHT + 18) + 15
+        canvas.text(
+            left + width / 2 - 1, top - 8, str(offset), theme.SMALL - 1, theme.MUTED, align=0.5
+        )
+        skipped = Cell("", theme.PAPER, theme.RULE)
+        canvas.cell(left, top, width, *(cell(stored[offset]) if offset in stored else skipped))
+    return canvas
+
+
+def run_strip(runs: Sequence[int], rows: int, room: float = theme.ROOM) -> tuple[Canvas, int]:
+    """The first runs, to scale, and how many elements they cover. A row has a run of each."""
+    row = [(piece, run) for piece, run in enumerate(runs[:4096]) if run]
+    shown = (row * min(rows, max(1, 24 // max(len(row), 1))))[:MOST_RUNS]
+    covered = sum(run for _, run in shown)
+    canvas, left = Canvas(), 0.0
+    for piece, run in shown:
+        width = room * run / covered
+        if width > 17 + 8 * len(str(piece)):
+            canvas.cell(left, 0, width, f"#{piece}", theme.piece_colour(piece), size=theme.SMALL)
+        else:
+            canvas.add(
+                Box(left, 0, max(width - 1, 1), theme.CELL_HEIGHT - 2, theme.piece_colour(piece))
+            )
+        left += width
+    return canvas, covered

@@ -1,0 +1,178 @@
+"""Pictures of outputs: their order, fields unrolling into that order, and a match between two."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from toolkit.errors import ToolkitError, brief, counted, known_names, refusal
+from toolkit.models import infer as inferring
+from toolkit.models.match_report import Match
+from toolkit.models.matching import match_outputs
+from toolkit.models.model import as_model
+from toolkit.models.outputs import HEADINGS, Outputs, as_outputs
+from toolkit.scene import theme
+from toolkit.scene.canvas import Canvas, note, paragraph, table
+from toolkit.scene.labels import label
+from toolkit.scene.lettering import width_of
+from toolkit.scene.picture import Picture
+
+MOST_ROWS = 24
+STEP = theme.CELL_HEIGHT
+
+
+def outputs(subject: Any, *arguments: Any, **options: Any) -> Picture:
+    """Draw the order of outputs. There are four ways to call it.
+
+    `outputs(result)` for an Outputs, dict or tuple; `outputs(match)`; `outputs(reference,
+    candidate)`, which matches them; and `outputs(model, feeds, ...)` with the arguments of
+    `tk.infer`, or those of `Model.run` if `out=` is among them.
+    """
+    if isinstance(subject, Match):
+        return _match(subject)
+    if not isinstance(subject, Mapping | list | tuple) and not hasattr(subject, "shape"):
+        if not arguments and "feeds" not in options:
+            raise refusal("show.outputs", "pass outputs, a match, or a model and its feeds.")
+        return _inference(as_model(subject), *arguments, **options)
+    if arguments:
+        return _match(match_outputs(subject, *arguments, **options))
+    found, names = as_outputs(subject, "result")
+    caption = f"Unpacking takes them in this order: {brief(list(found.names))}."
+    if len(found) == 1:
+        caption = "One output is still a tuple: its length is 1, and [0] is the whole batch."
+    elif names is None:
+        caption = "These have no names: only its position says which is which."
+    return Picture(counted(len(found), "output"), _listing(found), caption, subject)
+
+
+def _listing(found: Outputs, colours: Sequence[int] = (), owners: Sequence[str] = ()) -> Canvas:
+    def first_values(value: Any) -> str:
+        if not isinstance(value, np.ndarray):
+            return ""
+        return ", ".join(map(label, value.flat[:3])) + ", …" * (value.size > 3)
+
+    lasts = owners or [first_values(value) for value in found[:MOST_ROWS]]
+    rows = [(*row, last) for row, last in zip(found.rows()[:MOST_ROWS], lasts, strict=False)]
+    fills = [theme.piece_colour(k) for k in colours or range(len(rows))]
+    drawing = table((*HEADINGS, "memory" if owners else "first values"), rows, fills)
+    return drawing.below(_rest(len(found)), 6)
+
+
+def _rest(count: int) -> Canvas:
+    return note(f"The first {MOST_ROWS} of {count:,} are drawn." * (count > MOST_ROWS))
+
+
+def _inference(
+    model: Any,
+    feeds: Any,
+    outputs: Any = None,
+    fields: Any = "value",
+    *,
+    out: Any = None,
+    **how: Any,
+) -> Picture:
+    try:
+        fields = (
+            fields
+            if isinstance(fields, str)
+            else known_names("infer", "field", fields, inferring.FIELDS)
+        )
+        if out is not None and (fields != "value" or how.get("flatten") or how.get("batch_size")):
+            raise refusal(
+                "show.outputs",
+                "out= binds raw outputs, so it cannot go with fields, flatten or batch_size.",
+                "Drop one or the other.",
+            )
+        run = None if out is None else model.run(feeds, outputs, out=out)
+        result = run or inferring.infer(model, feeds, outputs, fields, **how)
+    except ToolkitError as error:
+        ports = [(str(k), p.name, p.shape_text, p.type_text) for k, p in enumerate(model.outputs)]
+        declared = table(HEADINGS, ports[:MOST_ROWS], [theme.PLAIN] * MOST_ROWS)
+        return Picture("This run is refused", declared, error)
+    names = [port.name for port in model.select(outputs)]
+    if fields == "value" and not how.get("flatten"):
+        owners = [
+            "bound: your array, reused" if n in (out or ()) else "unbound: a new array"
+            for n in names
+        ]
+        colours = [model.output_names.index(name) for name in names]
+        order = "the model declares them" if outputs is None else "you asked for them"
+        caption = f"They come back in the order {order}."
+        caption += " Binding changes who owns the memory, not the order." * bool(out)
+        title = f"The model's {counted(len(names), 'output')}"
+        return Picture(title, _listing(result, colours, owners), caption, result)
+    return _unrolled(result, names, [fields] if isinstance(fields, str) else list(fields), how)
+
+
+def _unrolled(result: Outputs, names: list[str], fields: list[str], how: dict[str, Any]) -> Picture:
+    """Each cell of the grid shows the position at which the real result has its name."""
+    flat, shown = how.get("flatten"), names[:8]
+    width = min(
+        theme.ROOM / (len(shown) + 1), max(width_of(n[:40], theme.BODY) for n in shown) + 60
+    )
+    drawing, centres = Canvas(), {}
+    for column, name in enumerate(shown):
+        drawing.text(60 + (column + 0.5) * width, 10, name, face="bold", align=0.5, room=width - 8)
+        for row, field in enumerate(fields):
+            position = result.names.index(field if flat else f"{name}.{field}")
+            x, y = 60 + column * width, 26.0 + row * (STEP + 18)
+            centres[position, column] = x + width / 2, y + STEP / 2 - 1
+            if column == 0:
+                drawing.text(50, y + STEP / 2, field, face="bold", align=1)
+    path = [centres[key] for key in sorted(centres)]
+    drawing.line(path, theme.MUTED, 1.6)
+    for (position, column), (x, y) in centres.items():
+        colour = theme.piece_colour(position if flat else column)
+        drawing.cell(x - 20, y - STEP / 2 + 1, 42, str(position), colour, key=position)
+        drawing.notes[position] = f"result[{position}] is {result.names[position]!r}"
+    colours = () if flat else [names.index(name.rpartition(".")[0]) for name in result.names]
+    caption = {
+        "field": "Field by field: every output's first field, then every output's next.",
+        "output": "Output by output: all the fields of one output stay together.",
+    }[how.get("order", "field")]
+    if flat:
+        caption = "Flattened: one array for each field, with the outputs joined on axis 0."
+    title = f"{counted(len(fields), 'field')} of {counted(len(names), 'output')}"
+    return Picture(title, drawing.below(_listing(result, colours)), caption, result)
+
+
+def _match(match: Match) -> Picture:
+    drawing, width, right = Canvas(), 250, 400
+    for x, side in ((0, "reference"), (right, "candidate")):
+        drawing.text(x, 8, side, face="bold")
+    source = {j: i for i, j in enumerate(match.order) if j is not None}
+
+    def entry(x: float, k: int, names: tuple[str, ...] | None, colour: str) -> float:
+        y = 24 + k * (STEP + 6)
+        drawing.cell(x, y, width, f"{k}  {names[k]}" if names else str(k), colour)
+        return y + STEP / 2 - 1
+
+    for j in range(min(len(match.candidate_keys), MOST_ROWS)):
+        y = entry(
+            right,
+            j,
+            match.candidate_names,
+            theme.piece_colour(source[j]) if j in source else theme.PLAIN,
+        )
+        status = match.status(source[j]) if j in source else "no partner"
+        style = (theme.ALARM, "bold") if status == "mislabelled" else (theme.MUTED, "plain")
+        drawing.text(
+            right + width + 8, y, "✗ " * (status == "mislabelled") + status, theme.BODY, *style
+        )
+    for i, partner in enumerate(match.order[:MOST_ROWS]):
+        y = entry(0, i, match.reference_names, theme.piece_colour(i))
+        if partner is None or partner >= MOST_ROWS:
+            text = f"? {match.status(i)}" if partner is None else f"→ {partner}"
+            drawing.text(width + 6, y, text, theme.SMALL, theme.ALARM)
+        else:
+            t = np.linspace(0, 1, 24)
+            rise = (partner - i) * (STEP + 6) * t * t * (3 - 2 * t)
+            colour = theme.ALARM if match.status(i) == "mislabelled" else theme.INK
+            drawing.line(
+                list(zip(width + t * (right - width - 2), y + rise, strict=True)), colour, 1.8
+            )
+    drawing.below(note("A line joins two outputs that hold the same values."), 8)
+    drawing.below(_rest(max(len(match.order), len(match.candidate_keys))), 2)
+    if match.code and not match.agrees and len(match.code) < 400:
+        drawing.below(paragraph(match.code, face="code"), 10)
+    return Picture("Outputs matched by value", drawing, match.verdict, match)

@@ -1,0 +1,86 @@
+"""Pictures of tensors as they are: one with its memory, or the inputs of a refused call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from toolkit.errors import ToolkitError, counted
+from toolkit.ops.arrays import as_array
+from toolkit.ops.axes import layout_letters
+from toolkit.scene import memory, theme
+from toolkit.scene.canvas import Canvas, flow, note
+from toolkit.scene.grid import Axes, Cell, compass, grid, heading
+from toolkit.scene.images import ImageStyle
+from toolkit.scene.labels import axis_name, label, subscript, typed_shape
+from toolkit.scene.picture import Picture
+from toolkit.scene.window import Index, Window, window_on
+
+MOST_INPUTS = 6
+
+
+def tensor(x: Any, *, layout: str | None = None) -> Picture:
+    """Draw `x`, and under it the memory that it reads. `layout` names the axes, as in "NHWC"."""
+    array = as_array("show.tensor", x)
+    letters = layout_letters("show.tensor", layout, array.shape)
+    coloured = letters.index("C") if "C" in letters else 0
+    axes = Axes(letters, coloured if array.ndim > 1 else None)
+    window = window_on(array.shape, lambda index: [label(array[index])])
+
+    def cell(index: Index) -> Cell:
+        fill = theme.piece_colour(index[coloured]) if array.ndim > 1 else theme.PLAIN
+        return Cell(label(array[index]), fill, key=index)
+
+    if style := ImageStyle.of(array, letters):
+        drawing = style.draw(array)
+    else:
+        drawing = compass(array.ndim, axes).below(grid(window, cell, axes), 6)
+        drawing.below(window_note(window, array.size), 6)
+        if array.size and memory.fits_as_cells(array, window.cell_width):
+            drawing.below(heading("memory", "the stored order, with each offset"))
+            drawing.below(memory.cell_strip(array, cell, window.cell_width), 4)
+    drawing.notes = {
+        index: f"x{subscript(index)} is at offset {memory.offset_of(array, index)}"
+        for index in window.indices()
+    }
+    caption = f"{counted(array.size, 'element')} of {counted(array.itemsize, 'byte')}."
+    if array.ndim and array.size:
+        kind = "contiguous" if array.flags.c_contiguous else "a strided view, not contiguous"
+        caption += f" The strides, in elements, are {memory.steps_of(array)[:12]}: it is {kind}."
+    if array.ndim > 1 and array.size and not style:
+        caption += f" Colour follows {axis_name(coloured, letters)}."
+    return Picture(f"A tensor, {typed_shape(array)}", drawing, caption, array)
+
+
+def window_note(window: Window, size: int) -> Canvas:
+    text = f"A window: {window.size:,} of {size:,} elements. The indices say which."
+    return note(text if window.size < size else "")
+
+
+def plain_grid(x: np.ndarray, axes: Axes, fill: str = theme.PLAIN, digits: int = 3) -> Canvas:
+    """A small drawing of one tensor, for a page that holds several."""
+    if style := ImageStyle.of(x, axes.letters):
+        return style.draw(x, fill)
+    window = window_on(x.shape, lambda index: [label(x[index], digits)], axes.marked, tallest=230)
+    cells = grid(window, lambda index: Cell(label(x[index], digits), fill), axes)
+    return cells.below(window_note(window, x.size), 4)
+
+
+def refused(call: str, inputs: Sequence[np.ndarray], error: ToolkitError, axes: Axes) -> Picture:
+    """The inputs, with the axis at fault marked. Those that differ from the first come first."""
+    first, axis = inputs[0], axes.marked
+
+    def trait(x: np.ndarray) -> tuple[Any, ...]:
+        return x.ndim, x.dtype, None if axis is None else x.shape[axis : axis + 1]
+
+    by_interest = sorted(range(len(inputs)), key=lambda k: k and trait(inputs[k]) == trait(first))
+    panels = []
+    for number in sorted(by_interest[:MOST_INPUTS]):
+        x = inputs[number]
+        panel = heading(f"input #{number}" if call == "cat" else "x", typed_shape(x))
+        own = axes if x.ndim == first.ndim else Axes()
+        if own.marked is not None:
+            length = f"✗ {axis_name(own.marked, own.letters)} has length {x.shape[own.marked]:,}"
+            panel.text(0, 30, length, colour=theme.ALARM, face="bold")
+        panels.append(panel.below(plain_grid(x, own, theme.piece_colour(number)), 6))
+    return Picture(f"This {call} is refused", flow(panels), error)

@@ -1,0 +1,1 @@
+"""`tk.trace`: runs a learner's CUDA kernel thread by thread, and finds its faults."""

@@ -1,1 +1,0 @@
-"""Explorers: ipywidgets controls around the pictures."""
