@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from toolkit.errors import brief, flag, refusal
+from toolkit.models.distances import Values, distance
 from toolkit.models.match_report import Match
 from toolkit.models.outputs import Outputs, as_outputs, describe
-from toolkit.moves.closeness import Values, default_tolerance, distance
+from toolkit.moves.closeness import default_tolerance
 
 DECISIVE = 4  # a match must be this many times closer than any rival
 SAMPLED = 256

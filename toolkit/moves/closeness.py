@@ -1,77 +1,39 @@
-"""How far apart two outputs are, in a measure that suits their dtypes."""
+"""The one measure of how close two tensors are. Matching, diff and explain all use it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from toolkit.formats import FLOAT64, STRING, Format, format_of
-from toolkit.ops.arrays import as_array, plain
+from toolkit.formats import FLOAT32, FLOAT64, STRING, Format, format_of
 from toolkit.ops.cast import cast
 
-BLOCK = 1 << 15
+# Rounding has long tails, so a large healthy tensor always has a few elements over the tolerance.
+STRAYS = 0.002  # the share that may be over it,
+FAR = 16  # by up to this many times
+SAMPLED = 1 << 15
 
 
-@dataclass
-class Values:
-    """An output's elements, flat, and what another output must share to be compared at all."""
+@dataclass(frozen=True)
+class Closeness:
+    """An element's error is |a - b| / (|a| + the typical size of the expected tensor)."""
 
-    layout: Any
-    flat: np.ndarray
+    agrees: bool
+    tolerance: float
+    rms: float = 0.0  # of the differences, over that of the expected values
+    share: float = 0.0  # of the elements, whose error is over the tolerance
+    error: float = 0.0  # the largest of any element
+    worst: tuple[int, ...] | None = None  # where that is
+    column: tuple[int, int] | None = None  # the axis and index of a small slice that is lost
 
-    @classmethod
-    def of(cls, output: Any, who: str) -> "Values":
-        if isinstance(output, Mapping):
-            keys = sorted(output, key=str)
-            inner = cls.of([output[key] for key in keys], who)
-            return cls((*keys, inner.layout), inner.flat)
-        if output is None:
-            return cls(None, np.empty(0))
-        if isinstance(output, list | tuple) and output and not np.isscalar(output[0]):
-            items = [cls.of(item, who) for item in output]
-            return cls(tuple(x.layout for x in items), np.concatenate([x.flat for x in items]))
-        array = plain(as_array("match_outputs", output, who))
-        flat = array.reshape(-1)
-        if array.dtype.kind == "c":
-            flat = flat.view(flat.real.dtype)
-        is_text = array.dtype.kind in "USTO"
-        return cls((array.shape, flat.size, is_text), cast(flat, STRING) if is_text else flat)
-
-    @cached_property
-    def format(self) -> Format:
-        return format_of(self.flat.dtype) or STRING
-
-    @cached_property
-    def landmarks(self) -> list[int]:
-        """Where the extremes are: that tells outputs apart which are zero nearly everywhere."""
-        if self.format is STRING or not self.flat.size:
-            return []
-        numbers = self.flat if self.format.bits > 16 else cast(self.flat, "float32")
-        return [int(numbers.argmax()), int(numbers.argmin())]
-
-    @cached_property
-    def typical_size(self) -> float:
-        """The root mean square, without NaN, infinity and the huge negatives that masks use.
-
-        Above 1 the median caps it, so that box corners cannot hide errors in nearby scores.
-        """
-        values = cast(self.flat[:: self.flat.size // BLOCK + 1], FLOAT64)
-        sizes = abs(values[(values > -1e4) & (values < 1e30)])
-        if not sizes.any():
-            return 0.0
-        return float(min(np.sqrt(np.mean(sizes**2)), max(1, 10 * np.median(sizes[sizes > 0]))))
-
-    def overflows(self, row: Format) -> bool:
-        """Whether a finite value here is clearly beyond the range of the float type `row`."""
-        if not row.is_float or self.format is STRING or self.format.largest <= row.largest:
-            return False
-        blocks = (
-            abs(cast(self.flat[k : k + BLOCK], FLOAT64)) for k in range(0, self.flat.size, BLOCK)
-        )
-        beyond = row.largest * (1 + 2.0 ** -(row.mantissa_bits + 2))
-        return any(((sizes > beyond) & (sizes < np.inf)).any() for sizes in blocks)
+    def __str__(self) -> str:
+        if self.worst is None:
+            return "equal"
+        text = f"relative RMS error {self.rms:.2g}, {self.share * 100:.3g}% over the tolerance"
+        if self.column:
+            text += f", column {self.column[1]} of axis {self.column[0]} is wrong for its size"
+        return f"{text}, worst at {self.worst}"
 
 
 def default_tolerance(first: Format, second: Format) -> float:
@@ -85,31 +47,138 @@ def default_tolerance(first: Format, second: Format) -> float:
     return max(max(steps), max(steps) ** 0.5 / 2) if steps else 0.0
 
 
-def distance(reference: Values, candidate: Values, where: Any = None) -> float:
-    """The largest |a - b| / (|a| + a's typical size), over all elements or those at `where`.
+def measure(
+    expected: NDArray[Any],
+    got: NDArray[Any],
+    tolerance: float | None = None,
+    precision: Format | None = None,
+) -> Closeness:
+    """Compare two arrays of one shape. Two of integers, or two of text, must be equal.
 
-    NaN agrees with NaN alone. What is beyond the narrower type agrees with that type's limit.
-    """
-    if where is None:
-        blocks = (slice(k, k + BLOCK) for k in range(0, reference.flat.size, BLOCK))
-        return max((distance(reference, candidate, block) for block in blocks), default=0.0)
-    a, b = reference.flat[where], candidate.flat[where]
-    rows = reference.format, candidate.format
-    if STRING in rows:
-        return 0.0 if np.array_equal(a, b) else np.inf
-    floats = [row for row in rows if row.is_float]
-    same_integers = not floats and a.tolist() == b.tolist() if a.dtype != b.dtype else False
-    if same_integers or (a.dtype == b.dtype and a.tobytes() == b.tobytes()):
-        return 0.0
-    limit = min((row.largest for row in floats), default=np.inf)
-    floor = max((row.tiniest for row in floats), default=0.0)
+    A `tolerance` binds every element. The default suits the coarsest of the two dtypes and
+    `precision`, a type that the values went through, and it lets a few elements stray.
+
+    >>> boxes = np.float32([[320, 240, 0.9], [500, 400, 0.8]])
+    >>> measure(boxes, boxes.astype("float16")).agrees
+    True
+    >>> print(measure(boxes, (boxes * [1, 1, 0]).astype("float16")))
+    relative RMS error 0.0016, 0% over the tolerance, column 2 of axis 1 is wrong for its size, worst at (0, 2)
+    """  # noqa: E501
+    rows = [row_of(expected), row_of(got)]
+    floats = [] if STRING in rows else [row for row in rows if row.is_float]
+    floats += [precision] if floats and precision else []
+    is_strict = tolerance is not None
+    if tolerance is None or not floats:
+        tolerance = max((default_tolerance(row, row) for row in floats), default=0.0)
+    if not expected.size or (expected.dtype == got.dtype and np.array_equal(expected, got)):
+        return Closeness(True, tolerance)
+    if not floats:
+        return _exactly(expected, got)
+    a, b = numbers(expected), numbers(got)
+    typical = typical_size(a)
+    gaps, sizes = gaps_and_sizes(a, b, floats)
     with np.errstate(all="ignore"):
-        a, b = (cast(x, FLOAT64).clip(-limit, limit) for x in (a, b))
-        error = (abs(a - b) - floor).clip(0) / (abs(a) + reference.typical_size)
-        error[(abs(a - b) <= floor) | (np.isnan(a) & np.isnan(b))] = 0
-    worst = float(error.max(initial=0))
+        errors = np.fmax(gaps / (sizes + typical), 0)  # fmax turns 0 / 0 into 0
+    worst = int(errors.argmax())
+    if not (error := float(errors.flat[worst])):
+        return Closeness(True, tolerance)
+    share = float(np.count_nonzero(errors > tolerance) / errors.size)
+    fits = error <= tolerance or (not is_strict and share <= STRAYS and error <= FAR * tolerance)
+    sizes[a.real < -1e4] *= ~(errors[a.real < -1e4] <= tolerance)  # a mask would swamp the rest
+    column = _lost_column(sizes, gaps, b, tolerance, typical) if fits else None
+    index = tuple(map(int, np.unravel_index(worst, expected.shape)))
+    rms = _ratio(_squares(gaps).sum(), _squares(sizes).sum()) ** 0.5
+    return Closeness(fits and not column, tolerance, rms, share, error, index, column)
+
+
+def row_of(x: NDArray[Any]) -> Format:
+    return format_of(x.real.dtype if x.dtype.kind == "c" else x.dtype) or FLOAT64
+
+
+def numbers(x: NDArray[Any]) -> NDArray[Any]:
+    """`x` in a type that NumPy computes with quickly, with one axis or more."""
+    x = np.atleast_1d(x)
+    if x.dtype.kind == "c" or (x.dtype.kind == "f" and x.itemsize >= 4):
+        return x
+    return cast(x, FLOAT32 if x.itemsize <= 2 else FLOAT64)
+
+
+def typical_size(values: NDArray[Any]) -> float:
+    """The root mean square, without NaN, infinity and the huge negatives that masks use.
+
+    Above 1 the median caps it, so that box corners cannot hide errors in nearby scores.
+    """
+    if values.size > SAMPLED:  # at random, since an even step can land on one column
+        values = values.flat[np.random.default_rng(0).integers(values.size, size=SAMPLED)]
+    sizes = abs(values[(values.real > -1e4) & (abs(values) < 1e30)]).astype(np.float64)
+    if not sizes.any():
+        return 0.0
+    return float(min(np.sqrt(np.mean(sizes**2)), max(1, 10 * np.median(sizes[sizes > 0]))))
+
+
+def gaps_and_sizes(
+    a: NDArray[Any], b: NDArray[Any], floats: list[Format]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """|a - b| and |a|, as far as the narrowest of `floats` can tell.
+
+    NaN agrees with NaN alone. What is beyond a type's range agrees with that type's limit.
+    """
+    limit, floor = min(row.largest for row in floats), max(row.tiniest for row in floats)
+    with np.errstate(all="ignore"):
+        if "c" not in (a.dtype.kind, b.dtype.kind):
+            a, b = a.clip(-limit, limit), b.clip(-limit, limit)
+        gaps, sizes = abs(a - b), abs(a)
+        gaps[gaps <= floor] = 0
+        if (unknown := np.isnan(gaps)).any():
+            gaps[unknown] = np.where((np.isnan(a) & np.isnan(b)) | (a == b), 0, np.inf)[unknown]
+            sizes[~np.isfinite(sizes)] = 0
+    return gaps, sizes
+
+
+def _squares(x: NDArray[Any]) -> NDArray[np.float64]:
+    with np.errstate(over="ignore"):
+        return np.square(x, dtype=np.float64)
+
+
+def _ratio(part: float, whole: float) -> float:
+    return 0.0 if not part else float(part) / float(whole) if 0 < whole < np.inf else np.inf
+
+
+def _lost_column(
+    sizes: NDArray[Any], gaps: NDArray[Any], got: NDArray[Any], tolerance: float, typical: float
+) -> tuple[int, int] | None:
+    """A slice that is far off for its own size, though not beside its larger neighbours."""
+    floor = tolerance * min(typical, 1) / 4
+    if gaps.max() <= floor:
+        return None
+    squares = _squares(sizes), _squares(gaps)
+    for axis, count in reversed(list(enumerate(gaps.shape))):
+        others = tuple(k for k in range(gaps.ndim) if k != axis)
+        size, gap = (np.sqrt(x.mean(others)) for x in squares)
+        # A slice of few elements can be small by chance, and then its noise looks large.
+        chance = (100 * count) ** (count / gaps.size)
+        lost = gap > max(tolerance**0.5, tolerance * chance) * size
+        if count <= 16 and sizes.all():  # noise seldom lands on exactly zero
+            lost |= ~got.any(others)
+        if count > 1 and (lost := lost & (gap > floor)).any():
+            return axis, int(lost.argmax())
+    return None
+
+
+def _exactly(expected: NDArray[Any], got: NDArray[Any]) -> Closeness:
+    is_text = STRING in (row_of(expected), row_of(got))
     # Unequal 64-bit integers can be equal as float64.
-    return np.inf if worst != worst else worst if floats else max(worst, 2.0**-64)
+    wide = object if is_text or 8 in (expected.itemsize, got.itemsize) else np.int64
+    a, b = (x if expected.dtype == got.dtype else x.astype(wide) for x in (expected, got))
+    if not (wrong := np.atleast_1d(a != b)).any():
+        return Closeness(True, 0.0)
+    errors, rms = np.where(wrong, np.inf, 0), np.inf
+    if not is_text:
+        a, b = numbers(expected), numbers(got)
+        errors[wrong] = (abs(a - b)[wrong] / (abs(a)[wrong] + (typical_size(a) or 1))).clip(2e-20)
+        rms = _ratio(_squares(a - b).sum(), _squares(a).sum()) ** 0.5
+    worst = tuple(map(int, np.unravel_index(errors.argmax(), expected.shape)))
+    return Closeness(False, 0.0, rms, float(wrong.mean()), float(errors.max()), worst)
 
 
 def differences(got: np.ndarray, want: np.ndarray) -> np.ndarray:
