@@ -40,7 +40,7 @@ def texts(picture):
 
 
 def assert_readable(picture):
-    assert picture.canvas.width == theme.WIDTH and picture.canvas.height < 1900
+    assert picture.canvas.width <= theme.WIDTH + 4 and picture.canvas.height < 2100
     assert len(picture.png) < 400_000 and picture.caption
     boxes = sorted(
         (

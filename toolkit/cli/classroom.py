@@ -63,7 +63,7 @@ def export(options: Namespace) -> None:
     pages, links = {}, []
     for name, parts in progress(source.lessons().items(), "export", "lessons"):
         title = str(parts[0]).splitlines()[0].lstrip("# ")
-        book = notebooks.executed(notebooks.notebook(name, solved=True))
+        book = notebooks.executed(notebooks.notebook(name, solved=True), live=True)
         body = '<p><a href="index.html">All lessons</a></p>' + "\n".join(
             map(_cell_html, book.cells)
         )
@@ -110,7 +110,7 @@ def _cell_html(cell: Any) -> str:
     for output in cell.outputs:
         data = output.get("data", {"text/plain": output.get("text", "")})
         text = escape(data.get("text/plain", ""))
-        if "image/png" in data:
+        if "image/png" in data and "text/html" not in data:
             parts.append(f'<img alt="{text}" src="data:image/png;base64,{data["image/png"]}">')
         else:
             parts.append(data.get("text/html") or f"<pre>{text}</pre>")

@@ -41,8 +41,8 @@ def notebook(lesson: str, *, solved: bool = False) -> NotebookNode:
     return v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNEL})
 
 
-def executed(book: NotebookNode) -> NotebookNode:
-    """Run in a fresh kernel. Of each widget, only its still picture is kept."""
+def executed(book: NotebookNode, *, live: bool = False) -> NotebookNode:
+    """Run in a fresh kernel. Widgets are dropped. Unless `live`, a picture keeps only its PNG."""
     from nbclient import NotebookClient
 
     NotebookClient(book, timeout=300, record_timing=False, store_widget_state=False).execute()
@@ -51,7 +51,10 @@ def executed(book: NotebookNode) -> NotebookNode:
         if "outputs" in cell:
             cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
             for output in cell.outputs:
-                output.get("data", {}).pop(WIDGET, None)
+                data = output.get("data", {})
+                data.pop(WIDGET, None)
+                if "image/png" in data and not live:
+                    data.pop("text/html", None)
     return book
 
 

@@ -6,7 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from toolkit.scene import theme
-from toolkit.scene.lettering import drawable, fitted, width_of, wrapped
+from toolkit.scene.lettering import fitted, width_of, wrapped
+
+
+class Key(NamedTuple):
+    """One element of one tensor. Any other hashable value may be a key too."""
+
+    tensor: Hashable
+    at: Hashable = ()
+
+
+class Step(NamedTuple):
+    """One step of Play. Each move glides from its source to its target, which is hollow before."""
+
+    note: str
+    moves: Sequence[tuple[Hashable, Hashable]] = ()
+    lit: Sequence[Hashable] = ()
 
 
 class Box(NamedTuple):
@@ -16,7 +31,7 @@ class Box(NamedTuple):
     height: float
     fill: str
     edge: str = "none"
-    key: Hashable = None  # boxes that share a key are one element, seen in several places
+    key: Hashable = None  # marks that share a key are one element, seen in several places
 
 
 class Text(NamedTuple):
@@ -26,6 +41,8 @@ class Text(NamedTuple):
     size: float
     colour: str
     face: str
+    align: float = 0.0  # the share of its width that stays put, should a browser's font differ
+    key: Hashable = None
 
 
 class Line(NamedTuple):
@@ -34,6 +51,7 @@ class Line(NamedTuple):
     offsets: np.ndarray
     colour: str
     weight: float
+    key: Hashable = None
 
 
 class Bitmap(NamedTuple):
@@ -42,18 +60,30 @@ class Bitmap(NamedTuple):
     width: float
     height: float
     pixels: np.ndarray
+    key: Hashable = None
 
 
 Mark = Box | Text | Line | Bitmap
 
 
 class Canvas:
-    """Grows to hold what is put on it. `notes` says in words what each key stands for."""
+    """Grows to hold what is put on it.
+
+    `notes` says in words what each key stands for, `links` where it went, and `steps` what Play
+    does. In an explorer, a click on a key of `presses` presses the button of that name.
+    """
 
     def __init__(self) -> None:
         self.marks: list[Mark] = []
         self.notes: dict[Hashable, str] = {}
+        self.links: list[tuple[Hashable, Hashable]] = []
+        self.steps: list[Step] = []
+        self.presses: dict[Hashable, str] = {}
         self.width = self.height = 0.0
+
+    def link(self, source: Hashable, *targets: Hashable) -> None:
+        """Pointing at a key lights all that it came from and all that it went to, however far."""
+        self.links += [(source, target) for target in targets]
 
     def reach(self, right: float, bottom: float) -> None:
         self.width, self.height = max(self.width, right), max(self.height, bottom)
@@ -65,13 +95,14 @@ class Canvas:
     def text(
         self, x: float, y: float, text: str, size: float = theme.BODY, colour: str = theme.INK,
         face: str = "plain", *, align: float = 0.0, room: float = theme.ROOM,
+        key: Hashable = None,
     ) -> float:  # fmt: skip
         """One line. `align` is 0 to start at `x`, 0.5 to centre, 1 to end. Returns its end."""
-        text = drawable(fitted(text, room, size, face), face)
+        text = fitted(text, room, size, face)
         width = width_of(text, size, face)
         left = x - align * width
         if text.strip():
-            self.marks.append(Text(left, y, text, size, colour, face))
+            self.marks.append(Text(left, y, text, size, colour, face, align, key))
         self.reach(left + width, y + 0.7 * size)
         return left + width
 
@@ -81,18 +112,27 @@ class Canvas:
     ) -> None:  # fmt: skip
         self.add(Box(x, y, width - 2, theme.CELL_HEIGHT - 2, fill, edge, key))
         middle = y + theme.CELL_HEIGHT / 2 - 1
-        self.text(x + width / 2 - 1, middle, label, size, colour, align=0.5, room=width - 5)
+        self.text(
+            x + width / 2 - 1, middle, label, size, colour, align=0.5, room=width - 5, key=key
+        )
 
     def line(
-        self, points: Sequence[tuple[float, float]], colour: str = theme.INK, weight: float = 1.2
-    ) -> None:
+        self, points: Sequence[tuple[float, float]], colour: str = theme.INK, weight: float = 1.2,
+        key: Hashable = None,
+    ) -> None:  # fmt: skip
         offsets = np.array(points, float)
-        self.marks.append(Line(0, 0, offsets, colour, weight))
+        self.marks.append(Line(0, 0, offsets, colour, weight, key))
         self.reach(*offsets.max(0))
 
     def paste(self, other: "Canvas", x: float, y: float) -> None:
-        self.marks += [mark._replace(x=mark.x + x, y=mark.y + y) for mark in other.marks]
+        if x or y:  # several times faster than _replace, and every mark comes this way many times
+            self.marks += [tuple.__new__(type(m), (m.x + x, m.y + y, *m[2:])) for m in other.marks]
+        else:
+            self.marks += other.marks
         self.notes |= other.notes
+        self.links += other.links
+        self.steps += other.steps
+        self.presses |= other.presses
         self.reach(x + other.width, y + other.height)
 
     def below(self, other: "Canvas", gap: float = 16) -> "Canvas":
@@ -116,11 +156,13 @@ def note(text: str) -> Canvas:
     return paragraph(text, theme.SMALL, theme.MUTED)
 
 
-def flow(panels: Iterable[Canvas], gap: float = 28, line_gap: float = 14) -> Canvas:
+def flow(
+    panels: Iterable[Canvas], gap: float = 28, line_gap: float = 14, room: float = theme.ROOM
+) -> Canvas:
     """Left to right, and on to a new line when the page is full."""
     canvas, x, y = Canvas(), 0.0, 0.0
     for panel in panels:
-        if x and x + panel.width > theme.ROOM:
+        if x and x + panel.width > room:
             x, y = 0, canvas.height + line_gap
         canvas.paste(panel, x, y)
         x += panel.width + gap
@@ -137,8 +179,11 @@ def legend(entries: Iterable[tuple[str, str, str]]) -> Canvas:
     return flow(panels, 20, 6)
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]], fills: Sequence[str]) -> Canvas:
-    """Columns as wide as their text, the widest giving way first."""
+def table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], fills: Sequence[str],
+    keys: Sequence[Hashable] = (),
+) -> Canvas:  # fmt: skip
+    """Columns as wide as their text, the widest giving way first. Each row may have a key."""
     columns = zip(headings, *rows, strict=True)
     widths = [min(theme.ROOM, max(width_of(t[:200], theme.BODY) for t in c) + 24) for c in columns]
     while sum(widths) > theme.ROOM:
@@ -146,10 +191,13 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], fills: Sequenc
     canvas = Canvas()
     for number, row in enumerate([headings, *rows]):
         x, y = 8.0, number * theme.CELL_HEIGHT
+        key = keys[number - 1] if number and keys else None
         if number:
-            canvas.add(Box(0, y, sum(widths), theme.CELL_HEIGHT - 2, fills[number - 1]))
+            canvas.add(Box(0, y, sum(widths), theme.CELL_HEIGHT - 2, fills[number - 1], key=key))
         size, colour = (theme.BODY, theme.INK) if number else (theme.SMALL, theme.MUTED)
         for text, width in zip(row, widths, strict=True):
-            canvas.text(x, y + theme.CELL_HEIGHT / 2 - 1, text, size, colour, room=width - 16)
+            canvas.text(
+                x, y + theme.CELL_HEIGHT / 2 - 1, text, size, colour, room=width - 16, key=key
+            )
             x += width
     return canvas

@@ -16,12 +16,12 @@ from PIL import Image
 
 from toolkit.scene import theme
 from toolkit.scene.canvas import Bitmap, Box, Canvas, Line
-from toolkit.scene.lettering import font_file, outline
+from toolkit.scene.lettering import BASELINE, drawable, families, outline
 
 PIXELS_PER_INCH = 96
+POINTS = 72 / PIXELS_PER_INCH
 SHARPNESS = 1.5  # stored pixels to each displayed one
-MOST_BYTES = 350_000
-BASELINE = 0.36  # how far below a line's middle, in font sizes
+MOST_BYTES = 290_000  # a notebook stores it in base64, which is a third more
 
 _rgba = cache(to_rgba)
 
@@ -62,10 +62,11 @@ def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
             style = "none", mark.colour, mark.weight
             paths.append(Path(mark.offsets + origin))
         elif live_text:
-            font = FontProperties(fname=font_file(mark.face), size=mark.size * 72 / PIXELS_PER_INCH)
+            weight, points = "bold" if mark.face == "bold" else "normal", mark.size * POINTS
+            font = FontProperties(family=families(mark.face), weight=weight, size=points)
             figure.text(
-                mark.x, mark.y + BASELINE * mark.size, mark.text, transform=pixels,
-                color=mark.colour, fontproperties=font, parse_math=False, usetex=False,
+                mark.x, mark.y + BASELINE * mark.size, drawable(mark.text, mark.face),
+                transform=pixels, color=mark.colour, font=font, parse_math=False, usetex=False,
             )  # fmt: skip
             continue
         else:
@@ -74,22 +75,30 @@ def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
             paths.append(Path(np.multiply(shape.vertices, mark.size) + origin, shape.codes))
         fills.append(_rgba(style[0]))
         edges.append(_rgba(style[1]))
-        weights.append(style[2] * 72 / PIXELS_PER_INCH * (style[1] != "none"))
+        weights.append(0 if style[1] == "none" else style[2] * POINTS)
     shapes = PathCollection(paths, facecolors=fills, edgecolors=edges, linewidths=weights)
     shapes.set(transform=pixels, snap=False, zorder=1)
     figure.add_artist(shapes)
     return figure
 
 
-def png_of(canvas: Canvas) -> bytes:
-    """With a palette: a third of the bytes, which notebooks and widgets both feel."""
+def image_of(canvas: Canvas) -> Image.Image:
     surface = FigureCanvasAgg(figure_of(canvas, live_text=False))
     surface.draw()
-    image = Image.fromarray(np.asarray(surface.buffer_rgba())).convert("RGB")
-    colours = 160 if any(isinstance(mark, Bitmap) for mark in canvas.marks) else 96
+    return Image.fromarray(np.asarray(surface.buffer_rgba())).convert("RGB")
+
+
+def png_of(canvas: Canvas, most_bytes: int = MOST_BYTES) -> bytes:
+    """With a palette, which takes a third of the bytes. A photograph gets a full and fitted one."""
+    image = image_of(canvas)
+    has_bitmap = any(isinstance(mark, Bitmap) for mark in canvas.marks)
+    palette = (
+        (256, Image.Quantize.MAXCOVERAGE, 2) if has_bitmap else (96, Image.Quantize.FASTOCTREE, 0)
+    )
     while True:
         stream = io.BytesIO()
-        image.quantize(colours, Image.Quantize.FASTOCTREE).save(stream, "png")
-        if stream.tell() <= MOST_BYTES:
+        image.quantize(*palette).save(stream, "png")
+        if stream.tell() <= most_bytes:
             return stream.getvalue()
-        image = image.resize((image.width * 2 // 3, image.height * 2 // 3))
+        shrink = 0.95 * (most_bytes / stream.tell()) ** 0.5
+        image = image.resize((int(image.width * shrink), int(image.height * shrink)))

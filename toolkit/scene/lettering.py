@@ -2,48 +2,70 @@
 
 from functools import cache, lru_cache
 from pathlib import Path as FilePath
+from threading import Lock
+from unicodedata import combining
 
 import matplotlib
 import numpy as np
+from matplotlib.font_manager import fontManager
 from matplotlib.ft2font import FT2Font, LoadFlags
 from matplotlib.path import Path
 
 from toolkit.tables import printable
 
 FACES = {"plain": "DejaVuSans", "bold": "DejaVuSans-Bold", "code": "DejaVuSansMono"}
+# For the scripts that matplotlib's own font lacks. A browser finds its own.
+OTHER_FAMILIES = (
+    "Noto Sans CJK JP", "Droid Sans Fallback", "Arial Unicode MS", "Microsoft YaHei", "Yu Gothic",
+    "Malgun Gothic", "Nirmala UI",
+)  # fmt: skip
+BASELINE = 0.36  # how far below a line's middle, in font sizes
 _POINTS = 100
-
-
-def font_file(face: str) -> FilePath:
-    return FilePath(matplotlib.get_data_path(), "fonts", "ttf", f"{FACES[face]}.ttf")
+_one_glyph_at_a_time = Lock()  # a font holds the glyph last loaded, and widgets have their thread
 
 
 @cache
-def _font(face: str) -> FT2Font:
-    font = FT2Font(str(font_file(face)))
-    font.set_size(_POINTS, 72)
-    return font
+def _installed() -> dict[str, str]:
+    found = sorted(fontManager.ttflist, key=lambda font: font.weight in (400, "normal"))
+    return {font.name: font.fname for font in found if font.name in OTHER_FAMILIES}
+
+
+def families(face: str) -> list[str]:
+    return ["DejaVu Sans Mono" if face == "code" else "DejaVu Sans", *_installed()]
+
+
+@cache
+def _fonts(face: str) -> list[FT2Font]:
+    own = FilePath(matplotlib.get_data_path(), "fonts", "ttf", f"{FACES[face]}.ttf")
+    fonts = [FT2Font(file) for file in (str(own), *_installed().values())]
+    for font in fonts:
+        font.set_size(_POINTS, 72)
+    return fonts
+
+
+def _font_with(character: str, face: str) -> FT2Font | None:
+    return next((font for font in _fonts(face) if font.get_char_index(ord(character))), None)
 
 
 @cache
 def _glyph(character: str, face: str) -> tuple[np.ndarray, np.ndarray, float]:
-    font = _font(face)
-    advance = font.load_char(ord(character), LoadFlags.NO_HINTING).linearHoriAdvance / 65536
-    vertices, codes = font.get_path()
+    font = _font_with(character, face)
+    if font is None:  # a box, with the room that a browser will need for the real letter
+        return *_glyph("□", face)[:2], 0.0 if combining(character) else 1.0
+    with _one_glyph_at_a_time:
+        advance = font.load_char(ord(character), LoadFlags.NO_HINTING).linearHoriAdvance / 65536
+        vertices, codes = font.get_path()
     return np.reshape(vertices, (-1, 2)) * (1, -1) / _POINTS, np.array(codes), advance / _POINTS
 
 
 def drawable(text: str, face: str) -> str:
-    """The text, with what the font lacks spelled as an escape rather than drawn as a blank."""
-    text = printable(text)
-    if text.isascii():
-        return text
-    return "".join(c if _font(face).get_char_index(ord(c)) else ascii(c)[1:-1] for c in text)
+    """The text, with a box for each letter that no font here has."""
+    return "".join(c if _font_with(c, face) else "□" for c in text)
 
 
-@lru_cache(4096)
+@lru_cache(8192)
 def width_of(text: str, size: float, face: str = "plain") -> float:
-    return size * sum(_glyph(character, face)[2] for character in drawable(text, face))
+    return size * sum(_glyph(character, face)[2] for character in printable(text))
 
 
 @lru_cache(1024)
@@ -58,8 +80,10 @@ def outline(text: str, face: str) -> Path:
     return Path(np.concatenate(vertices), np.concatenate(codes).astype(Path.code_type))
 
 
+@lru_cache(8192)
 def fitted(text: str, room: float, size: float, face: str = "plain") -> str:
     """The text, with its middle left out if it is wider than `room`."""
+    text = printable(text)
     keep = min(len(text), int(4 * room / size))
     short = text if keep == len(text) else None
     while keep > 0 and (short is None or width_of(short, size, face) > room + 0.01):

@@ -41,9 +41,7 @@ def cell_strip(x: np.ndarray, cell: Callable[[Index], Cell], width: float) -> Ca
     for offset in range(span_of(x)):
         line, column = divmod(offset, across)
         left, top = column * width, line * (theme.CELL_HEIGHT + 18) + 15
-        canvas.text(
-            left + width / 2 - 1, top - 8, str(offset), theme.SMALL - 1, theme.MUTED, align=0.5
-        )
+        canvas.text(left + width / 2 - 1, top - 8, str(offset), theme.SMALL, theme.MUTED, align=0.5)
         skipped = Cell("", theme.PAPER, theme.RULE)
         canvas.cell(left, top, width, *(cell(stored[offset]) if offset in stored else skipped))
     return canvas

@@ -1,6 +1,7 @@
 """What every `tk.show` call returns."""
 
 import base64
+import io
 import os
 from functools import cached_property
 from html import escape
@@ -11,9 +12,14 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from toolkit.errors import ToolkitError, brief, refusal
-from toolkit.scene import figures, theme
-from toolkit.scene.canvas import Canvas, paragraph
-from toolkit.tables import printable
+from toolkit.scene import figures, live, theme
+from toolkit.scene.canvas import Box, Canvas, paragraph
+from toolkit.scene.svg import svg_of
+from toolkit.tables import html_page, printable
+
+MOST_BYTES = 385_000  # of HTML, which leaves room for a page around it
+SMALLEST_STILL = 40_000
+NARROWEST = 460  # the room for a caption over a small drawing
 
 
 class Picture:
@@ -28,11 +34,18 @@ class Picture:
         self.title, self.caption, self.result = title, str(caption), result
         self.drawing = drawing
         self.error = caption if isinstance(caption, ToolkitError) else None
-        content = paragraph(title, theme.TITLE, face="bold")
-        content.below(paragraph(self.caption, colour=theme.ALARM if self.error else theme.INK), 4)
-        self.canvas = Canvas()
-        self.canvas.paste(content.below(drawing), theme.MARGIN, theme.MARGIN - 6)
-        self.canvas.reach(theme.WIDTH, 2 * ceil((self.canvas.height + theme.MARGIN) / 2))
+
+    @cached_property
+    def canvas(self) -> Canvas:
+        """The whole sheet, as files have it. In HTML the browser sets the title and caption."""
+        room = min(max(self.drawing.width, NARROWEST), theme.ROOM)
+        colour = theme.ALARM if self.error else theme.INK
+        content = paragraph(self.title, theme.TITLE, face="bold")
+        content.below(paragraph(self.caption, colour=colour, room=max(room, content.width)), 4)
+        sheet = Canvas()
+        sheet.paste(content.below(self.drawing), theme.MARGIN, theme.MARGIN - 6)
+        sheet.reach(*(2 * ceil((side + theme.MARGIN) / 2) for side in (sheet.width, sheet.height)))
+        return sheet
 
     @cached_property
     def figure(self) -> Figure:
@@ -47,30 +60,59 @@ class Picture:
         return printable(f"{self.title}. {self.caption}")
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a .png, .svg or .pdf file, and return its path."""
+        """Write a .png, .svg or .pdf file, or a live .html page, and return its path."""
         target = Path(path).expanduser()
         kind = target.suffix.lower().removeprefix(".")
-        if kind not in ("png", "svg", "pdf"):
-            raise refusal("save", f"end the name {brief(target.name)} with .png, .svg or .pdf.")
+        if kind not in ("png", "svg", "pdf", "html"):
+            mend = f"end the name {brief(target.name)} with .html, .png, .svg or .pdf."
+            raise refusal("save", mend)
+        content = self._file(kind)
         try:
-            with target.open("wb") as stream:
-                if kind == "png" and "figure" not in vars(self):
-                    stream.write(self.png)
-                else:
-                    self.figure.savefig(stream, format=kind, dpi="figure", facecolor=theme.PAPER)
+            target.write_bytes(content)
         except OSError as error:
             raise refusal(
                 "save", f"cannot write {target}: {error.strerror}.", "Choose another place."
             ) from None
         return target
 
+    def _file(self, kind: str) -> bytes:
+        if kind == "html":
+            return html_page(self.title, self.html()).encode()
+        if kind == "pdf" or "figure" in vars(self):  # whoever took the figure may have drawn on it
+            stream = io.BytesIO()
+            self.figure.savefig(stream, format=kind, dpi="figure", facecolor=theme.PAPER)
+            return stream.getvalue()
+        if kind == "png":
+            return self.png
+        sheet = Canvas()
+        sheet.add(Box(0, 0, self.canvas.width, self.canvas.height, theme.PAPER))
+        sheet.paste(self.canvas, 0, 0)
+        size = f'width="{sheet.width:.0f}" height="{sheet.height:.0f}" style="white-space:pre"'
+        return f'<?xml version="1.0"?>\n{svg_of(sheet, self.alt, {}, size)}'.encode()
+
+    def markup(self, still: str = "") -> str:
+        """The live picture, less the style and script that `html` adds."""
+        return live.figure(self.title, self.caption, self.drawing, bool(self.error), still)
+
     def html(self) -> str:
-        """The picture as self-contained HTML."""
-        source = f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
-        return f'<p><img src="{source}" alt="{escape(self.alt)}" width="{theme.WIDTH}"></p>'
+        """The picture as self-contained, live HTML."""
+        html = live.fragment(self.markup())
+        return html if len(html.encode()) <= MOST_BYTES else self._still(self.png)
+
+    def _still(self, png: bytes) -> str:
+        source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        return f'<img src="{source}" alt="{escape(self.alt)}" width="{self.canvas.width:.0f}">'
 
     def __repr__(self) -> str:
         return self.alt
 
+    def _repr_html_(self) -> str:
+        """Jupyter prefers HTML to a PNG even where it strips it, so the HTML holds the PNG too."""
+        spare = (MOST_BYTES - len(live.fragment(self.markup(self._still(b""))).encode())) * 3 // 4
+        if spare < SMALLEST_STILL:
+            return self._still(self.png)
+        png = self.png if len(self.png) <= spare else figures.png_of(self.canvas, spare)
+        return live.fragment(self.markup(self._still(png)))
+
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
-        return self.png, {"width": theme.WIDTH, "alt": self.alt}
+        return self.png, {"width": int(self.canvas.width), "alt": self.alt}

@@ -1,8 +1,9 @@
-"""Every colour and size. Pictures bring their own paper, so they read on light and dark pages."""
+"""Every colour and size. Drawings use the light colours, and a dark page swaps in `DARK`."""
 
-WIDTH, MARGIN = 880, 20
+# In a column of 600 px, a drawing of the full ROOM still has 11 px for its smallest type.
+WIDTH, MARGIN = 740, 20
 ROOM = WIDTH - 2 * MARGIN
-TITLE, BODY, SMALL = 17, 14, 12
+TITLE, BODY, SMALL = 17, 14, 13
 CELL_HEIGHT = 27
 
 PAPER, INK, MUTED, RULE, PLAIN = "#ffffff", "#1b1f27", "#59616e", "#b4bbc6", "#eceff3"
@@ -23,6 +24,18 @@ FATES = {
 }
 BIT_FIELDS = {"sign": PIECES[2], "exponent": PIECES[1], "mantissa": PIECES[0], "value": PIECES[0]}
 SLOT_STATES = {"free": PAPER, "filling": PIECES[1], "ready": PIECES[0], "in use": PIECES[3]}
+
+# The red, green and blue planes of a photograph.
+CHANNELS = ("#ff9d94", "#8fdc9b", "#9cc2ff")
+
+DARK = {
+    PAPER: "#111111", INK: "#f2f4f7", MUTED: "#aab2bf", RULE: "#5b6370", PLAIN: "#2b3038",
+    ACCENT: "#7db8ff", ALARM: "#ff9288", ALARM_FILL: "#54211d",
+    **dict(zip(PIECES, (
+        "#14688f", "#7a6710", "#96384f", "#14614b", "#96431f", "#31477f", "#505a0c", "#565656"
+    ), strict=True)),
+    **dict(zip(CHANNELS, ("#a3281e", "#1b6e2b", "#2350a8"), strict=True)),
+}  # fmt: skip
 
 
 def piece_colour(number: int) -> str:

@@ -131,9 +131,9 @@ def _neighbours(value: Number, row: Format) -> tuple[Number, Number]:
 def _number_line(value: Number, stored: Number, row: Format) -> Canvas:
     lower, upper = _neighbours(value, row)
     share = (Fraction(value) - Fraction(lower)) / (Fraction(upper) - Fraction(lower))
-    left, right, y = 200.0, theme.ROOM - 200.0, 46.0
+    left, right, y = 130.0, theme.ROOM - 130.0, 46.0
     canvas = Canvas()
-    canvas.line([(40, y), (theme.ROOM - 40, y)], theme.MUTED)
+    canvas.line([(0, y), (theme.ROOM, y)], theme.MUTED)
     for x, neighbour in ((left, lower), (right, upper)):
         chosen = neighbour == stored
         canvas.add(Box(x - 7, y - 7, 14, 14, theme.ACCENT if chosen else theme.PAPER, theme.ACCENT))

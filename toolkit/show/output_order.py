@@ -137,7 +137,7 @@ def _unrolled(result: Outputs, names: list[str], fields: list[str], how: dict[st
 
 
 def _match(match: Match) -> Picture:
-    drawing, width, right = Canvas(), 250, 400
+    drawing, width, right = Canvas(), 220, 350
     for x, side in ((0, "reference"), (right, "candidate")):
         drawing.text(x, 8, side, face="bold")
     source = {j: i for i, j in enumerate(match.order) if j is not None}
