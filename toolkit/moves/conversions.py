@@ -1,0 +1,158 @@
+"""Guesses at how values changed in place. `explain` checks each one by applying it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolkit.errors import counted
+from toolkit.formats import FORMATS, Format, format_of
+from toolkit.moves.closeness import numbers, row_of
+
+SAMPLED = 4096
+_COMMON = ["float32", "float16", "bfloat16", "int64", "uint8", "int8", "int16", "uint16", "int32"]
+Rule = Callable[[NDArray[Any]], NDArray[Any]]
+
+
+def _rules(row: Format, from_float: bool) -> dict[str, Rule]:
+    """The ways in which libraries convert to a type, by what each does to the values."""
+
+    def convert(x: NDArray[Any]) -> NDArray[Any]:
+        return (x.astype(np.int64) if row.is_integer else x).astype(row.dtype)
+
+    def clamp(x: NDArray[Any]) -> NDArray[Any]:
+        return convert(x.astype(float).clip(row.lowest, row.largest))
+
+    rules: dict[str, Rule] = {"": convert}
+    if row.bits < 64 and row.kind != "bool":
+        rules["clamped"] = clamp
+    if row.is_integer and from_float:
+        rules |= {"rounded": lambda x: convert(x.round()), "both": lambda x: clamp(x.round())}
+    return rules
+
+
+def _equal(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
+    if a.dtype.kind not in "iu" or b.dtype.kind not in "iu":
+        a, b = (x if x.dtype.kind in "fiu" else x.astype(np.float32) for x in (a, b))
+        if a.dtype.kind != b.dtype.kind and 8 in (a.itemsize, b.itemsize):
+            a, b = a.astype(np.longdouble), b.astype(np.longdouble)  # float64 would round integers
+    return (a == b) | ((a != a) & (b != b))
+
+
+@np.errstate(all="ignore")
+def narrowing(expected: NDArray[Any], got: NDArray[Any]) -> tuple[Format, str, bool] | None:
+    """The type that turns `expected` into exactly `got`, what it did, and if any left its range."""
+    before, after, own = expected.ravel(), got.ravel(), row_of(got)
+    before = before if before.dtype.kind in "fiu" else numbers(before)
+    changed = np.flatnonzero(~_equal(before, after))
+    if not len(changed):
+        return None
+    sample = changed[:: len(changed) // SAMPLED + 1]
+    is_constant = bool((after == after[0]).all()) and len(after) > 1
+    # Among so many types, a rare one would fit a few values by chance.
+    others = [] if is_constant else [*_COMMON, *(FORMATS if len(sample) >= 4 else ())]
+    for row in dict.fromkeys([own, *(FORMATS[name] for name in others)]):
+        if row.kind == "string":
+            continue
+        for how, rule in _rules(row, row_of(expected).is_float).items():
+            fits = _equal(rule(before[sample]), after[sample]).all()
+            if fits and _equal(rule(before), after).all():
+                return row, *_damage(row, how, before[changed], after[changed], own)
+    return None
+
+
+def _damage(
+    row: Format, how: str, before: NDArray[Any], after: NDArray[Any], own: Format
+) -> tuple[str, bool]:
+    before, after = before.astype(float), after.astype(float)
+    if row.kind == "bool":
+        return "the values went through bool: all but zero became 1", False
+    if row.is_float:
+        beyond = (abs(before) > row.largest) & ~(
+            abs(after - before) <= abs(before) / 2**row.mantissa_bits / 2
+        )
+        lost = "clamped to its range" if np.isfinite(after[beyond]).all() else "overflowed"
+        effects = {"rounded": ~beyond & (after != 0), "became 0": after == 0, lost: beyond}
+    else:
+        beyond = ~(abs(after - before) < 1)
+        cut = "rounded" if how in ("rounded", "both") else "truncated"
+        lost = "clamped to its range" if how in ("clamped", "both") else "wrapped around"
+        effects = {cut: ~beyond, lost: beyond}
+    name = "an integer type" if row.is_integer and row is not own and not beyond.any() else row.name
+    counts = (
+        f"{counted(int(x.sum()), 'element')} {verb}" for verb, x in effects.items() if x.any()
+    )
+    return f"the values went through {name}: {', '.join(counts)}", bool(beyond.any())
+
+
+def rereadings(
+    expected: NDArray[Any], got: NDArray[Any], is_torch: bool
+) -> Iterator[tuple[str, str]]:
+    """Words and code, if `got` holds the bytes of `expected` or holds them backwards."""
+    if expected.nbytes != got.nbytes or not all(map(format_of, (expected.dtype, got.dtype))):
+        return
+    wanted, held = (np.ascontiguousarray(x).reshape(-1).view(np.uint8) for x in (expected, got))
+    name, is_wide = expected.dtype.name, expected.itemsize > 1
+    reshape = "" if expected.shape == got.shape else f".reshape({expected.shape})"
+    if not wanted.any():  # zeros are the same bytes in every type
+        return
+    if row_of(expected).is_narrow or is_torch:
+        reread = f"tk.unpack(tk.pack(got), {name!r}, {expected.shape})"
+        reread = f"tk.bitcast(got, {name!r})" if not reshape else reread
+    else:
+        kind = name if expected.dtype.isnative else expected.dtype.str
+        reread = f"got{'.ravel()' if reshape else ''}.view({kind!r}){reshape}"
+    other_order = "the bytes of each element are read in the other order"
+    if expected.dtype != got.dtype and np.array_equal(wanted, held):
+        read_as = f"the bytes of {name} are read as {got.dtype.name}"
+        yield other_order if name == got.dtype.name else read_as, reread
+    elif is_wide and np.array_equal(wanted, held.reshape(-1, expected.itemsize)[:, ::-1].ravel()):
+        if expected.dtype == got.dtype and not is_torch:
+            yield other_order, f"got.byteswap(){reshape}"
+        else:
+            raw = f"tk.pack(got).reshape(-1, {expected.itemsize})"
+            backwards = list(range(expected.itemsize))[::-1]
+            yield (
+                other_order,
+                f"tk.unpack({raw}[:, {backwards}].ravel(), {name!r}, {expected.shape})",
+            )
+
+
+@np.errstate(all="ignore")
+def rescalings(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[tuple[str, str]]:
+    """Words and code for a factor, an offset and both, each with the roundest numbers that fit."""
+    a, b = (numbers(x).ravel() for x in (expected, got))
+    finite = np.flatnonzero((abs(a) < 1e30) & (abs(b) < 1e30) & ((a != 0) | (b != 0)))
+    sample = np.r_[finite[:: len(finite) // SAMPLED + 1], np.flatnonzero((a == 0) & (b == 0))[:1]]
+    if np.count_nonzero((a == 0) & (b != 0)) > len(a) // 2:  # mostly zeros, which were shifted
+        sample = np.r_[sample, np.flatnonzero(a)[:SAMPLED]]
+    a, b = a[sample].astype(float), b[sample].astype(float)
+    if len(a) < 3 or not a.std() or not b.std():
+        return
+    slope = np.mean((a - a.mean()) * (b - b.mean())) / a.var()
+    fits = [(a @ b / (a @ a), 0), (1, np.mean(b - a)), (slope, b.mean() - slope * a.mean())]
+    for factor, offset in fits[: len(a) - 1]:
+        noise = np.std(b - factor * a - offset) + abs(np.mean(b - factor * a - offset))
+        if not noise < b.std() / 20:  # the values' own pattern must come through
+            continue
+        for digits in range(1, 18):
+            shift, times, over = (float(f"{x:.{digits}g}") for x in (offset, factor, 1 / factor))
+            errors = [np.sqrt(np.mean((b - k * a - shift) ** 2)) for k in (times, 1 / over)]
+            good = [x <= 1.5 * noise + 1e-15 * abs(b).max() for x in errors]
+            if any(good):
+                divides = good[1] and (not good[0] or abs(factor) < 1)
+                yield _scaling(over if divides else times, divides, shift)
+                break
+
+
+def _scaling(factor: float, divides: bool, offset: float) -> tuple[str, str]:
+    clauses, code = [], "got"
+    if factor != 1:
+        clauses.append(f"{'divided' if divides else 'multiplied'} by {factor:.12g}")
+    if offset:
+        clauses.append(f"{'raised' if offset > 0 else 'lowered'} by {abs(offset):.12g}")
+        code = f"got {'-' if offset > 0 else '+'} {abs(offset)}"
+    if factor != 1:
+        code = f"{f'({code})' if offset else code} {'*' if divides else '/'} {factor}"
+    return f"every element is {' and then '.join(clauses)}", code

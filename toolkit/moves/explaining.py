@@ -1,0 +1,250 @@
+"""`tk.explain`: names what turned one tensor into another, and checks each claim by applying it."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import toolkit as tk
+from toolkit.errors import brief, counted, refusal
+from toolkit.formats import BFLOAT16, FORMATS, STRING, Format, format_of
+from toolkit.moves import wording
+from toolkit.moves.closeness import Closeness, default_tolerance, measure, row_of
+from toolkit.moves.conversions import narrowing, rereadings, rescalings
+from toolkit.moves.orders import Digit, Order
+from toolkit.moves.shuffles import Shuffle
+from toolkit.ops.arrays import as_array, is_torch, plain
+
+LIMIT = 1 << 26  # elements
+Kind = Literal["same", "moved", "cast", "bitcast", "scaled"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """`code` is an expression in `got`, `np` and `tk` that gives `expected`, if there is one."""
+
+    expected: NDArray[Any]
+    got: NDArray[Any]
+    kind: Kind | None = None
+    what: str = ""  # a clause about got, with no capital and no full stop
+    code: str | None = None
+    through: Format | None = None  # the type of a cast
+    order: Order | None = None  # of a move with a pattern
+
+    def __str__(self) -> str:
+        return f"{self.what[0].upper()}{self.what[1:]}."
+
+    def __repr__(self) -> str:
+        return f"{self} To mend it: {self.code}" if self.code not in (None, "got") else str(self)
+
+    def code_for(self, name: str) -> str | None:
+        """The code, with `name` in place of `got`."""
+        return self.code and re.sub(r"\bgot\b", lambda _: name, self.code)
+
+
+def explain(expected: ArrayLike, got: ArrayLike, *, tolerance: float | None = None) -> Explanation:
+    """Say what turned `expected` into `got`, and give the code that turns it back.
+
+    `.kind` is "same", "moved", "cast", "bitcast" or "scaled", or None where nothing that was tried
+    fits. `tolerance` is relative; the default suits the dtypes.
+
+    >>> qkv = np.arange(384).reshape(2, 192)
+    >>> found = explain(qkv, qkv[:, np.r_[0:64, 128:192, 64:128]])
+    >>> print(found)
+    The last axis has its second and third pieces of 64 exchanged.
+    >>> found.code
+    'got[:, np.r_[0:64, 128:192, 64:128]]'
+    """
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
+        raise refusal("explain", f"tolerance is {brief(tolerance)}.", "Give a number, 0 or more.")
+    case = _Case(_taken(expected, "expected"), _taken(got, "got"), got, tolerance)
+    with np.errstate(all="ignore"):
+        return case.same() or case.bitcast() or case.moved() or case.in_place() or case.unknown()
+
+
+def _taken(value: ArrayLike, name: str) -> NDArray[Any]:
+    array = as_array("explain", value, name)
+    if array.size > LIMIT:
+        raise refusal(
+            "explain",
+            f"{name} has {array.size:,} elements, and the limit is {LIMIT:,}.",
+            "Pass the same part of each, such as one sample: expected[:1], got[:1].",
+        )
+    is_text = array.dtype != object or all(isinstance(x, str | bytes) for x in array.flat)
+    if not is_text or not (format_of(array.dtype) or array.dtype.kind == "c"):
+        raise refusal("explain", f"{name} holds {array.dtype}.", "Pass numbers or text.")
+    return array
+
+
+class _Case:
+    """Each method tries one kind of explanation."""
+
+    def __init__(
+        self, expected: NDArray[Any], got: NDArray[Any], given: object, tolerance: float | None
+    ) -> None:
+        self.raw, self.given = (expected, got), given if is_torch(given) else got
+        self.expected, self.got, self.tolerance = plain(expected), plain(got), tolerance
+        self.nothing = Explanation(self.expected, self.got)
+        self.rows = row_of(expected), row_of(got)
+        self.is_numeric = STRING not in self.rows
+        self.is_real = self.is_numeric and "c" not in (expected.dtype.kind, got.dtype.kind)
+        self.is_aligned = expected.shape == got.shape
+
+    @cached_property
+    def closeness(self) -> Closeness:
+        return measure(self.expected, self.got, self.tolerance)
+
+    @cached_property
+    def precision(self) -> Format | None:
+        """A half type that all of got's values fit, though neither dtype says so."""
+        got = self.got.ravel()
+        if self.tolerance is not None or got.dtype not in (np.float32, np.float64):
+            return None
+
+        def fits(x: NDArray[Any], row: Format) -> bool:
+            return all(((y.astype(row.dtype) == y) | (y != y)).all() for y in (x[:4096], x))
+
+        for row in (BFLOAT16, FORMATS["float16"]):
+            if (
+                fits(got, row)
+                and (got % 1 > 0).sum() >= 8
+                and not fits(self.expected.ravel().real, row)
+            ):
+                return row
+        return None
+
+    def mends(self, code: str, exactly: bool = False) -> bool:
+        mended = as_array("explain", eval(code, {"got": self.given, "np": np, "tk": tk}))
+        return (
+            mended.shape == self.expected.shape
+            and (
+                measure(
+                    self.expected, plain(mended), 0 if exactly else self.tolerance, self.precision
+                )
+            ).agrees
+        )
+
+    def found(
+        self, kind: Kind | None, what: str, code: str | None = None, **more: Any
+    ) -> Explanation:
+        return replace(self.nothing, kind=kind, what=what, code=code, **more)
+
+    @cached_property
+    def cast(self) -> tuple[Format, str, bool] | None:
+        is_possible = self.is_aligned and self.is_real and self.got.size
+        return narrowing(self.expected, self.got) if is_possible else None
+
+    def same(self) -> Explanation | None:
+        if not self.is_aligned or not self.closeness.agrees:
+            return None
+        if self.tolerance is None and self.cast:
+            row, what, left_range = self.cast
+            if left_range or row is not self.rows[1] or not row.is_float:
+                return self.found("cast", what, through=row)
+        if self.closeness.worst is None:
+            return self.found("same", "they are the same", "got")
+        # Neighbours in a long ramp are within the tolerance of each other, yet can be moved.
+        may_be_moved = self.tolerance is None and self.expected.dtype == self.got.dtype
+        if may_be_moved and (moved := self.moved(exactly=True)):
+            return moved
+        what = f"they are the same within {self.closeness.tolerance:.1g} ({self.closeness})"
+        return self.found("same", what, "got")
+
+    def bitcast(self) -> Explanation | None:
+        if self.is_numeric:
+            for what, code in rereadings(*self.raw, is_torch(self.given)):
+                if not self._is_reshape() and self.mends(code, exactly=True):
+                    return self.found("bitcast", what, code)
+        return None
+
+    def _is_reshape(self) -> bool:
+        flat = self.expected.ravel(), self.got.ravel()
+        return flat[0].size == flat[1].size and measure(*flat).agrees
+
+    def moved(self, exactly: bool = False) -> Explanation | None:
+        shapes = self.expected.shape, self.got.shape
+        if self.expected.size != self.got.size or self.rows.count(STRING) == 1:
+            return None
+
+        def code(order: Order) -> str:
+            return wording.code(order, *shapes, is_torch(self.given))
+
+        in_order = (Digit.whole(self.got.size, 1),) if self.got.size > 1 else ()
+        if not self.is_aligned and self.mends(code(in_order)):
+            return self.found(
+                "moved", wording.words(in_order, *shapes), code(in_order), order=in_order
+            )
+        if self.got.size < 2:
+            return None
+        rows = [row for row in (*self.rows, self.precision) if row]
+        default = max(default_tolerance(row, row) for row in rows)
+        tolerance = self.tolerance if default and self.tolerance is not None else default
+        shuffle = Shuffle(self.expected, self.got, 0 if exactly else tolerance)
+        if not shuffle.is_possible:
+            return None
+        if not shuffle.is_exact and (cast := self.narrowed()):
+            return cast
+        if found := shuffle.order(lambda order: order != in_order and self.mends(code(order))):
+            order, has_rivals = found
+            what = wording.words(order, *shapes)
+            if has_rivals:
+                what += " (the simplest move that fits: with so many equal values, others do too)"
+            return self.found("moved", what, code(order), order=order)
+        if shuffle.is_certain and not exactly and (shuffle.is_exact or not self._is_near()):
+            return self.found(
+                "moved", "the same elements are in other places, in no pattern that was found"
+            )
+        return None
+
+    def _is_near(self) -> bool:
+        """Whether the elements are nearly in place, so that a few errors would explain the rest."""
+        return self.is_aligned and self.closeness.share < 0.5
+
+    def narrowed(self) -> Explanation | None:
+        if self.cast:
+            return self.found("cast", self.cast[1], through=self.cast[0])
+        row = self.precision
+        if self.is_aligned and row and measure(self.expected, self.got, None, row).agrees:
+            what = f"the values went through {row.name}: all fit it, and agree as far as it allows"
+            return self.found("cast", what, through=row)
+        return None
+
+    def in_place(self) -> Explanation | None:
+        if not (self.is_aligned and self.is_real):
+            return None
+        if self.cast:
+            return self.narrowed()
+        for what, code in rescalings(self.expected, self.got):
+            if code != "got" and self.mends(code):
+                return self.found("scaled", what, code)
+        return self.narrowed()
+
+    def unknown(self) -> Explanation:
+        expected, got = self.expected, self.got
+        if not self.is_aligned:
+            sizes = f"{got.size:,} elements against {expected.size:,}"
+            how = (
+                "no order of the elements that was tried fits"
+                if got.size == expected.size
+                else sizes
+            )
+            return self.found(None, f"the shape is {got.shape} in place of {expected.shape}: {how}")
+        near, index = self.closeness, self.closeness.worst or ()
+        if near.column:
+            extent = f"index {near.column[1]} of axis {near.column[0]} is wrong for its size"
+        else:
+            extent = (
+                f"they differ in {round(near.share * got.size):,} of {counted(got.size, 'element')}"
+            )
+        rms = f", with a relative RMS error of {near.rms:.2g}" if near.rms < np.inf else ""
+        values = [
+            brief(x[index]) if STRING in self.rows else f"{x[index]!s}" for x in (got, expected)
+        ]
+        worst = f"The worst is at {index}: {values[0]} in place of {values[1]}"
+        return self.found(
+            None, f"{extent}{rms}. {worst}. No move, cast or scale that was tried fits"
+        )
