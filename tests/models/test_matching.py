@@ -1,7 +1,10 @@
+from collections import deque
+
 import numpy as np
 import pytest
 
 import toolkit as tk
+from toolkit.moves import closeness
 
 RANDOM = np.random.default_rng(0)
 A, B, C = RANDOM.normal(size=(3, 40, 50)).astype(np.float32)
@@ -128,3 +131,85 @@ def test_nested_tuples_are_flattened_and_shapes_are_shown():
     assert "(2, 1); the candidate's is (2,)" in repr(
         tk.match_outputs([np.ones((2, 1))], [np.ones(2)])
     )
+
+
+def run(code, candidate):
+    scope = {"candidate": candidate}
+    exec(code, scope)
+    return scope["fixed"]
+
+
+@pytest.mark.parametrize(
+    ("nested", "names"),
+    [
+        ([{"boxes": A, "scores": B, "masks": None}, C], ("0.boxes", "0.scores", "1")),
+        ((A, [B, C]), ("0", "1.0", "1.1")),
+        ({"head": {"a": A, "b": B}, "c": C}, ("head.a", "head.b", "c")),
+        ({"y": A, "cache": deque([(B, C)])}, ("y", "cache.0.0", "cache.0.1")),
+    ],
+)
+def test_nested_outputs_are_flattened_on_either_side(nested, names):
+    match = tk.match_outputs(nested, [C, A, B])
+    assert (match.order, match.reference_names) == ((1, 2, 0), names)
+    back = tk.match_outputs([C, A, B], nested)
+    for fixed in (run(back.code, nested), back.apply(nested)):
+        assert list(map(id, fixed)) == [id(C), id(A), id(B)]
+
+
+def test_a_real_cache_is_flattened():
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    cache = transformers.DynamicCache()
+    cache.update(*(torch.tensor(x)[None, None] for x in (B, C)), 0)
+    match = tk.match_outputs({"logits": A, "past": cache}, [A, C[None, None], B[None, None]])
+    assert match.order == (0, 2, 1)
+
+
+def test_names_are_checked_through_a_path_or_said_not_to_be():
+    named = {"scores": A, "boxes": B}
+    assert tk.match_outputs([{"boxes": A, "scores": B}], named).mislabelled == ("scores", "boxes")
+    assert "Names were not checked" in tk.match_outputs((A, B), named).verdict
+    assert tk.match_outputs(named, named).verdict == "The same outputs, in the same order."
+
+
+def test_flat_buffers_are_matched_with_their_reshape():
+    flat = [B.ravel(), A.ravel()]
+    match = tk.match_outputs([A, B], flat)
+    assert match.order == (1, 0) and np.array_equal(run(match.code, flat), [A, B])
+    assert match.apply([np.zeros(100)] * 2)[0].shape == (2, 50)
+    assert not tk.match_outputs([A], [A.ravel()]).agrees
+    assert tk.match_outputs([A, A.ravel()], [A.ravel(), A]).order == (1, 0)
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_half_precision_is_seen_inside_float32(half):
+    match = tk.match_outputs([A], [tk.cast(tk.cast(A * 1.002, half), "float32")])
+    assert match.agrees and f"went through {half}" in match.verdict
+    assert not tk.match_outputs(
+        [np.float32([129, 0.5, 255]) * 1.002], [np.float32([129, 0.5, 255])]
+    ).agrees
+
+
+def test_keys_of_any_kind_give_code_that_runs():
+    candidate = {object(): B, np.int64(3): C, 7: A}
+    assert run(tk.match_outputs([A, B, C], candidate).code, candidate)[1] is B
+    assert run(tk.match_outputs([A], A).code, A)[0] is A
+
+
+def test_an_unmatched_output_is_explained():
+    match = tk.match_outputs({"a": A, "b": B}, {"x": B * 255, "y": A.T})
+    assert [(j, found.kind) for j, found in match.suspects.values()] == [
+        (1, "moved"),
+        (0, "scaled"),
+    ]
+    assert "candidate['x'] / 255" in match.verdict and "feeds" not in match.verdict
+    boxes = np.float32([[320, 240, 100, 80, 0.9], [500, 400, 60, 90, 0.8]])
+    lost = tk.match_outputs([boxes], [(boxes * [1, 1, 1, 1, 0]).astype("f2")])
+    assert not lost.agrees and "4 of axis 1" in lost.verdict and "feeds" not in lost.verdict
+
+
+def test_many_outputs_of_one_shape_are_each_measured_once(monkeypatch):
+    calls, measure = [], closeness.measure
+    monkeypatch.setattr(closeness, "measure", lambda *given: calls.append(1) or measure(*given))
+    outputs = list(RANDOM.normal(size=(300, 64)))
+    assert tk.match_outputs(outputs, outputs[::-1]).order == tuple(range(299, -1, -1))
+    assert len(calls) == 300

@@ -1,29 +1,32 @@
 """Finds which output is which from shapes and values, whatever the names say."""
 
+from collections import Counter
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
-
-import numpy as np
 
 from toolkit.errors import brief, flag, refusal
-from toolkit.models.distances import Values, distance
-from toolkit.models.match_report import Match
-from toolkit.models.outputs import Outputs, as_outputs, describe
-from toolkit.moves.closeness import default_tolerance
+from toolkit.formats import Format
+from toolkit.models.match_report import Match, Suspect
+from toolkit.models.nesting import Leaf, flattened, names_of, parts, top_level
+from toolkit.models.outputs import describe
+from toolkit.models.pairing import Pairing, Values
+from toolkit.moves import explaining
 
-DECISIVE = 4  # a match must be this many times closer than any rival
-SAMPLED = 256
+MOST_EXPLAINED, MOST_SUSPECTS = 8, 3
 
 
 def match_outputs(
-    reference: Any, candidate: Any, *, tolerance: float | None = None, trust_names: bool = False
+    reference: object,
+    candidate: object,
+    *,
+    tolerance: float | None = None,
+    trust_names: bool = False,
 ) -> Match:
     """Find each of `reference`'s outputs in `candidate`: the same inference from two sources.
 
-    Each is an Outputs, a dict, a tuple or a list. `tolerance` bounds |a - b| / (|a| + a's typical
-    size); by default it suits the coarser dtype of each pair. Integers must be equal. With
-    `trust_names`, a name may choose between outputs that hold the same values.
+    Each is an Outputs, a dict, a tuple or a list, nested or not. `tolerance` bounds |a - b| / (|a|
+    + a's typical size); by default it suits the coarser type of each pair. Integers must be equal.
+    With `trust_names`, a name may choose between outputs that hold the same values.
 
     >>> match = match_outputs({"x": [1.0], "y": [2.0]}, {"x": [2.0], "y": [1.0]})
     >>> match.order, match.mislabelled
@@ -31,106 +34,107 @@ def match_outputs(
     >>> print(match.code)
     fixed = {'x': candidate['y'], 'y': candidate['x']}
     """
+    check_tolerance("match_outputs", tolerance)
+    trust_names = flag("match_outputs", "trust_names", trust_names)
+    return match_within(reference, candidate, tolerance, None, trust_names)
+
+
+def check_tolerance(call: str, tolerance: float | None) -> None:
     if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
-        raise refusal("match_outputs", f"tolerance is {brief(tolerance)}.", "Give 0 or more.")
-    ours, our_names = as_outputs(_flattened(reference), "reference")
-    theirs, their_names = as_outputs(candidate, "candidate")
-    search = _Search(ours, theirs, tolerance)
-    order: list[int | None] = [None] * len(ours)
-    while sum(search.settle(i, order) for i in range(len(ours))):
-        pass  # a pair that was just taken may have been another's only rival
-    if flag("match_outputs", "trust_names", trust_names) and our_names and their_names:
-        for i, name in enumerate(our_names):
-            if name in their_names and search.fits(i, their_names.index(name)):
-                search.take(i, their_names.index(name), order)
-    pairs = [(i, search.ours[i], search.theirs[j]) for i, j in enumerate(order) if j is not None]
+        raise refusal(call, f"tolerance is {brief(tolerance)}.", "Give 0 or more.")
+
+
+def match_within(
+    reference: object,
+    candidate: object,
+    tolerance: float | None,
+    precision: Format | None,
+    trust_names: bool,
+) -> Match:
+    """`precision` is a narrow type that the values are known to have gone through."""
+    ours = flattened(top_level(reference, "reference"), tuple)
+    theirs = top_level(candidate, "candidate")
+    # A sequence or a map stays one output only where the other side has its like.
+    is_flattened = _nestings(ours) != _nestings(theirs)
+    (ours, our_names), (theirs, their_names) = (_named(x, is_flattened) for x in (ours, theirs))
+    pairing = Pairing(
+        [Values.of(leaf.value, f"reference {k}") for k, leaf in enumerate(ours)],
+        [Values.of(leaf.value, f"candidate {k}") for k, leaf in enumerate(theirs)],
+        tolerance,
+        precision,
+    )
+    places = {name: j for j, name in enumerate(their_names or ())}
+    namesakes = {i: places[name] for i, name in enumerate(our_names or ()) if name in places}
+    for i, j in namesakes.items():
+        if trust_names and pairing.distance(i, j) < float("inf"):
+            pairing.take(i, j)
+
+    found = [(i, j) for i, j in enumerate(pairing.order) if j is not None]
+    pairs = [(i, pairing.ours[i], pairing.theirs[j]) for i, j in found]
+    lost = [i for i, j in enumerate(pairing.order) if j is None]
+    ambiguous = tuple(filter(pairing.has_options, lost))
+    unmatched = [i for i in lost if i not in ambiguous][:MOST_EXPLAINED]
+    nearest = map(pairing.nearest, range(len(ours)))
+    closeness = tuple(None if j is None else pairing.measure(i, j) for i, j in enumerate(nearest))
+    has_keys = isinstance(candidate, Mapping) and not is_flattened
     return Match(
-        order=tuple(order),
-        ambiguous=tuple(i for i, j in enumerate(order) if j is None and search.has_options(i)),
+        order=tuple(pairing.order),
+        ambiguous=ambiguous,
         overflowed=tuple(i for i, a, b in pairs if a.overflows(b.format) or b.overflows(a.format)),
-        shapes=(tuple(describe(x)[0] for x in ours), tuple(describe(x)[0] for x in theirs)),
-        errors=tuple(search.error(i, order) for i in range(len(ours))),
+        errors=tuple(near.error if near else None for near in closeness),
+        shapes=(
+            tuple(describe(x.value)[0] for x in ours),
+            tuple(describe(x.value)[0] for x in theirs),
+        ),
         reference_names=our_names,
         candidate_names=their_names,
-        candidate_keys=tuple(candidate if isinstance(candidate, Mapping) else range(len(theirs))),
+        candidate_keys=tuple(candidate if has_keys else range(len(theirs))),  # type: ignore[arg-type]
+        closeness=closeness,
+        reshaped={i: a.array.shape for i, a, b in pairs if a.array.shape != b.array.shape},
+        through={i: row for i, j in found if (row := pairing.through(i, j))},
+        suspects={i: s for i in unmatched if (s := _suspect(pairing, i, namesakes.get(i, i)))},
+        picks=tuple(leaf.code for leaf in theirs),
+        own_names=_own_names(ours) | _own_names(theirs),
+        is_flattened=is_flattened,
     )
 
 
-def _flattened(outputs: Any) -> Any:
-    """An export flattens nested tuples, such as an LSTM's `(y, (h, c))`."""
-    if type(outputs) is not tuple:
-        return outputs
-    return tuple(
-        x for item in outputs for x in (_flattened(item) if type(item) is tuple else [item])
-    )
+def _nestings(leaves: list[Leaf]) -> Counter[object]:
+    def form(value: object) -> object:
+        within = parts(value)
+        return None if within is None else frozenset((key, form(x)) for key, _, x in within)
+
+    return Counter(form(leaf.value) for leaf in leaves if parts(leaf.value) is not None)
 
 
-class _Search:
-    """Distances on a sample rule most pairs out. Only those that matter are measured in full."""
+def _named(leaves: list[Leaf], opens: bool) -> tuple[list[Leaf], tuple[str, ...] | None]:
+    """Paths are names if they have a word in them, or lead into a container that was opened."""
+    found = flattened(leaves) if opens else leaves
+    has_words = any(isinstance(key, str) for leaf in found for key in leaf.path)
+    is_deeper = not {leaf.path for leaf in found} <= {leaf.path for leaf in leaves}
+    return found, names_of(found) if has_words or is_deeper else None
 
-    def __init__(self, ours: Outputs, theirs: Outputs, tolerance: float | None) -> None:
-        self.ours = [Values.of(x, f"reference {k}") for k, x in enumerate(ours)]
-        self.theirs = [Values.of(x, f"candidate {k}") for k, x in enumerate(theirs)]
-        self.tolerance = tolerance
-        self.measured: dict[tuple[int, int], float] = {}
-        self.at_least: dict[tuple[int, int], float] = {}
-        self.open = np.full((len(ours), len(theirs)), np.inf)  # infinite where ruled out
-        for i, a in enumerate(self.ours):
-            spread = np.linspace(
-                0, a.flat.size - 1, min(SAMPLED, a.flat.size), dtype=np.intp
-            ).tolist()
-            for j, b in enumerate(self.theirs):
-                if a.layout == b.layout:
-                    where = np.array([*spread, *a.landmarks, *b.landmarks], np.intp)
-                    self.at_least[i, j] = distance(a, b, where)
-                    self._note(i, j, self.at_least[i, j])
 
-    def _note(self, i: int, j: int, error: float) -> None:
-        limit = default_tolerance(self.ours[i].format, self.theirs[j].format)
-        limit = self.tolerance if limit and self.tolerance is not None else limit
-        self.open[i, j] = error if error <= limit else np.inf
+def _own_names(leaves: list[Leaf]) -> dict[str, str]:
+    """An export would call the output at "0.boxes" just "boxes"."""
+    counts = Counter(leaf.path[-1] for leaf in leaves)
+    lasts = zip(names_of(leaves), (leaf.path[-1] for leaf in leaves), strict=True)
+    return {path: last for path, last in lasts if isinstance(last, str) and counts[last] == 1}
 
-    def _measure(self, i: int, j: int) -> float:
-        if (i, j) not in self.measured:
-            self.measured[i, j] = distance(self.ours[i], self.theirs[j])
-            self._note(i, j, self.measured[i, j])
-        return self.open[i, j]
 
-    def fits(self, i: int, j: int) -> bool:
-        return self.open[i, j] < np.inf and self._measure(i, j) < np.inf
-
-    def take(self, i: int, j: int, order: list[int | None]) -> None:
-        order[i] = j
-        self.open[i, :] = self.open[:, j] = np.inf
-
-    def has_options(self, i: int) -> bool:
-        return bool(np.isfinite(self.open[i]).any())
-
-    def settle(self, i: int, order: list[int | None]) -> bool:
-        """Give output `i` its match, if one is decisively closer than every rival."""
-        while self.has_options(i):
-            j = int(self.open[i].argmin())
-            bar = DECISIVE * self._measure(i, j)
-            if bar == np.inf:
-                continue
-            rivals = [(i, k) for k in np.flatnonzero(self.open[i] <= bar).tolist() if k != j]
-            rivals += [(k, j) for k in np.flatnonzero(self.open[:, j] <= bar).tolist() if k != i]
-            rival = next((pair for pair in rivals if self._measure(*pair) <= bar), None)
-            if rival is None:
-                self.take(i, j, order)
-                return True
-            if rival[0] != i or DECISIVE * self.open[rival] >= self.open[i, j]:
-                break
-        return False
-
-    def error(self, i: int, order: list[int | None]) -> float | None:
-        free = [j for j in range(len(self.theirs)) if (i, j) in self.at_least and j not in order]
-        j = (
-            min(free, key=lambda k: self.at_least[i, k], default=None)
-            if order[i] is None
-            else order[i]
-        )
-        if j is None:
-            return None
-        self._measure(i, j)
-        return self.measured[i, j]
+def _suspect(pairing: Pairing, i: int, likeliest: int) -> Suspect | None:
+    """A free output that `explain` can account for, or else its account of the likeliest."""
+    ours, nearest = pairing.ours[i], pairing.nearest(i)
+    free = [
+        j
+        for j in pairing.free()
+        if not (ours.nesting or pairing.theirs[j].nesting)
+        and max(ours.array.size, pairing.theirs[j].array.size) <= explaining.LIMIT
+        and (j == likeliest or ours.array.size == pairing.theirs[j].array.size)
+    ]
+    tried = []
+    for j in sorted(free, key=lambda j: (j != likeliest, j != nearest))[:MOST_SUSPECTS]:
+        tried.append(Suspect(j, explaining.explain(ours.array, pairing.theirs[j].array)))
+        if tried[-1].explanation.kind not in (None, "same"):
+            return tried[-1]
+    return next((found for found in tried if not found.explanation.kind), None)

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toolkit.formats import FLOAT32, FLOAT64, STRING, Format, format_of
+from toolkit.formats import BFLOAT16, FLOAT32, FLOAT64, FORMATS, STRING, Format, format_of
 from toolkit.ops.cast import cast
 
 # Rounding has long tails, so a large healthy tensor always has a few elements over the tolerance.
 STRAYS = 0.002  # the share that may be over it,
 FAR = 16  # by up to this many times
 SAMPLED = 1 << 15
+HALVES = BFLOAT16, FORMATS["float16"]  # the coarser first
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,13 @@ class Closeness:
         return f"{text}, worst at {self.worst}"
 
 
-def default_tolerance(first: Format, second: Format) -> float:
-    """Half of the coarser type's digits: a whole model's rounding builds up to about that.
+def default_tolerance(*rows: Format) -> float:
+    """Half of the coarsest type's digits: a whole model's rounding builds up to about that.
 
-    >>> from toolkit.formats import FORMATS
     >>> [f"{default_tolerance(FORMATS[t], FLOAT64):.0e}" for t in ("float32", "float16")]
     ['2e-04', '2e-02']
     """
-    steps = [2.0**-row.mantissa_bits for row in (first, second) if row.is_float]
+    steps = [2.0**-row.mantissa_bits for row in rows if row.is_float]
     return max(max(steps), max(steps) ** 0.5 / 2) if steps else 0.0
 
 
@@ -69,7 +69,7 @@ def measure(
     floats += [precision] if floats and precision else []
     is_strict = tolerance is not None
     if tolerance is None or not floats:
-        tolerance = max((default_tolerance(row, row) for row in floats), default=0.0)
+        tolerance = default_tolerance(*floats)
     if not expected.size or (expected.dtype == got.dtype and np.array_equal(expected, got)):
         return Closeness(True, tolerance)
     if not floats:
@@ -84,15 +84,28 @@ def measure(
         return Closeness(True, tolerance)
     share = float(np.count_nonzero(errors > tolerance) / errors.size)
     fits = error <= tolerance or (not is_strict and share <= STRAYS and error <= FAR * tolerance)
-    sizes[a.real < -1e4] *= ~(errors[a.real < -1e4] <= tolerance)  # a mask would swamp the rest
+    if (is_masked := a.real < -1e4).any():  # a mask would swamp the rest
+        sizes[is_masked & (errors <= tolerance)] = 0
     column = _lost_column(sizes, gaps, b, tolerance, typical) if fits else None
     index = tuple(map(int, np.unravel_index(worst, expected.shape)))
-    rms = _ratio(_squares(gaps).sum(), _squares(sizes).sum()) ** 0.5
+    rms = _relative_rms(gaps, sizes)
     return Closeness(fits and not column, tolerance, rms, share, error, index, column)
 
 
 def row_of(x: NDArray[Any]) -> Format:
     return format_of(x.real.dtype if x.dtype.kind == "c" else x.dtype) or FLOAT64
+
+
+def half_type(x: NDArray[Any]) -> Format | None:
+    """The 16-bit float that a wider array's values went through, if they show that they did."""
+    flat = x.reshape(-1)
+    for row in HALVES if x.dtype in (np.float32, np.float64) else ():
+        with np.errstate(all="ignore"):
+            if all(((y.astype(row.dtype) == y) | (y != y)).all() for y in (flat[:256], flat)):
+                # Whole numbers and halves fit too, but they leave the type's last bits unused.
+                uses_last_bits = flat.astype(row.dtype).view(np.uint16) & 3 > 0
+                return row if np.count_nonzero(uses_last_bits & (flat % 1 > 0)) >= 2 else None
+    return None
 
 
 def numbers(x: NDArray[Any]) -> NDArray[Any]:
@@ -126,7 +139,7 @@ def gaps_and_sizes(
     limit, floor = min(row.largest for row in floats), max(row.tiniest for row in floats)
     with np.errstate(all="ignore"):
         if "c" not in (a.dtype.kind, b.dtype.kind):
-            a, b = a.clip(-limit, limit), b.clip(-limit, limit)
+            a, b = (x.clip(-limit, limit) for x in (a, b))
         gaps, sizes = abs(a - b), abs(a)
         gaps[gaps <= floor] = 0
         if (unknown := np.isnan(gaps)).any():
@@ -135,13 +148,9 @@ def gaps_and_sizes(
     return gaps, sizes
 
 
-def _squares(x: NDArray[Any]) -> NDArray[np.float64]:
-    with np.errstate(over="ignore"):
-        return np.square(x, dtype=np.float64)
-
-
-def _ratio(part: float, whole: float) -> float:
-    return 0.0 if not part else float(part) / float(whole) if 0 < whole < np.inf else np.inf
+def _relative_rms(gaps: NDArray[Any], sizes: NDArray[Any]) -> float:
+    part, whole = (np.einsum("i,i", x.ravel(), x.ravel(), dtype=float) for x in (gaps, sizes))
+    return float(part / whole) ** 0.5 if 0 < whole < np.inf else np.inf
 
 
 def _lost_column(
@@ -151,7 +160,7 @@ def _lost_column(
     floor = tolerance * min(typical, 1) / 4
     if gaps.max() <= floor:
         return None
-    squares = _squares(sizes), _squares(gaps)
+    squares = [np.square(x, dtype=np.float64) for x in (sizes, gaps)]
     for axis, count in reversed(list(enumerate(gaps.shape))):
         others = tuple(k for k in range(gaps.ndim) if k != axis)
         size, gap = (np.sqrt(x.mean(others)) for x in squares)
@@ -176,7 +185,7 @@ def _exactly(expected: NDArray[Any], got: NDArray[Any]) -> Closeness:
     if not is_text:
         a, b = numbers(expected), numbers(got)
         errors[wrong] = (abs(a - b)[wrong] / (abs(a)[wrong] + (typical_size(a) or 1))).clip(2e-20)
-        rms = _ratio(_squares(a - b).sum(), _squares(a).sum()) ** 0.5
+        rms = _relative_rms(a - b, a)
     worst = tuple(map(int, np.unravel_index(errors.argmax(), expected.shape)))
     return Closeness(False, 0.0, rms, float(wrong.mean()), float(errors.max()), worst)
 
