@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from toolkit.errors import ToolkitError, brief, refusal
+from toolkit.formats import BY_ONNX_NUMBER
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,17 @@ class OnnxFile:
 
     def read(self, tensor: onnx.TensorProto) -> np.ndarray:
         """A stored tensor's values, from inside the model or from its external data."""
-        copy = onnx.TensorProto()
-        copy.CopyFrom(tensor)  # onnx would otherwise leave the external bytes in the model
         if self.path and tensor.data_location == onnx.TensorProto.EXTERNAL:
             where, offset, length = _external_range(tensor)
-            copy.raw_data = np.fromfile(
-                self.path.parent / where, np.uint8, length or -1, offset=offset
-            ).tobytes()
-            copy.data_location = onnx.TensorProto.DEFAULT
+            data = np.fromfile(self.path.parent / where, np.uint8, length, offset=offset)
+            tensor = onnx.TensorProto(
+                name=tensor.name,
+                data_type=tensor.data_type,
+                dims=tensor.dims,
+                raw_data=data.tobytes(),
+            )
         try:
-            return onnx.numpy_helper.to_array(copy)
+            return onnx.numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError) as error:
             raise refusal(
                 self.label, f"tensor {brief(tensor.name)} is damaged ({error}).", "Export it again."
@@ -124,7 +127,10 @@ def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 def _external_range(tensor: onnx.TensorProto) -> tuple[str, int, int]:
     entry = {pair.key: pair.value for pair in tensor.external_data}
-    return entry.get("location", ""), int(entry.get("offset", 0)), int(entry.get("length", 0))
+    row = BY_ONNX_NUMBER.get(tensor.data_type)
+    # A length of 0, or none, means as many bytes as the shape needs.
+    length = int(entry.get("length", 0)) or (-(-prod(tensor.dims) * row.bits // 8) if row else 0)
+    return entry.get("location", ""), int(entry.get("offset", 0)), length
 
 
 def _check_external(call: str, file: OnnxFile, tensor: onnx.TensorProto) -> None:

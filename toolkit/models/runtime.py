@@ -19,7 +19,7 @@ from toolkit.models.onnx_files import OnnxFile
 from toolkit.models.ports import Port
 from toolkit.ops.bits import pack, unpack
 
-CUDA = "CUDAExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _SOURCE_LINES = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\(.*?\)( const)? "
 )
@@ -66,7 +66,7 @@ def open_session(
         session = ort.InferenceSession(
             str(file.path) if file.path else file.proto.SerializeToString(),
             options,
-            providers=[CUDA] * on_gpu + ["CPUExecutionProvider"],
+            providers=[CUDA, CPU] if on_gpu else [CPU],
             enable_fallback=False,
         )
     if on_gpu and CUDA not in session.get_providers():
@@ -118,7 +118,7 @@ def run_session(
 
 def output_ports(session: ort.InferenceSession) -> list[Port]:
     """With the types that the runtime worked out, for outputs that the model leaves undeclared."""
-    infos = (helper.make_value_info(o.name, _type_proto(o.type)) for o in session.get_outputs())
+    infos = (helper.make_value_info(o.name, type_proto(o.type)) for o in session.get_outputs())
     return list(map(Port.declared, infos))
 
 
@@ -192,19 +192,17 @@ def _constant(port: Port, value: Any) -> ort.OrtValue:
 @lru_cache(16)
 def _pass_through(type_text: str) -> ort.InferenceSession:
     """A model with no nodes: a plain run of it turns a sequence or map into Python objects."""
-    info = helper.make_value_info("x", _type_proto(type_text))
+    info = helper.make_value_info("x", type_proto(type_text))
     return open_session("run", tiny_model([], [info], [info]), session_options())
 
 
-def _type_proto(text: str) -> onnx.TypeProto:
+def type_proto(text: str) -> onnx.TypeProto:
     kind, _, inside = text.removesuffix(")").partition("(")
     if kind == "seq":
-        return helper.make_sequence_type_proto(_type_proto(inside))
+        return helper.make_sequence_type_proto(type_proto(inside))
     if kind == "optional":
-        return helper.make_optional_type_proto(_type_proto(inside))
+        return helper.make_optional_type_proto(type_proto(inside))
     if kind == "map":
         key, _, value = inside.partition(",")
-        return helper.make_map_type_proto(
-            getattr(onnx.TensorProto, key.upper()), _type_proto(value)
-        )
+        return helper.make_map_type_proto(getattr(onnx.TensorProto, key.upper()), type_proto(value))
     return helper.make_tensor_type_proto(getattr(onnx.TensorProto, inside.upper()), None)

@@ -6,7 +6,7 @@ import numpy as np
 
 from toolkit.errors import refusal
 from toolkit.models.debug import spec
-from toolkit.models.debug.audit import Audit
+from toolkit.models.debug.audit_report import Audit
 from toolkit.models.debug.capture import SEEDED
 from toolkit.models.debug.inspection import Inspection
 from toolkit.scene import theme

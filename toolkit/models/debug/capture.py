@@ -1,23 +1,27 @@
-"""Runs a model so that it gives up the tensors between its nodes, within a limit on memory."""
+"""Runs a model one node at a time, so that each tensor can be seen and then dropped."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
+from onnx import helper
 
 from toolkit.errors import ToolkitError, brief, refusal
-from toolkit.formats import Format
+from toolkit.formats import Format, format_of
 from toolkit.models import runtime
-from toolkit.models.debug.graph import inferred, ports_of, unknown_operators
+from toolkit.models.debug.dataflow import Dataflow, Step, last_uses
+from toolkit.models.debug.graph import constant_of, unknown_operators
 from toolkit.models.feeds import seeded_feeds
-from toolkit.models.onnx_files import OnnxFile, stored_tensors
+from toolkit.models.onnx_files import OnnxFile, stored_tensors, subgraphs
 from toolkit.models.ports import Port, check_feed_shapes, input_ports, named_feeds
+from toolkit.progress import progress
 
 LIMIT = 1 << 29
+MOST_SESSIONS, MOST_THREADS = 200, 4  # each session has threads of its own
 SEEDED = "No feeds were given, so seeded ones were made from the model's input signature."
 WIDENED = (
     "On a CPU, ONNX Runtime may do 16-bit arithmetic in float32, which hides an overflow that a "
@@ -25,9 +29,13 @@ WIDENED = (
 )
 
 
-def narrowest_half(ports: Iterable[Port]) -> Format | None:
-    halves = {p.format for p in ports if p.format and p.format.is_float and p.format.bits == 16}
+def narrowest_half(rows: Iterable[Format | None]) -> Format | None:
+    halves = {row for row in rows if row and row.is_float and row.bits == 16}
     return min(halves, key=lambda row: row.mantissa_bits, default=None)
+
+
+def format_in(value: object) -> Format | None:
+    return format_of(value.dtype) if isinstance(value, np.ndarray) else None
 
 
 @contextmanager
@@ -42,12 +50,11 @@ def blaming_seeded_feeds(are_seeded: bool) -> Iterator[None]:
         ) from None
 
 
-class Probe:
-    """One model with one set of feeds. Only the nodes before `stop` are run, if it is set."""
+class Stepper:
+    """One ONNX model with one set of feeds."""
 
-    def __init__(self, call: str, file: OnnxFile, feeds: Any) -> None:
-        self.call, self.file, self._is_seeded = call, file, feeds is None
-        self.stop: int | None = None
+    def __init__(self, call: str, file: OnnxFile, feeds: object) -> None:
+        self.call, self.file, self.is_seeded = call, file, feeds is None
         if unknown := unknown_operators(file.proto):
             raise refusal(
                 call,
@@ -57,74 +64,103 @@ class Probe:
         graph = file.proto.graph
         inputs = input_ports(graph)
         optional = {*map(Port.declared, graph.input)} - {*inputs}
-        self.feeds = named_feeds(
-            seeded_feeds(inputs) if feeds is None else feeds, inputs, [*optional]
-        )
-        check_feed_shapes(self.feeds)
-        self.ports = ports_of(inferred(file).graph)
+        fed = named_feeds(seeded_feeds(inputs) if feeds is None else feeds, inputs, [*optional])
+        check_feed_shapes(fed)
+        self.feeds = {port.name: None for port in inputs} | {p.name: x for p, x in fed.items()}
+        steps = [Step.of(k, node) for k, node in enumerate(graph.node)]
+        self.flow = Dataflow(steps, self.feeds, (info.name for info in graph.output))
+        self.weights = {tensor.name: tensor for tensor in graph.initializer}
+        self._types = {info.name: info.type for info in graph.input}  # for what is not an array
+        self._sessions: dict[bytes, Any] = {}
 
-    def shapes(self, names: Sequence[str]) -> dict[str, tuple[int, ...]]:
-        """The real shapes of those that are tensors. This keeps none of their values."""
-        makes_other = {
-            name
-            for node in self.file.proto.graph.node
-            if node.op_type.endswith(("ToSequence", "ZipMap", "Optional"))
-            or (
-                node.op_type.startswith("Sequence")
-                and node.op_type not in ("SequenceAt", "SequenceLength")
+    def given(self, name: str) -> Any:
+        """A tensor that no node makes: a feed or a weight."""
+        if name in self.feeds:
+            return self.feeds[name]
+        if name in self.weights:
+            return self.file.read(self.weights[name])
+        for sparse in self.file.proto.graph.sparse_initializer:
+            if sparse.values.name == name:
+                dense, at = self.file.read(sparse.values), self.file.read(sparse.indices)
+                values, dense = dense, np.zeros(sparse.dims, dense.dtype)
+                dense.flat[at if at.ndim == 1 else np.ravel_multi_index(at.T, dense.shape)] = values
+                return dense
+        raise refusal(self.call, f"nothing makes the tensor {brief(name)}.", "Export it again.")
+
+    def walk(self) -> Iterator[tuple[Step, dict[str, Any]]]:
+        """Each step, just before it runs, with the tensors alive then. Call `advance` on it."""
+        live: dict[str, Any] = {}
+        spent = last_uses(self.flow.steps)
+        for step in progress(self.flow.steps, self.call, "nodes"):
+            live |= {name: self.given(name) for name in step.inputs if name not in live}
+            yield step, live
+            for name in spent[step]:
+                del live[name]
+
+    def advance(self, step: Step, live: dict[str, Any]) -> None:
+        with blaming_seeded_feeds(self.is_seeded):
+            live.update(
+                zip(step.outputs, self.run(step, [live[n] for n in step.inputs]), strict=True)
             )
-            for name in node.output
-        }
-        tensors = [n for n in names if n not in makes_other and self.kind(n) == "tensor"]
-        asks = [onnx.helper.make_node("Shape", [n], [f"shape of: {n}"]) for n in tensors]
-        found = self._run([node.output[0] for node in asks], asks)
-        return {name: tuple(shape.tolist()) for name, shape in zip(tensors, found, strict=True)}
 
-    def kind(self, name: str) -> str:
-        return self.ports[name].kind if name in self.ports else "tensor"
-
-    def size_of(self, name: str, shape: Sequence[int]) -> int:
-        row = self.ports[name].format if name in self.ports else None
-        return prod(shape) * (row.dtype.itemsize if row else 8)
-
-    def values(self, names: Sequence[str]) -> dict[str, Any]:
-        return dict(zip(names, self._run(names), strict=True))
-
-    def in_passes(self, sizes: Mapping[str, int], limit: int) -> Iterator[tuple[str, Any]]:
-        """Each tensor in turn, running the model again whenever `limit` bytes have been taken."""
-        passes: list[list[str]] = [[]]
-        taken = 0
-        for name, size in sizes.items():
-            if taken + size > limit:
-                passes.append([])
-                taken = 0
-            passes[-1].append(name)
-            taken += size
-        for names in passes:
-            found = self.values(names)
-            for name in names:
-                yield name, found.pop(name)
-
-    def _run(self, names: Sequence[str], extra: Sequence[onnx.NodeProto] = ()) -> list[Any]:
-        if not names:
+    def run(self, step: Step, inputs: Sequence[Any]) -> list[Any]:
+        assert step.node
+        if (stored := constant_of(step.node)) is not None:
+            return [self.file.read(stored)]
+        if not step.outputs:
             return []
-        model = onnx.ModelProto()
-        model.CopyFrom(self.file.proto)
-        graph = model.graph
-        if self.stop is not None:
-            del graph.node[self.stop :]
-        graph.node.extend(extra)
-        declared = {info.name: info for info in self.file.proto.graph.input}
-        del graph.output[:], graph.value_info[:]
-        graph.output.extend(declared.get(name) or onnx.ValueInfoProto(name=name) for name in names)
-        options = runtime.session_options(optimise=False)
-        options.enable_cpu_mem_arena = False
-        if self.file.path:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, _resolve_external(model, self.file.path.parent))
-        session = runtime.open_session(self.call, OnnxFile(model, None), options)
-        with blaming_seeded_feeds(self._is_seeded):
-            return runtime.run_session(session, self.feeds, runtime.output_ports(session), {})
+        # With plain names and no shapes, every like node shares one session.
+        tensors = (*step.inputs, *step.outputs)
+        has_subgraphs = any(subgraphs(step.node))
+        names = {n: n if has_subgraphs else str(k) for k, n in enumerate(tensors)} | {"": ""}
+        node = helper.make_node(
+            step.op,
+            [names[name] for name in step.node.input],
+            [names[name] for name in step.node.output],
+            domain=step.node.domain,
+        )
+        node.attribute.extend(step.node.attribute)
+        node.overload = step.node.overload
+        values = dict(zip(step.inputs, inputs, strict=True))
+        infos = [helper.make_value_info(names[n], self._type(n, x)) for n, x in values.items()]
+        outputs = [onnx.ValueInfoProto(name=names[name]) for name in step.outputs]
+        session, wanted, types = self._session(helper.make_graph([node], "step", infos, outputs))
+        self._types.update(zip(step.outputs, types, strict=True))
+        feeds = dict(zip(map(Port.declared, infos), values.values(), strict=True))
+        try:
+            return runtime.run_session(session, feeds, wanted, {})
+        except ToolkitError as error:
+            cause = f"at the node {brief(step.name)}, {error.cause}"
+            raise refusal(error.call, cause, error.mend, detail=error.detail) from None
+
+    def _type(self, name: str, value: object) -> onnx.TypeProto:
+        known = self._types.get(name)
+        if isinstance(value, np.ndarray) and not (known and known.HasField("optional_type")):
+            return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+        return self._types[name]
+
+    def _session(self, graph: onnx.GraphProto) -> Any:
+        if (key := graph.SerializeToString()) not in self._sessions:
+            if len(self._sessions) == MOST_SESSIONS:
+                del self._sessions[next(iter(self._sessions))]
+            whole = self.file.proto
+            model = onnx.ModelProto(
+                ir_version=max(whole.ir_version, 4),
+                opset_import=whole.opset_import,
+                functions=whole.functions,
+                graph=graph,
+            )
+            options = runtime.session_options(optimise=False)
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+            options.intra_op_num_threads = min(options.intra_op_num_threads, MOST_THREADS)
+            if self.file.path:
+                folder = _resolve_external(model, self.file.path.parent)
+                entry = "session.model_external_initializers_file_folder_path"
+                options.add_session_config_entry(entry, folder)
+            session = runtime.open_session(self.call, OnnxFile(model, None), options)
+            types = [runtime.type_proto(output.type) for output in session.get_outputs()]
+            self._sessions[key] = session, runtime.output_ports(session), types
+        return self._sessions[key]
 
 
 def _resolve_external(model: onnx.ModelProto, folder: Path) -> str:

@@ -70,7 +70,7 @@ def diff(
         }
         ours, theirs = first.run(fed), second.run(_adapted(fed, second, notes))
     inside = [port for m in (first, second) for port in ports_of(inferred(m.file).graph).values()]
-    if half := narrowest_half(inside):
+    if half := narrowest_half(port.format for port in inside):
         tolerance = default_tolerance(half, half) if tolerance is None else tolerance
         notes += [f"A model computes in {half.name}. The tolerance is {tolerance!s:.6}.", WIDENED]
     match = match_outputs(ours, theirs, tolerance=tolerance, trust_names=True)

@@ -1,25 +1,28 @@
-"""Finds a model's split, concatenate and cast nodes, with what is known of their tensors."""
+"""Finds a model's splits, concatenations, casts and scales, with what is known of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
+import numpy as np
 import onnx
 
+from toolkit.models.debug.dataflow import SCALED, attribute_value
 from toolkit.models.onnx_files import OnnxFile, subgraphs
 from toolkit.models.ports import Port
 
 OPERATORS = ("Split", "Concat", "Cast", "CastLike", "SplitToSequence", "ConcatFromSequence")
 STANDARD = ("", "ai.onnx")
 _MAKE_DATA = ("ConstantOfShape", "Expand", "Range", "Tile")  # from shapes
-_SMALL = 1024  # elements in a constant that is read for its sizes
+_SMALL = 1 << 16  # elements in a constant that is read for its sizes or scales
 
 
 class Flag(str):
     """What is wrong with a node, as a sentence. Code asks for its `kind`."""
 
-    kind: str  # impossible, lossy or unlike the spec
+    kind: str  # impossible, lossy, unlike the spec, absurd scale, shared scale, or note
 
     @classmethod
     def of(cls, kind: str, sentence: str) -> "Flag":
@@ -46,6 +49,7 @@ class Node:
     attributes: Mapping[str, Any]
     offsets: tuple[int | None, ...] = ()
     flags: tuple[Flag, ...] = ()
+    notes: tuple[Flag, ...] = ()  # what is worth knowing, but is no finding
     not_captured: str = ""  # the reason, if there are no values
     constants: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -92,11 +96,11 @@ class _Scope:
         self.stored |= {tensor.name: tensor for tensor in graph.initializer}
         for position, node in enumerate(graph.node):
             if node.op_type == "Constant":
-                tensors = [a.t for a in node.attribute if a.HasField("t")]
-                self.stored |= dict(zip(node.output, [*tensors, None], strict=False))
+                self.stored |= dict.fromkeys(node.output, constant_of(node))
             elif self._works_on_shapes(node):
                 self.shapes.update(node.output)
-            if node.op_type in OPERATORS and node.domain in STANDARD and node.input and node.output:
+            is_listed = node.op_type in OPERATORS and node.domain in STANDARD
+            if (is_listed or node.op_type in SCALED) and node.input and node.output:
                 yield self._describe(node, position)
             for attribute, inner in subgraphs(node):
                 name = " / ".join(
@@ -126,10 +130,9 @@ class _Scope:
         def ports(names: Sequence[str]) -> tuple[Port, ...]:
             return tuple(self.ports.get(n) or Port(n, "tensor", None, None) for n in names)
 
-        sizes = (
-            self.stored.get(node.input[-1]) if "Split" in node.op_type and node.input[1:] else None
-        )
-        is_small = sizes is not None and len(sizes.dims) <= 1 and sum(sizes.dims) <= _SMALL
+        takes_constant = node.op_type.startswith("Split") or node.op_type in SCALED
+        second = self.stored.get(node.input[1]) if takes_constant and node.input[1:] else None
+        is_small = second is not None and prod(second.dims) <= _SMALL
         return Node(
             name=node.name or node.output[0],
             op_type=node.op_type,
@@ -139,16 +142,21 @@ class _Scope:
             is_shape_arithmetic=node.output[0] in self.shapes,
             inputs=ports([name for name in node.input if name]),
             outputs=ports(node.output),
-            attributes={a.name: _attribute(a) for a in node.attribute},
-            constants={node.input[-1]: self.file.read(sizes)} if sizes and is_small else {},
+            attributes={a.name: attribute_value(a) for a in node.attribute},
+            constants={node.input[1]: self.file.read(second)} if second and is_small else {},
         )
 
 
-def _attribute(attribute: onnx.AttributeProto) -> Any:
-    if attribute.ref_attr_name:
-        return f"@{attribute.ref_attr_name}"
-    value = onnx.helper.get_attribute_value(attribute)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+def constant_of(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    """What a Constant node holds, if that is a dense tensor of numbers."""
+    for attribute in node.attribute if node.op_type == "Constant" else ():
+        value = attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            return value
+        dtype = {"value_int": np.int64, "value_float": np.float32}.get(attribute.name.rstrip("s"))
+        if dtype and not attribute.ref_attr_name:
+            return onnx.numpy_helper.from_array(np.array(value, dtype))
+    return None
 
 
 def unknown_operators(model: onnx.ModelProto) -> list[str]:

@@ -1,20 +1,22 @@
 """`tk.inspect`: every split, concatenate and cast in a model, and what is wrong with them."""
 
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-from toolkit.errors import ToolkitError, brief, counted, refusal, suggestion, whole_number
-from toolkit.formats import format_of
-from toolkit.models.debug import spec
-from toolkit.models.debug.capture import LIMIT, Probe
-from toolkit.models.debug.graph import Node, find_nodes, unknown_operators
+from toolkit.errors import brief, counted, refusal, suggestion, whole_number
+from toolkit.models.debug import judging, spec
+from toolkit.models.debug.capture import LIMIT, Stepper
+from toolkit.models.debug.dataflow import SCALED
+from toolkit.models.debug.graph import Node, unknown_operators
+from toolkit.models.debug.scales import extent
 from toolkit.models.onnx_files import OnnxFile, open_model
 from toolkit.models.ports import Port, input_ports
 from toolkit.tables import Document, Report, Table
+
+MOST_NOTES = 5  # above the tables; all are in .notes, and in the JSON
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +55,13 @@ class Inspection(Report):
         ]
         return *unknown, *flags
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        numbered = enumerate(self.nodes)
+        return tuple(
+            f"Note on node {k} ({n.name}): {note}" for k, n in numbered for note in n.notes
+        )
+
     def node(self, which: Any) -> Node:
         """A node by its number in `nodes`, or by its name."""
         names = [node.name for node in self.nodes]
@@ -70,7 +79,11 @@ class Inspection(Report):
     @cached_property
     def with_values(self) -> "Inspection":
         """This inspection if it had feeds, or else one made with seeded feeds."""
-        return self if self.was_run else _captured(self, Probe("inspect", self.file, None), LIMIT)
+        return self if self.was_run else self.run(None, LIMIT)
+
+    def run(self, feeds: object, limit: int) -> "Inspection":
+        nodes, values = judging.as_run(self.nodes, Stepper("inspect", self.file, feeds), limit)
+        return Inspection(self.file, nodes, values, was_run=True)
 
     def document(self) -> Document:
         ports = [
@@ -81,14 +94,16 @@ class Inspection(Report):
         basis = "Shapes are from the real run." if self.was_run else "It was read, and not run."
         parts: Document = [
             f"Inspection of {self.file.label}: {counted(len(self.nodes), 'node')} that split, "
-            f"concatenate or cast; {counted(len(self.findings), 'finding')}. {basis}",
+            f"concatenate, cast or quantise; {counted(len(self.findings), 'finding')}. {basis}",
             *self.findings,
+            *self.notes[:MOST_NOTES],
             Table(("declared order", "name", "shape", "dtype"), ports),
         ]
-        for title, wanted in (("data movement", False), ("shape arithmetic", True)):
-            chosen = [(k, n) for k, n in enumerate(self.nodes) if n.is_shape_arithmetic == wanted]
+        for title in ("data movement", "quantisation", "shape arithmetic"):
+            chosen = [(k, n) for k, n in enumerate(self.nodes) if _section(n) == title]
             rows = [row for number, node in chosen for row in _rows(number, node)]
-            parts += [Table((title, "", "tensor", "shape", "dtype", "offset"), rows)] * bool(rows)
+            if rows:
+                parts.append(Table((title, "", "tensor", "shape", "dtype", "offset"), rows))
         return parts
 
     def as_dict(self) -> dict[str, Any]:
@@ -103,6 +118,7 @@ class Inspection(Report):
             "attributes",
             "offsets",
             "flags",
+            "notes",
             "not_captured",
         )
         nodes = [
@@ -114,17 +130,27 @@ class Inspection(Report):
         return {"model": self.file.label, **sides, "nodes": nodes, "findings": self.findings}
 
 
+def _section(node: Node) -> str:
+    if node.op_type in SCALED:
+        return "quantisation"
+    return "shape arithmetic" if node.is_shape_arithmetic else "data movement"
+
+
 def _rows(number: int, node: Node) -> list[tuple[str, ...]]:
     attributes = dict(node.attributes)
     if "to" in attributes and (target := spec.target_of(node)):
         attributes["to"] = target.name
+    for scale in node.constants.values() if node.op_type in SCALED else ():
+        attributes["scale" if scale.size == 1 else "largest scale"] = f"{extent(scale):.3g}"
     about = [
         f"{number} {node.op_type} {node.name}",
         "  "
         + (", ".join(f"{key}={value}" for key, value in attributes.items()) or "no attributes"),
-        *[f"  in {node.scope}"] * bool(node.scope),
-        *[f"  not captured: {node.not_captured}"] * bool(node.not_captured),
     ]
+    if node.scope:
+        about.append(f"  in {node.scope}")
+    if node.not_captured:
+        about.append(f"  not captured: {node.not_captured}")
     tensors = []
     for side, ports in (("in", node.inputs), ("out", node.outputs)):
         offsets = node.offsets if (side == "in") == (node.op_type == "Concat") else ()
@@ -136,8 +162,8 @@ def _rows(number: int, node: Node) -> list[tuple[str, ...]]:
     return [(about[k], *tensors[k]) for k in range(count)]
 
 
-def inspect(model: Any, feeds: Any = None, *, limit: int = LIMIT) -> Inspection:
-    """List `model`'s Split, Concat and Cast nodes and their kin, and flag what is wrong.
+def inspect(model: object, feeds: object = None, *, limit: int = LIMIT) -> Inspection:
+    """List `model`'s Split, Concat, Cast and quantising nodes, and flag what is wrong.
 
     With `feeds`, the model is run and up to `limit` bytes of those nodes' tensors are captured.
     Without, it is only read, and its external weights stay on disk.
@@ -147,96 +173,5 @@ def inspect(model: Any, feeds: Any = None, *, limit: int = LIMIT) -> Inspection:
     ['Cast', 'Split', 'Concat', 'Split']
     """
     file, limit = open_model("inspect", model), whole_number("inspect", "limit", limit, least=0)
-    nodes = [
-        replace(
-            node,
-            offsets=spec.offsets_of(node),
-            flags=tuple(spec.static_flags(node)),
-            not_captured="the runtime shows no values from in there" * bool(node.scope),
-        )
-        for node in find_nodes(file)
-    ]
-    structure = Inspection(file, tuple(nodes), {})
-    return (
-        structure if feeds is None else _captured(structure, Probe("inspect", file, feeds), limit)
-    )
-
-
-def _tensors(node: Node) -> list[str]:
-    return [port.name for port in (*node.inputs, *node.outputs) if port.name]
-
-
-def _captured(structure: Inspection, probe: Probe, limit: int) -> Inspection:
-    nodes = list(structure.nodes)
-
-    def reachable() -> list[int]:
-        stop = len(probe.file.proto.graph.node) if probe.stop is None else probe.stop
-        return [k for k, n in enumerate(nodes) if n.position is not None and n.position < stop]
-
-    def measure() -> dict[str, tuple[int, ...]]:
-        return probe.shapes(list(dict.fromkeys(t for k in reachable() for t in _tensors(nodes[k]))))
-
-    try:
-        shapes = measure()
-    except ToolkitError:
-        if not _stop_at_impossible_node(nodes, probe):
-            raise
-        shapes = measure()
-
-    kept: dict[str, int] = {}
-    chosen = []
-    for k in reachable():
-        known = {t: probe.size_of(t, shapes[t]) for t in _tensors(nodes[k]) if t in shapes}
-        sizes = {t: known.get(t, max(known.values(), default=0)) for t in _tensors(nodes[k])}
-        if sum((kept | sizes).values()) <= limit:
-            kept |= sizes
-            chosen.append(k)
-    values = probe.values(list(kept))
-
-    def real(ports: Sequence[Port]) -> tuple[Port, ...]:
-        return tuple(
-            replace(
-                port,
-                shape=shapes.get(port.name, port.shape),
-                format=format_of(values[port.name].dtype)
-                if port.name in values.keys() & shapes
-                else port.format,
-            )
-            for port in ports
-        )
-
-    ran = set(reachable())
-    for k, node in enumerate(nodes):
-        if k in ran:
-            node = replace(node, inputs=real(node.inputs), outputs=real(node.outputs))
-            node = replace(node, offsets=spec.offsets_of(node))
-        if k in chosen and all(port.name for port in node.outputs):
-            node = replace(node, flags=tuple(spec.flags_from_values(node, values)))
-        elif not node.scope:
-            reason = f"over the limit of {limit:,} bytes" if k in ran else "the run stops before it"
-            node = replace(node, not_captured=reason)
-        nodes[k] = node
-    return Inspection(structure.file, tuple(nodes), values, was_run=True)
-
-
-def _stop_at_impossible_node(nodes: list[Node], probe: Probe) -> bool:
-    """If a Split or Concat is why the model fails, flag it, and stop the probe just before it."""
-
-    def on_arrival(k: int) -> Node | None:
-        node, probe.stop = nodes[k], nodes[k].position
-        names = [port.name for port in node.inputs]
-        try:
-            shapes = probe.shapes(list(dict.fromkeys(names)))
-            sizes = probe.values(names[1:]) if node.op_type == "Split" else {}
-        except ToolkitError:
-            return None
-        inputs = tuple(replace(port, shape=shapes.get(port.name)) for port in node.inputs)
-        return replace(node, inputs=inputs, constants=sizes)
-
-    suspects = [k for k, n in enumerate(nodes) if n.op_type in ("Split", "Concat") and not n.scope]
-    reached = bisect_left(suspects, True, key=lambda k: on_arrival(k) is None)
-    last = on_arrival(suspects[reached - 1]) if reached else None
-    if last is None or not (flag := spec.impossibility(last)):
-        return False
-    nodes[suspects[reached - 1]] = replace(last, flags=(flag,))
-    return True
+    structure = Inspection(file, judging.as_read(file), {})
+    return structure if feeds is None else structure.run(feeds, limit)

@@ -1,11 +1,12 @@
 """What ONNX says that a node should do, as a call of split, cat or cast; and what to flag in it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, brief
+from toolkit.errors import ToolkitError, brief, counted
 from toolkit.formats import BY_ONNX_NAME, BY_ONNX_NUMBER, STRING, Format, format_of
 from toolkit.models.debug.graph import Flag, Node
 from toolkit.moves.closeness import differences
@@ -61,51 +62,61 @@ def _extent(shape: Sequence[Any] | None, axis: Any) -> int | None:
 
 def offsets_of(node: Node) -> tuple[int | None, ...]:
     pieces = {"Split": node.outputs, "Concat": node.inputs}.get(node.op_type, ())
-    lengths: Sequence[int | None] = _stated_sizes(node) or [
-        _extent(p.shape, axis_of(node)) for p in pieces
-    ]
-    before = [lengths[:k] for k in range(len(pieces))]
-    return tuple(None if None in some else sum(filter(None, some)) for some in before)
+    lengths: Sequence[Any] = _stated_sizes(node) or ()
+    if len(lengths) != len(pieces):
+        lengths = [_extent(piece.shape, axis_of(node)) for piece in pieces]
+    known = list(accumulate(takewhile(lambda n: n is not None, lengths), initial=0))
+    return (*known, *[None] * len(pieces))[: len(pieces)]
 
 
 def impossibility(node: Node) -> Flag | None:
-    """Why a Split or Concat cannot run, as far as its inputs' shapes are known."""
-    why = _why_impossible(node)
-    return Flag.of("impossible", why) if why else None
+    """Why a split or a Concat cannot run, as far as its inputs' shapes are known."""
+    axis, shape = axis_of(node), node.inputs[0].shape
+    if node.op_type not in ("Concat", "Split", "SplitToSequence") or not isinstance(axis, int):
+        return None
+    if shape is not None and not -len(shape) <= axis < len(shape):
+        why = f"axis: it is {axis}, but the input has rank {len(shape)}."
+    else:
+        why = _why_no_concat(node, axis) if node.op_type == "Concat" else _why_no_split(node, axis)
+    return Flag.of("impossible", f"impossible {why}") if why else None
 
 
-def _why_impossible(node: Node) -> str:
-    axis, shapes = axis_of(node), [port.shape for port in node.inputs]
-    if node.op_type == "Concat" and isinstance(axis, int):
-        known = [shape for shape in shapes if shape]
-        if len(set(map(len, known))) > 1:
-            return f"impossible Concat: the inputs' ranks differ, {brief(known)}."
-        for k, extents in enumerate(zip(*known, strict=True)):
-            fixed = sorted({n for n in extents if isinstance(n, int)})
-            if len(fixed) > 1 and axis not in (k, k - len(known[0])):
-                return (
-                    f"impossible Concat: it joins on axis {axis}, but axis {k} has lengths {fixed}."
-                )
-    count, length = node.attributes.get("num_outputs"), _extent(shapes[0], axis)
-    sizes = _stated_sizes(node)
-    if node.op_type != "Split":
+def _why_no_concat(node: Node, axis: int) -> str:
+    known = [port.shape for port in node.inputs if port.shape]
+    if len(set(map(len, known))) > 1:
+        return f"Concat: the inputs' ranks differ, {brief(known)}."
+    for k, extents in enumerate(zip(*known, strict=True)):
+        fixed = sorted({n for n in extents if isinstance(n, int)})
+        if len(fixed) > 1 and axis not in (k, k - len(known[0])):
+            return f"Concat: it joins on axis {axis}, but axis {k} has lengths {fixed}."
+    return ""
+
+
+def _why_no_split(node: Node, axis: int) -> str:
+    count, pieces = node.attributes.get("num_outputs"), len(node.outputs)
+    sizes, length = _stated_sizes(node), _extent(node.inputs[0].shape, axis)
+    if node.op_type == "Split":
+        if node.opset >= 18 and bool(node.inputs[1:]) == (count is not None):
+            given = "neither split nor" if count is None else "both split and"
+            return f"Split: it has {given} num_outputs. Give it one of them."
+        if isinstance(count, int) and count != pieces:
+            return f"num_outputs: it is {count}, but there are {pieces} outputs."
+        if sizes and len(sizes) != pieces:
+            return f"Split: it has {counted(len(sizes), 'size')} for {counted(pieces, 'output')}."
+    if length is None or (sizes is None and (node.inputs[1:] or node.op_type != "Split")):
         return ""
-    if isinstance(count, int) and count != len(node.outputs):
-        return f"impossible num_outputs: it is {count}, but there are {len(node.outputs)} outputs."
-    if length is None or (sizes is None and node.inputs[1:]):
-        return ""
-    parts, rule = None if sizes else len(node.outputs), "equal" if count is None else "onnx"
+    parts, rule = None if sizes else pieces, "equal" if count is None else "onnx"
     try:
         piece_sizes(length, axis, parts, sizes, None, None, rule)
     except ToolkitError as error:
-        what = "Split" if count is None else "num_outputs"
-        return f"impossible {what}: {error.cause} Give it sizes that add up."
+        what = node.op_type if count is None else "num_outputs"
+        return f"{what}: {error.cause} Give it sizes that add up."
     return ""
 
 
 def _stated_sizes(node: Node) -> list[int] | None:
-    stated = next(iter(node.constants.values()), node.attributes.get("split"))
-    is_listed = node.op_type == "Split" and np.shape(stated) == (len(node.outputs),)  # type: ignore[arg-type]
+    stated: Any = next(iter(node.constants.values()), node.attributes.get("split"))
+    is_listed = node.op_type.startswith("Split") and np.ndim(stated) == 1 and len(stated)
     return np.array(stated, np.int64).tolist() if is_listed else None
 
 
@@ -127,8 +138,10 @@ def static_flags(node: Node) -> Iterator[Flag]:
     source, target = node.inputs[0].format, target_of(node)
     is_data_cast = node.op_type.startswith("Cast") and not node.is_shape_arithmetic
     if is_data_cast and source and target and not holds_all(target, source):
+        # Masks and indices are cast like this in every export, and are far too small to suffer.
+        is_usual = source.is_integer and (target.bits >= 32 or target.kind == "bool")
         yield Flag.of(
-            "lossy",
+            "note" if is_usual else "lossy",
             f"lossy cast, going by the types alone: {target.name} cannot hold every {source.name}.",
         )
 
@@ -159,6 +172,9 @@ def flags_from_values(node: Node, values: Mapping[str, Any]) -> Iterator[Flag]:
     for actual, expected in zip(got, wanted, strict=True):
         if (places := np.flatnonzero(differences(actual, expected) & defined)).size:
             gave, should = (x.reshape(-1)[places[:1]].tolist()[0] for x in (actual, expected))
+            if op == "cast" and actual.dtype == object and arguments[0].dtype.kind == "f":
+                yield Flag.of("note", f"the runtime writes {brief(gave)} for {brief(should)}.")
+                return
             yield _unlike(
                 f" in {places.size:,} of {actual.size:,} elements: "
                 f"it gave {brief(gave)} where the spec gives {brief(should)}."

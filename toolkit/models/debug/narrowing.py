@@ -1,0 +1,82 @@
+"""What a narrower type does to one tensor, and to the sums inside a node."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolkit.errors import refusal
+from toolkit.formats import FLOAT64, resolve
+from toolkit.models.debug.audit_report import NOTABLE_LOSS
+from toolkit.models.debug.dataflow import Step
+from toolkit.moves.closeness import numbers
+from toolkit.ops.cast import cast
+from toolkit.ops.report import BLOCK, CastReport, cast_and_report
+
+
+class Damage(NamedTuple):
+    report: CastReport
+    largest: float
+    loss: float
+
+
+class Narrowing:
+    """A plain cast."""
+
+    scheme: str | None = None
+    notable = NOTABLE_LOSS
+
+    def __init__(self, to: object, options: Mapping[str, Any]) -> None:
+        self.target, self.options = resolve("audit", to), options
+        if self.target.kind in ("string", "bool"):
+            raise refusal("audit", f"{self.target.name} is not a number format.", "Try 'float16'.")
+        self.apply(np.zeros(1, np.float32))  # bad options are refused before the long work
+
+    def apply(self, x: NDArray[Any]) -> tuple[NDArray[Any], CastReport]:
+        return cast_and_report(x, self.target, **self.options)
+
+    def damage(self, x: NDArray[Any]) -> Damage:
+        is_finite = np.isfinite(x)
+        if not is_finite.all():  # what was infinite or NaN already is not the cast's doing
+            x = np.where(is_finite, x, np.array(not self.scheme).astype(x.dtype))
+        after, report = self.apply(x)
+        before, after, is_finite = x.reshape(-1), after.reshape(-1), is_finite.reshape(-1)
+        extreme = error = energy = 0.0
+        with np.errstate(all="ignore"):
+            for start in range(0, x.size, BLOCK):
+                block = slice(start, start + BLOCK)
+                old, new = (cast(y[block], FLOAT64) * is_finite[block] for y in (before, after))
+                extreme = max(extreme, old.max(), old.min(), key=abs)
+                error, energy = error + np.square(new - old).sum(), energy + np.square(old).sum()
+            loss = np.sqrt(error / energy) if error else 0.0
+        report = replace(report, fates=np.empty(0, np.uint8))
+        return Damage(report, float(extreme), float(np.fmin(loss, 1)))
+
+
+def inner_sums(step: Step, live: Mapping[str, Any]) -> NDArray[np.float64] | None:
+    """The totals that a node works out on the way to a result that is smaller."""
+    if not (step.inputs and step.outputs):
+        return None
+    x, y, how = live[step.inputs[0]], live[step.outputs[0]], step.attributes
+    if step.op in ("ReduceMean", "GlobalAveragePool", "AveragePool") and y.size:
+        count = prod(how["kernel_shape"]) if step.op == "AveragePool" else x.size // y.size
+        return y.astype(np.float64) * count
+    if step.op == "ReduceL2":
+        return y.astype(np.float64) ** 2
+    if not step.op.endswith("Normalization") or step.op == "BatchNormalization" or not x.size:
+        return None
+    x = numbers(x)
+    if step.op in ("InstanceNormalization", "GroupNormalization"):
+        groups = x.reshape(len(x) * int(how.get("num_groups") or x.shape[1]), -1)
+    elif "Layer" in step.op or step.op == "RMSNormalization":
+        if step.op.startswith("Embed"):
+            return None
+        groups = x.reshape(prod(x.shape[: how.get("axis", -1)]), -1)
+    else:
+        return None
+    is_centred = "RMS" not in step.op and "Simplified" not in step.op
+    spread = groups - groups.mean(1, keepdims=True) if is_centred else groups
+    return np.square(spread, dtype=np.float64).sum(1)
