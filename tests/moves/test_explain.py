@@ -14,7 +14,7 @@ MOVES = {
     "The last axis has its pieces in the order 0:14, 19:24, 14:19.": lambda x: x[..., np.r_[0:14, 19:24, 14:19]],
     "The last axis has its two halves of 12 exchanged.": lambda x: np.roll(x, 12, 2),
     "The last axis is rolled by 5.": lambda x: np.roll(x, 5, 2),
-    "The flattened tensor is rolled by -1.": lambda x: np.roll(x, -1),
+    "The flattened tensor is rolled by -7.": lambda x: np.roll(x, -7),
     "Axis 1 is reversed.": lambda x: x[:, ::-1],
     "Axes 1 and 2 are exchanged.": lambda x: x.swapaxes(1, 2),
     "The axes are in the order (2, 0, 1).": lambda x: x.transpose(2, 0, 1),

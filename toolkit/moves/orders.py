@@ -178,19 +178,19 @@ def _ways(
     if may_be_in_pieces and len(whole) <= 4:  # so few that ties and noise can be left to the test
         for table in list(permutations(whole))[1:-1]:
             cuts = [k for k in whole if not k or table[k] != table[k - 1] + 1]
-            runs = (range(table[a], table[b - 1] + 1) for a, b in pairwise([*cuts, len(whole)]))
-            ways.append((tuple(runs), abs(offered[:, table] - wanted).max() / slack))
+            pieces = (range(table[a], table[b - 1] + 1) for a, b in pairwise([*cuts, len(whole)]))
+            ways.append((tuple(pieces), abs(offered[:, table] - wanted).max() / slack))
     elif may_be_in_pieces and min(misfit for _, misfit in ways) > 1:
-        rising = np.sort(wanted)
-        is_alike = abs(np.sort(offered) - rising).max() <= slack
-        # Along a stretch of ties, any cut would do.
-        is_telling = rising[0, len(whole) * 7 // 8] - rising[0, len(whole) // 8] > slack / 8
-        if (
-            is_alike
-            and (is_telling or len(whole) <= 256)
-            and (found := _runs(wanted, offered, slack))
-        ):
-            ways.append((found, 0.5))
+        rising, last = np.sort(wanted), len(whole) - 1
+        # Along a long stretch of ties, any cut would do.
+        is_telling = last < 256 or rising[0, last * 7 // 8] - rising[0, last // 8] > slack / 8
+        if is_telling and abs(np.sort(offered) - rising).max() <= slack:
+            # A tie can carry a run past its true end, but seldom from both directions.
+            mirrored = _runs(wanted[:, ::-1], offered[:, ::-1], slack)[::-1]
+            back = tuple(range(last - r[-1], last - r[0] + r.step, r.step) for r in mirrored)
+            ways += [
+                (runs, 0.5) for runs in dict.fromkeys([_runs(wanted, offered, slack), back]) if runs
+            ]
     return [way for way in ways if way[1] <= 1]
 
 
