@@ -1,3 +1,4 @@
+import importlib
 import os
 import signal
 from functools import cache
@@ -7,11 +8,28 @@ import pytest
 from hypothesis import settings
 
 import toolkit as tk
+from tests.stand_in import driver as stand_in
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+STAND_IN = os.environ.get("STAND_IN") == "1"
+ON_A_GPU = not (SIMULATED or STAND_IN)  # if the device tests run at all
+
+
+def pytest_configure():
+    if STAND_IN:
+        stand_in.install()
+        assert has_cuda(), stand_in.faults
+
+
+@pytest.fixture(autouse=STAND_IN)
+def no_driver_faults():
+    stand_in.faults.clear()
+    yield
+    importlib.import_module("numba.cuda").synchronize()
+    assert stand_in.faults == []
 
 
 @cache
@@ -27,7 +45,7 @@ def pytest_runtest_setup(item):
     # A background job ignores interrupts, and nbclient keeps them if its kernel fails to start.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if item.get_closest_marker("gpu") and not has_cuda():
-        pytest.skip("no GPU, and NUMBA_ENABLE_CUDASIM is not set")
+        pytest.skip("no GPU, and neither NUMBA_ENABLE_CUDASIM nor STAND_IN is set")
     if (
         item.get_closest_marker("heavy")
         and pytest.importorskip("psutil").virtual_memory().available < 8e9
@@ -42,5 +60,5 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def is_slow(device):
-    """The simulator is plain Python, and gets smaller inputs."""
-    return device == "cuda" and SIMULATED
+    """The simulator and the stand-in are plain Python, and get smaller inputs."""
+    return device == "cuda" and not ON_A_GPU

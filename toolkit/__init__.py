@@ -4,11 +4,6 @@ from typing import TYPE_CHECKING
 
 from toolkit.errors import ToolkitError
 from toolkit.on_demand import on_demand
-from toolkit.ops.bits import bitcast, pack, unpack
-from toolkit.ops.cast import cast
-from toolkit.ops.cat import cat
-from toolkit.ops.report import cast_report
-from toolkit.ops.split import split
 
 if TYPE_CHECKING:
     from toolkit import bench, compare, explore, samples, show
@@ -23,6 +18,11 @@ if TYPE_CHECKING:
     from toolkit.models.outputs import Outputs
     from toolkit.models.pipeline import Pipeline
     from toolkit.models.tensor_list import TensorList
+    from toolkit.ops.bits import bitcast, pack, unpack
+    from toolkit.ops.cast import cast
+    from toolkit.ops.cat import cat
+    from toolkit.ops.report import cast_report
+    from toolkit.ops.split import split
     from toolkit.tracing.picture import trace
 
 # `import toolkit` brings in no Numba, matplotlib, widgets or ONNX.
@@ -35,6 +35,15 @@ __getattr__ = on_demand(
         "TensorList": "models.tensor_list:TensorList",
         "audit": "models.debug.audit:audit",
         "bench": "bench",
+        "bitcast": "ops.bits:bitcast",
+        "cast": "ops.cast:cast",
+        "cast_report": "ops.report:cast_report",
+        "cat": "ops.cat:cat",
+        "formats": "formats",
+        "kernels": "kernels",
+        "pack": "ops.bits:pack",
+        "split": "ops.split:split",
+        "unpack": "ops.bits:unpack",
         "check": "course.checking:check",
         "compare": "compare",
         "diff": "models.debug.diff:diff",

@@ -32,6 +32,9 @@ class Format:
     specials: Specials = "none"
     aliases: tuple[str, ...] = ()
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return resolve, ("pickle", self.name)
+
     @cached_property
     def dtype(self) -> np.dtype:
         if self.is_narrow:  # imported late, because it takes several times as long as NumPy
@@ -156,7 +159,7 @@ def resolve(call: str, to: Any) -> Format:
     ('bfloat16', 'float8_e4m3fn', 'uint8')
     """
     if isinstance(to, Format):
-        return to
+        return FORMATS.get(to.name, to)  # rows are told apart by identity
     if isinstance(to, str):
         return _BY_NAME.get(to) or _resolve_name(call, to)
     if type(to).__module__ == "torch":

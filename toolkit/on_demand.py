@@ -1,29 +1,72 @@
-"""Names that are imported when first used, so that nobody waits for what they do not need."""
+"""Libraries and kernels are loaded when first used, and never left half loaded."""
 
+# These two take a lock at each fork, which must come after our wait: so they register first.
+import concurrent.futures.thread  # noqa: F401
+import logging  # noqa: F401
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
+
+_changed = threading.Condition()
+_busy: list[int] = []  # the threads that are inside `uninterrupted`
+_listener: ContextVar[Callable[[], None]] = ContextVar("listener", default=lambda: None)
+
+
+def _wait_until_idle() -> None:
+    """A child that is forked during an import or a compile would inherit its locks for ever."""
+    _changed.acquire()
+    if threading.get_ident() not in _busy:
+        _changed.wait_for(lambda: not _busy)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_wait_until_idle,
+        after_in_parent=_changed.release,
+        after_in_child=lambda: _changed.__init__(),  # type: ignore[misc]
+    )
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold an interrupt back until the end. A library that is stopped half loaded stays broken."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
+    """Hold interrupts and forks back until the end."""
+    handler, me = signal.getsignal(signal.SIGINT), threading.get_ident()
+    holds = callable(handler) and threading.current_thread() is threading.main_thread()
     held: list[tuple[Any, ...]] = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    if holds:
+        signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
+    with _changed:
+        _busy.append(me)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
+        with _changed:
+            _busy.remove(me)
+            _changed.notify_all()
+        if holds:
+            signal.signal(signal.SIGINT, handler)
+        if held and callable(handler):
             handler(*held[0])
+
+
+@contextmanager
+def announcing(listener: Callable[[], None]) -> Iterator[None]:
+    """Call `listener` before each wait on the compiler, so that a widget can say why it is slow."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def announce() -> None:
+    _listener.get()()
 
 
 def imported(name: str) -> Any:

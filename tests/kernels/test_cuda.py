@@ -1,14 +1,16 @@
 """What is particular to the device. The operations' own tests run on it too, through `device`."""
 
-from types import SimpleNamespace
+import os
 
 import numpy as np
 import pytest
 
 import toolkit as tk
 from tests import exact
-from tests.conftest import SIMULATED
+from tests.conftest import ON_A_GPU, SIMULATED, STAND_IN
 from tests.tensors import random_bits, same_bits
+from toolkit.formats import FORMATS
+from toolkit.kernels.routes import Options, route
 from toolkit.ops.arrays import as_array, is_on_device
 
 pytestmark = pytest.mark.gpu
@@ -17,7 +19,7 @@ X = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
 
 @pytest.fixture
 def driver():
-    return pytest.importorskip("toolkit.kernels.cuda_driver")
+    return pytest.importorskip("toolkit.kernels.cuda.driver")
 
 
 def host(array):
@@ -25,29 +27,51 @@ def host(array):
     return as_array("test", array)
 
 
-@pytest.mark.parametrize("source", exact.NUMERIC)
-def test_every_cast_gives_the_cpus_bits(source):
-    x = exact.hard_inputs(source)
-    noise = random_bits((9 if SIMULATED else 1 << 20,), source)
-    if SIMULATED:
-        special = (
-            x[~np.isfinite(tk.cast(x, "float64"))][[0, -1]]
-            if np.isnan(tk.cast(x, "float64")).any()
-            else x[:1]
-        )
-        x = tk.cat([x[:: len(x) // 60 + 1], special])
-    x = tk.cat([x, noise])
+def casts_to_try(source):
+    """Each pair is a kernel of its own. The stand-in compiles one pair for each set of rules."""
     for target in exact.NUMERIC:
-        variants = (
-            [{}, {"saturate": False, "round_mode": "nearest"}]
-            if target.startswith("float8")
-            else [{}]
-        )
-        for options in variants + [{"opset": 21}] * (
-            target.endswith("fnuz") and source == "float64"
-        ):
-            got = tk.cast(x, target, device="cuda", **options)
-            assert same_bits(got, tk.cast(x, target, **options)), (target, options)
+        variants = [{}]
+        if target.startswith("float8"):
+            variants.append({"saturate": False, "round_mode": "nearest"})
+        if target.endswith("fnuz") and source == "float64":
+            variants.append({"opset": 21})
+        for options in variants:
+            rules = route(
+                FORMATS[source], FORMATS[target], Options(fnuz_infinity_is_nan="opset" in options)
+            ).rules
+            first = FIRST_PAIRS.setdefault(
+                (rules, np.dtype(source).itemsize, np.dtype(target).itemsize), (source, target)
+            )
+            if not STAND_IN or os.environ.get("EVERY_PAIR") or first == (source, target):
+                yield target, options
+
+
+FIRST_PAIRS = {}
+CASTS = {source: list(casts_to_try(source)) for source in exact.NUMERIC}
+
+
+@pytest.mark.parametrize("source", [source for source in CASTS if CASTS[source]])
+def test_every_cast_gives_the_cpus_bits(source, monkeypatch):
+    monkeypatch.setattr("toolkit.kernels.cuda.cast.ELEMENTS_WORTH_WIDE_WORDS", 1)
+    x = exact.hard_inputs(source)
+    if not ON_A_GPU:
+        special = x[~np.isfinite(tk.cast(x, "float64"))]
+        x = tk.cat([x[:: len(x) // (60 if SIMULATED else 4000) + 1], special[:2], special[-2:]])
+    # Wide words take nearly all, and the plain kernel takes the tail. Compiling both is slow.
+    tail = 0 if STAND_IN and source not in ("float64", "int4") else 1
+    x = tk.cat([random_bits(((1 << 20 if ON_A_GPU else 16) - len(x) % 16 + tail,), source), x])
+    for target, options in CASTS[source]:
+        got = tk.cast(x, target, device="cuda", **options)
+        assert same_bits(got, tk.cast(x, target, **options)), (target, options)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("lanes", [2, 3, 4])
+def test_planes_are_shuffled(dtype, lanes):
+    x = random_bits((48, lanes), dtype)
+    planes = tk.split(x, lanes, axis=1, device="cuda")
+    assert all(same_bits(plane[:, 0], x[:, k]) for k, plane in enumerate(planes))
+    assert same_bits(tk.cat(planes, 1, device="cuda"), x)
 
 
 def test_device_arrays_stay_on_the_device(driver, monkeypatch):
@@ -92,22 +116,11 @@ def test_a_broadcast_device_array(driver):
 
 def test_one_launch_however_many_pieces(driver, monkeypatch):
     launches, launch = [], driver.launch
-    monkeypatch.setattr(driver, "launch", lambda *a: launches.append(a) or launch(*a))
+    monkeypatch.setattr(
+        "toolkit.kernels.cuda.copy.launch", lambda *a: launches.append(a) or launch(*a)
+    )
     pieces = tk.split(driver.cuda.to_device(np.arange(300)), every=3)
     assert same_bits(host(tk.cat(pieces)), np.arange(300)) and len(launches) == 2
-
-
-@pytest.mark.skipif(not SIMULATED, reason="the stream numbers are made up")
-def test_work_goes_on_the_first_inputs_stream_and_waits_for_others(driver, monkeypatch):
-    def on_stream(stream):
-        return SimpleNamespace(__cuda_array_interface__=X.__array_interface__ | {"stream": stream})
-
-    events, launch = [], driver.launch
-    monkeypatch.setattr(driver, "launch", lambda *a: events.append(("launch", a[2])) or launch(*a))
-    monkeypatch.setattr(driver, "synchronize", lambda stream: events.append(("wait", stream)))
-    joined = tk.cat([on_stream(71), on_stream(72)])
-    assert events == [("wait", 72), ("launch", 71)] and same_bits(host(joined), np.vstack([X, X]))
-    assert tk.cast(on_stream(71), "bf16").__cuda_array_interface__["stream"] == 71
 
 
 def test_strings_are_refused():
@@ -119,7 +132,7 @@ def test_strings_are_refused():
             call()
 
 
-@pytest.mark.skipif(SIMULATED, reason="needs a real GPU")
+@pytest.mark.skipif(not ON_A_GPU, reason="needs a real GPU")
 @pytest.mark.parametrize("name", ["torch", "cupy"])
 def test_a_librarys_own_arrays_on_its_own_stream(name):
     library = pytest.importorskip(name)

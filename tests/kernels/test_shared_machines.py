@@ -1,7 +1,9 @@
 """Threads, forks, interrupts, cold caches and read-only installs."""
 
 import _thread
+import dataclasses
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -140,6 +142,83 @@ def test_twenty_processes_on_one_cold_cache(tmp_path):
     assert len(list(tmp_path.rglob("*.nbc"))) == 2
 
 
+def test_a_damaged_cache_is_compiled_again(tmp_path):
+    code = "import toolkit as tk; print(tk.cast([1], 'int8'), tk.cast([2], 'float64'))"
+    code += "; from toolkit.kernels.cast import cast_kernel as k; from toolkit.kernels import rules as r"
+    code += "; print(k(r.keep_low_bits, r.unchanged, r.unchanged).stats.cache_hits.total())"
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0] == "[1] [2.]\n0\n"
+    indices, data = (sorted(tmp_path.rglob(pattern)) for pattern in ("*.nbi", "*.nbc"))
+    indices[0].write_bytes(b"")
+    data[1].write_bytes(data[1].read_bytes()[: data[1].stat().st_size // 2])
+    for hits in (0, 1):
+        assert python(code, NUMBA_CACHE_DIR=str(tmp_path)).communicate()[0] == f"[1] [2.]\n{hits}\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+@pytest.mark.parametrize("pause", [0.02, 0.5])
+def test_a_fork_while_another_thread_makes_the_first_cast(pause, tmp_path):
+    code = f"""
+import os, threading, time, toolkit as tk
+first = threading.Thread(target=lambda: tk.cast([1], 'int8'))
+first.start(); time.sleep({pause})
+if os.fork() == 0: os._exit(int(tk.cast([7], 'int8')[0]))
+first.join(); print(os.waitstatus_to_exitcode(os.wait()[1]))"""
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)).communicate(timeout=60)[0] == "7\n"
+
+
+def test_with_the_compiler_off_every_kernel_runs_as_python_and_gives_the_same_bits(tmp_path):
+    code = """
+import sys, warnings, zlib, numpy as np, toolkit as tk
+from tests.exact import NUMERIC
+from tests.tensors import random_bits
+from toolkit.kernels import cast, copy, streaming
+warnings.simplefilter('error')
+results = [tk.cast(random_bits((12,), a), b) for a, b in [*zip(NUMERIC, NUMERIC[::-1]), *(('float64', b) for b in NUMERIC)]]
+for name in ('float64', 'float32', 'int64', 'uint64'):
+    text = tk.cast(random_bits((40,), name), 'string')
+    results += [text.astype('S'), tk.cast(text, name)]
+results += [tk.cast(['-9223372036854775808', ' 1e3', '-2.5'], 'int64'), tk.cast(['TRUE', '-inf', '0'], 'bool')]
+results += [tk.unpack(tk.pack(random_bits((9,), t)), t, 9) for t in ('int2', 'int4', 'float6_e2m3fn')]
+x = random_bits((6, 600), 'float32')
+results += [*tk.split(x, at=[1, 4, 30], axis=1), tk.cat([x, x], 1)]
+streaming.STREAMS, streaming.BYTES_WORTH_STREAMING, copy.BYTES_WORTH_A_SHUFFLE = True, 1, 1
+results += [tk.cast(x, 'bf16'), tk.cat([x, x], 1), *tk.split(x.reshape(-1, 3), 3, axis=1)]
+print([zlib.crc32(x.tobytes()) for x in results])"""
+    root = Path(__file__).parents[2]
+    compiled, plain = python(code, root), python(code, root, NUMBA_DISABLE_JIT="1")
+    assert plain.communicate()[0] == compiled.communicate()[0] != ""
+
+
+def test_a_format_is_the_same_row_after_pickling():
+    row = pickle.loads(pickle.dumps(tk.formats.FORMATS["bfloat16"]))
+    assert row is tk.formats.FORMATS["bfloat16"]
+    assert tk.cast([1.5], row) == tk.cast([1.5], dataclasses.replace(row)) == 1.5
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        np.transpose,
+        lambda x: x[::-1, ::2],
+        lambda x: x[:, 1:].view(">f4"),
+        lambda x: x.ravel()[::2],
+    ],
+)
+def test_strided_input_is_not_copied_first(view):
+    x = view(X)
+    narrow, pieces = tk.cast(x, "float16"), tk.split(x, 2, axis=-1)
+    joined = np.empty(x.shape, np.float32)
+    tracemalloc.start()
+    tk.cast(x, "float16", out=narrow)
+    tk.split(x, 2, axis=-1, out=pieces)
+    tk.cat([x[:7], x[7:]], out=joined)
+    extra = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert extra < 0.1 * x.nbytes + pool.thread_count() * 2**18
+    assert same_bits(joined, x.astype(np.float32)) and same_bits(np.concatenate(pieces, -1), joined)
+    assert same_bits(narrow, tk.cast(joined, "float16"))
+
+
 def test_with_nowhere_to_write(tmp_path):
     """A file stands where each folder would go, which stops root too."""
     shutil.copytree(
@@ -149,14 +228,14 @@ def test_with_nowhere_to_write(tmp_path):
         (folder / "__pycache__").touch()
     (home := tmp_path / "home").touch()
     names = "HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "LOCALAPPDATA", "NUMBA_CACHE_DIR"
-    code = f"{WORK}; tk.show.split([1, 2], 2).png; print(tk.kernels.native.cache_folder())"
+    code = f"{WORK}; tk.show.split([1, 2], 2).png; print(tk.kernels.cache.cache_folder())"
     output = python(code, tmp_path, **dict.fromkeys(names, str(home))).communicate()[0]
     assert output == ANSWER + "None\n"
 
 
 @pytest.mark.skipif(has_cuda(), reason="there is a device")
 def test_cuda_never_falls_back_to_the_cpu():
-    with pytest.raises(tk.ToolkitError, match=r"cuda12.*NUMBA_ENABLE_CUDASIM=1"):
+    with pytest.raises(tk.ToolkitError, match=r"device='cpu'.*cuda12.*NUMBA_ENABLE_CUDASIM=1"):
         tk.cast(X, "float16", device="cuda")
 
 

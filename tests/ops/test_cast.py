@@ -55,6 +55,7 @@ def test_a_large_tensor_is_cast_as_its_parts_are(source, to):
 def test_streamed_casts_fill_out_and_nothing_else(monkeypatch, source, to):
     x = random_bits([2049], source)
     want = tk.cast(x, to)
+    monkeypatch.setattr(streaming, "STREAMS", True)
     monkeypatch.setattr(streaming, "BYTES_WORTH_STREAMING", 1)
     for start, length in product([1, 8, 63], [1, 127, 128, 1025, 2049]):
         memory = np.ones(2200, to)

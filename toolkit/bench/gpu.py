@@ -10,7 +10,7 @@ import numpy as np
 from toolkit.bench import contenders
 from toolkit.bench.clock import median_seconds
 from toolkit.bench.contenders import Contender, Ways
-from toolkit.kernels import cuda_driver as driver
+from toolkit.kernels.cuda import driver
 from toolkit.on_demand import imported
 from toolkit.ops.arrays import as_array, to_torch
 from toolkit.ops.gpu import Gpu
@@ -24,7 +24,7 @@ class Bench:
         self.peers: dict[str, Contender] = {}
         self.setting = "Numba's simulator, whose times say nothing about a GPU"
         if not driver.IS_SIMULATED:
-            self.setting = repr(driver.device())
+            self.setting = driver.gpu_name()
             if find_spec("torch") and imported("torch").cuda.is_available():
                 self.peers["torch"] = contenders.with_torch
             if find_spec("cupy"):
@@ -47,6 +47,6 @@ class Bench:
         return median_seconds(queue, repeats) / QUEUED
 
     def plain_copy(self, traffic: int) -> Ways:
-        make = partial(driver.empty, (traffic // 2,), np.dtype(np.uint8), 0)
+        make = partial(driver.empty, (traffic // 2,), np.dtype(np.uint8), driver.Stream())
         source, target = make(), make()
         return partial(target.copy_to_device, source), lambda: make().copy_to_device(source)

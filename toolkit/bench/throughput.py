@@ -17,6 +17,7 @@ from toolkit.errors import known_names, one_of, refusal, whole_number
 from toolkit.kernels.pool import thread_count
 from toolkit.moves.closeness import differences
 from toolkit.on_demand import imported
+from toolkit.ops.devices import gpu_module
 from toolkit.progress import progress
 
 LARGEST_SIZE, ROUNDS = 1 << 30, 5
@@ -67,6 +68,8 @@ def run(
             "bench",
             f"give one case or more, a size up to {LARGEST_SIZE:,}, and a function as mine.",
         )
+    if on_gpu:
+        gpu_module("bench")
     bench: Any = imported("toolkit.bench.gpu").Bench() if on_gpu else Bench()
     field: dict[str, Contender] = {OURS: contenders.ours, **bench.peers}
     field |= {YOURS: contenders.learners(mine)} if mine else {}

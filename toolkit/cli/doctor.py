@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import toolkit as tk
 from toolkit.formats import FORMATS
@@ -23,7 +24,6 @@ class Check(NamedTuple):
     name: str
     run: Callable[[], str]
     mend: str
-    is_needed: bool = True
 
 
 def _versions() -> str:
@@ -32,9 +32,23 @@ def _versions() -> str:
 
 
 def _compute(device: str) -> None:
-    pieces = tk.split(tk.cast([0.3, 470.0], "e4m3", device=device), 2, device=device)
-    if tk.cat(pieces[::-1], device=device).tolist() != [448, 0.3125]:
-        raise ArithmeticError("a kernel gave a wrong answer")
+    """Every operation, and each kernel of split and cat, against answers that NumPy can give."""
+    x = np.arange(192, dtype=np.float32).reshape(16, 12) % 7
+    small = tk.cast(x, "int4", device=device)
+    unpacked = tk.unpack(tk.pack(small, device=device), "int4", x.shape, device=device)
+    trials: dict[str, tuple[ArrayLike, ArrayLike]] = {
+        "cast": (tk.cast([0.3, 470.0], "e4m3", device=device).astype(float), [0.3125, 448]),
+        "bitcast": (tk.bitcast(x, "int32", device=device), x.view(np.int32)),
+        "pack": (unpacked.astype(float), x),
+    }
+    for sizes in ([5, 0, 7], [2] * 6, [1, 1, 1]):
+        whole = x[:, : sum(sizes)]
+        pieces = tk.split(whole.copy(), sizes=sizes, axis=1, device=device)
+        trials[f"split into {sizes}"] = pieces[-1], whole[:, -sizes[-1] :]
+        trials[f"cat of {sizes}"] = tk.cat(pieces, 1, device=device), whole
+    for name, (got, wanted) in trials.items():
+        if not np.array_equal(got, wanted):
+            raise ArithmeticError(f"{name} gave a wrong answer")
 
 
 def _compile() -> str:
@@ -43,8 +57,8 @@ def _compile() -> str:
 
 
 def _cache() -> str:
-    if (folder := import_module("toolkit.kernels.native").cache_folder()) is None:
-        raise OSError("no folder is writable, so every new kernel process compiles again")
+    if (folder := import_module("toolkit.kernels.cache").cache_folder()) is None:
+        raise LookupError("no folder is writable, so every new kernel process compiles again")
     return folder
 
 
@@ -68,22 +82,21 @@ def _widgets() -> str:
 
 
 def _cuda() -> str:
-    driver = import_module("toolkit.kernels.cuda_driver")
     try:
-        driver.require("doctor")
-    except tk.ToolkitError:
-        raise OSError("no usable GPU. The course needs none") from None
+        gpu = import_module("toolkit.ops.devices").gpu_module("doctor")
+    except tk.ToolkitError as error:
+        raise LookupError(f"{error.cause} The course needs none") from None
     _compute("cuda")
-    return "a launch ran on " + ("the simulator" if driver.IS_SIMULATED else repr(driver.device()))
+    return f"cast, split, cat, bitcast and pack ran on {gpu.driver.gpu_name()}"
 
 
 CHECKS = (
     Check("versions", _versions, f"{PIP} {' '.join(PACKAGES)}"),
     Check("compile", _compile, f"{PIP} --force-reinstall numba"),
-    Check("cache", _cache, "set NUMBA_CACHE_DIR to a folder that you can write to", False),
+    Check("cache", _cache, "set NUMBA_CACHE_DIR to a folder that you can write to"),
     Check("model", _model, f"{PIP} --force-reinstall onnxruntime"),
     Check("widgets", _widgets, f"{PIP} --force-reinstall ipywidgets jupyterlab jupyterlab_widgets"),
-    Check("cuda", _cuda, f'with an NVIDIA driver, {PIP} "numba-cuda[cu12]" "numpy<2.5"', False),
+    Check("cuda", _cuda, f'with an NVIDIA driver, {PIP} "numba-cuda[cu12]" "numpy<2.5"'),
 )
 
 
@@ -93,9 +106,10 @@ def doctor(options: Namespace) -> int:
         try:
             print(f"ok    {check.name:9}{check.run()}", flush=True)
         except Exception as error:
-            is_broken |= check.is_needed
+            is_absent = type(error) is LookupError  # something optional is not there
+            is_broken |= not is_absent
             cause = " ".join(str(error).split())[:200].rstrip(".")
-            print(f"{'FAIL' if check.is_needed else 'note':6}{check.name:9}{cause}.")
+            print(f"{'note' if is_absent else 'FAIL':6}{check.name:9}{cause}.")
             print(f"{'':15}To mend: {check.mend}")
     if options.warm and not is_broken:
         _warm()

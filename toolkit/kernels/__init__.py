@@ -1,1 +1,5 @@
-"""Scalar rules, and the CPU and CUDA loops around them. Only this package imports Numba."""
+"""The loops that touch every element: ordinary Numba kernels, for the CPU and for CUDA."""
+
+from toolkit.on_demand import on_demand
+
+__getattr__ = on_demand(__name__, {"cpu": "kernels.cpu", "rules": "kernels.rules"})

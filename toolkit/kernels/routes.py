@@ -1,8 +1,11 @@
 """Which rules a cast goes through. Three at most take any format to any other."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
+
+import numpy as np
 
 from toolkit.formats import BFLOAT16, FLOAT32, FLOAT64, INT64, UINT8, Format
 from toolkit.kernels import rules
@@ -25,21 +28,16 @@ class Step(NamedTuple):
     codec: Codec
 
 
+@dataclass(frozen=True, eq=False)
+class Route:
+    """Always three rules: a shorter route ends in `unchanged`."""
+
+    rules: tuple[Rule, ...]
+    codecs: tuple[Codec, ...]
+    table: np.ndarray  # the codecs again, as rows of int32
+
+
 DEFAULTS = Options()
-
-# Replaced by a route's rules when `follow` is compiled.
-FIRST = SECOND = THIRD = rules.unchanged
-
-
-def follow(bits: int, first: Codec, second: Codec, third: Codec) -> int:
-    return THIRD(SECOND(FIRST(bits, first), second), third)
-
-
-def linked(steps: tuple[Step, ...]) -> tuple[dict[str, Rule], list[Codec]]:
-    """What `follow` needs for a route: its three rules to compile in, and their codecs."""
-    padded = [*steps, *[Step(rules.unchanged, steps[0].codec)] * (3 - len(steps))]
-    names = dict(zip(("FIRST", "SECOND", "THIRD"), (step.rule for step in padded), strict=True))
-    return names, [step.codec for step in padded]
 
 
 def codec_of(row: Format, options: Options = DEFAULTS) -> Codec:
@@ -76,13 +74,15 @@ def codec_of(row: Format, options: Options = DEFAULTS) -> Codec:
 
 
 @cache
-def route(source: Format, target: Format, options: Options = DEFAULTS) -> tuple[Step, ...]:
+def route(source: Format, target: Format, options: Options = DEFAULTS) -> Route:
     """
     >>> from toolkit.formats import FORMATS
-    >>> [step.rule.__name__ for step in route(FORMATS["float64"], FORMATS["float16"])]
-    ['float64_to_odd_float32', 'float32_to_float16']
+    >>> [rule.__name__ for rule in route(FORMATS["float64"], FORMATS["float16"]).rules]
+    ['float64_to_odd_float32', 'float32_to_float16', 'unchanged']
     """
-    return _steps(source, target, options) or (Step(rules.unchanged, codec_of(source)),)
+    padding = [Step(rules.unchanged, Codec(0, 0))] * 3
+    chosen, codecs = zip(*[*_steps(source, target, options), *padding][:3], strict=True)
+    return Route(chosen, codecs, np.array(codecs, np.int32))
 
 
 def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]:

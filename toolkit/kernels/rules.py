@@ -1,6 +1,6 @@
 """What a cast does to one element. Each rule takes a bit pattern and returns a bit pattern.
 
-These are plain functions. The CPU loops and the CUDA kernels both compile this very text.
+These are plain functions. The CPU kernels and the CUDA kernels both compile this very text.
 Every `if` only picks between two values, so that the CPU can do eight elements at a time.
 """
 
@@ -11,12 +11,14 @@ import numpy as np
 from toolkit.kernels.machine import (
     as_float32,
     as_float64,
+    compiles_to,
     f32,
     f64,
     float32_bits,
     float64_bits,
     i32,
     i64,
+    inlined,
     rint,
     u32,
     u64,
@@ -48,9 +50,19 @@ class Codec(NamedTuple):
     round_up_by: int = 0
 
 
+@compiles_to(lambda row: Codec(
+    row[0], row[1], row[2], row[3], row[4], row[5], row[6],
+    row[7], row[8], row[9], row[10], row[11], row[12], row[13],
+))  # fmt: skip
+def as_codec(row: np.ndarray) -> Codec:
+    """A codec from a row of int32, which is how a CPU kernel is handed one."""
+    return Codec(*row.tolist())
+
+
 # Floats of 16 bits or fewer
 
 
+@inlined
 def float32_to_bfloat16(bits: int, _: Codec) -> int:
     """bfloat16 is the top half of a float32. Round to nearest, with ties to even.
 
@@ -63,10 +75,12 @@ def float32_to_bfloat16(bits: int, _: Codec) -> int:
     return i32(top & 0x8000 | 0x7FC0) if is_nan else i32(rounded)
 
 
+@inlined
 def bfloat16_to_float32(code: int, _: Codec) -> int:
     return i32(code << 16)
 
 
+@inlined
 def float32_to_small(bits: int, to: Codec) -> int:
     """Round a float32 to float16, or to any signed float of 8 bits or fewer.
 
@@ -89,6 +103,7 @@ def float32_to_small(bits: int, to: Codec) -> int:
     return i32(code | sign)
 
 
+@inlined
 def small_to_float32(code: int, of: Codec) -> int:
     """The way back. Every value of these types is exact in float32."""
     sign_first = i32(code << ((32 - of.bits) & 31))
@@ -105,11 +120,13 @@ def small_to_float32(code: int, of: Codec) -> int:
     return i32(bits | (sign_first & ~MAGNITUDE32))
 
 
+@inlined
 def float32_to_float16(bits: int, to: Codec) -> int:
     """The general rule. A CPU that has one instruction for this uses it, for the same bits."""
     return float32_to_small(bits, to)
 
 
+@inlined
 def float32_to_e8m0(bits: int, to: Codec) -> int:
     """e8m0 is float32's exponent field alone: a power of two, with no sign and no zero."""
     magnitude = i32(bits & MAGNITUDE32)
@@ -121,6 +138,7 @@ def float32_to_e8m0(bits: int, to: Codec) -> int:
     return to.nan_code if magnitude > INFINITY32 else code
 
 
+@inlined
 def e8m0_to_float32(code: int, of: Codec) -> int:
     return i32(NAN32) if code == of.nan_code else max(i32(code << 23), i32(0x40_0000))
 
@@ -128,18 +146,21 @@ def e8m0_to_float32(code: int, of: Codec) -> int:
 # float32 and float64
 
 
+@inlined
 def float32_to_float64(bits: int, _: Codec) -> int:
     value = as_float32(bits)
     nan = NAN64 | (i64(bits) >> 31 << 63)  # devices disagree on a converted NaN's payload
     return float64_bits(f64(value)) if value == value else i64(nan)
 
 
+@inlined
 def float64_to_float32(bits: int, _: Codec) -> int:
     value = as_float64(bits)
     nan = NAN32 | (i64(bits) >> 63 << 31)
     return float32_bits(f32(value)) if value == value else i32(nan)
 
 
+@inlined
 def float64_to_odd_float32(bits: int, _: Codec) -> int:
     """Cut to 13 mantissa bits, and set the last if anything was lost. The result fits float32.
 
@@ -152,6 +173,7 @@ def float64_to_odd_float32(bits: int, _: Codec) -> int:
     return i32(float32_bits(f32(odd)) | sign)
 
 
+@inlined
 def keep_finite(bits: int, _: Codec) -> int:
     """Clamp a finite float64 to float32's range, for a cast that treats infinity differently."""
     value = as_float64(bits)
@@ -162,16 +184,19 @@ def keep_finite(bits: int, _: Codec) -> int:
 # From integers
 
 
+@inlined
 def integer_to_int64(bits: int, of: Codec) -> int:
     """Read the low bits of an integer of 32 bits or fewer, in two's complement if signed."""
     sign_bit = i64(of.signed) << (of.bits - 1)
     return ((i64(bits) & ((1 << of.bits) - 1)) ^ sign_bit) - sign_bit
 
 
+@inlined
 def keep_low_bits(bits: int, to: Codec) -> int:
     return i64(bits) & ((1 << to.bits) - 1)
 
 
+@inlined
 def int32_to_float32(bits: int, of: Codec) -> int:
     """For every integer type whose values fit int32."""
     sign_bit = i32(of.signed << (of.bits - 1))
@@ -179,14 +204,17 @@ def int32_to_float32(bits: int, of: Codec) -> int:
     return float32_bits(f32(i32(value - sign_bit)))
 
 
+@inlined
 def int64_to_float32(bits: int, of: Codec) -> int:
     return float32_bits(f32(i64(bits)) if of.signed else f32(u64(bits)))
 
 
+@inlined
 def int64_to_float64(bits: int, of: Codec) -> int:
     return float64_bits(f64(i64(bits)) if of.signed else f64(u64(bits)))
 
 
+@inlined
 def int64_to_odd_float32(bits: int, of: Codec) -> int:
     value = i64(bits)
     # Past 2**53 the trip through float64 would round. Fold the low bits into one sticky bit.
@@ -199,6 +227,7 @@ def int64_to_odd_float32(bits: int, of: Codec) -> int:
 # To integers and bool
 
 
+@inlined
 def float32_to_integer(bits: int, to: Codec) -> int:
     """Truncate to a type that fits int32. Out of range saturates, and NaN gives 0."""
     value = as_float32(bits)
@@ -208,6 +237,7 @@ def float32_to_integer(bits: int, to: Codec) -> int:
     return i32(count - 1) if value >= too_big else i32(inside)
 
 
+@inlined
 def float64_to_integer(bits: int, to: Codec) -> int:
     value = as_float64(bits)
     too_big = as_float64((1023 + to.bits - to.signed) << 52)
@@ -217,6 +247,7 @@ def float64_to_integer(bits: int, to: Codec) -> int:
     return largest if value >= too_big else whole
 
 
+@inlined
 def float32_to_tiny_integer(bits: int, to: Codec) -> int:
     """4-bit and 2-bit integers round, and then wrap. A huge float's low bits are all zero."""
     value = as_float32(bits)
@@ -224,16 +255,19 @@ def float32_to_tiny_integer(bits: int, to: Codec) -> int:
     return i32(whole & ((1 << to.bits) - 1))
 
 
+@inlined
 def float64_to_tiny_integer(bits: int, to: Codec) -> int:
     value = as_float64(bits)
     return keep_low_bits(i64(rint(value if abs(value) < 2.0**63 else 0.0)), to)
 
 
+@inlined
 def is_nonzero(bits: int, of: Codec) -> int:
     """A float's sign bit is ignored, so that -0 is false."""
     value_bits = of.bits - (1 if of.mantissa_bits else 0)
     return 1 if u64(bits) & (u64(-1) >> u64(64 - value_bits)) else 0
 
 
+@inlined
 def unchanged(bits: int, _: Codec) -> int:
     return bits

@@ -8,6 +8,7 @@ import numpy as np
 
 from toolkit.errors import brief, refusal
 from toolkit.formats import FORMATS, format_of, type_name
+from toolkit.kernels.pool import BYTES_WORTH_A_THREAD, spread
 
 Shape = tuple[int, ...]
 
@@ -24,10 +25,12 @@ def library_of(value: object) -> str:
 def is_on_device(value: Any) -> bool:
     if type(value) is np.ndarray:
         return False
+    if hasattr(value, "__cuda_ndarray__"):
+        return True
     if is_torch(value):
         return value.is_cuda
     try:
-        return hasattr(value, "__cuda_ndarray__") or hasattr(value, "__cuda_array_interface__")
+        return hasattr(value, "__cuda_array_interface__")
     except (RuntimeError, TypeError):  # JAX, for a type that the interface has no name for
         return False
 
@@ -96,9 +99,15 @@ def plain(array: np.ndarray, call: str = "copy") -> np.ndarray:
 
 def assign(target: np.ndarray, source: np.ndarray) -> None:
     """Copy across any strides and byte orders, keeping every bit."""
-    if type_name(source.dtype) == "bfloat16":  # ml_dtypes ignores a byte order
+    if source.dtype != target.dtype and type_name(source.dtype) == "bfloat16":
+        # ml_dtypes ignores a byte order.
         target, source = (a.view(a.dtype.byteorder + "u2") for a in (target, source))
-    target[...] = source
+    if target.nbytes < BYTES_WORTH_A_THREAD or target.dtype.hasobject or not target.ndim:
+        target[...] = source
+        return
+    axis = next((k for k, extent in enumerate(target.shape) if extent >= 8), 0)
+    to, out_of = target.swapaxes(0, axis), source.swapaxes(0, axis)
+    spread(lambda a, b: np.copyto(to[a:b], out_of[a:b]), len(to), 2 * target.nbytes)
 
 
 def allocate(call: str, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Axes by number, or by letter under a layout such as "NHWC"."""
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from toolkit.errors import brief, counted, refusal, whole_number
@@ -52,3 +54,9 @@ def resolve_axis(call: str, axis: Any, layout: Any, shape: tuple[int, ...]) -> i
             call, f"shape {shape} has no axis {number}.", f"Choose from {-rank} to {rank - 1}."
         )
     return number % rank
+
+
+def slices(axis: int, lengths: Sequence[int]) -> list[tuple[slice, ...]]:
+    """The index of each piece within the whole."""
+    edges = pairwise(accumulate(lengths, initial=0))
+    return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in edges]

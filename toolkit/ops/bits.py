@@ -79,9 +79,9 @@ def _move_bits(
         raise refusal(site.call, "ONNX's bytes are little-endian.", "Use such a machine.")
     (result,) = site.targets([shape], dtype, None, [])
     if bits == target_bits:
-        site.kernels.copy_pieces(result, [site.source(x)], 1, joining=True)
+        site.kernels.run_copy(result, [site.source(x)], 1, joining=True)
     else:
-        site.kernels.regroup(site.source(x), bits, result, target_bits)
+        site.kernels.run_pack(site.source(x), bits, result, target_bits)
     return site.finish([result])[0]
 
 

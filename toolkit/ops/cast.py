@@ -46,7 +46,9 @@ def cast(
     else:
         outs = None if out is None else [out]
         (after,) = site.targets([before.shape], target.dtype, outs, [before])
-        site.kernels.convert(site.source(before), after, route(source, target, options))
+        site.kernels.run_cast(
+            site.source(before, strided=True), after, route(source, target, options)
+        )
     return site.finish([after])[0]
 
 

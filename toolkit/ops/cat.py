@@ -1,7 +1,6 @@
 """Join tensors along an axis: the inverse of split."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from toolkit.formats import type_name
 from toolkit.ops.arrays import native
 from toolkit.ops.axes import resolve_axis
 from toolkit.ops.devices import place
-from toolkit.ops.split import slices
 
 
 def cat(
@@ -44,12 +42,7 @@ def cat(
     (whole,) = site.targets(
         [(*before, sum(lengths), *after)], dtype, None if out is None else [out], pieces
     )
-    if dtype.hasobject or dtype.kind in "US":
-        for piece, index in zip(pieces, slices(axis, lengths), strict=True):
-            whole[index] = piece
-    else:
-        sources = [site.source(piece) for piece in pieces]
-        site.kernels.copy_pieces(whole, sources, prod(before), joining=True)
+    site.copy(whole, pieces, axis, joining=True)
     return site.finish([whole])[0]
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from math import gcd, prod
 from types import SimpleNamespace
 from typing import Any
@@ -10,9 +11,11 @@ import numpy as np
 
 from toolkit.errors import refusal
 from toolkit.formats import FORMATS, format_of, type_name
-from toolkit.kernels import cuda_driver as driver
-from toolkit.kernels.cuda import Kernels
-from toolkit.ops.arrays import Shape, allocate, library_of
+from toolkit.kernels.cuda import driver, run_restride
+from toolkit.kernels.cuda.driver import Stream
+from toolkit.ops.arrays import Shape, allocate, is_torch, library_of
+
+_LEGACY_DEFAULT = 1  # how the array interface spells stream 0
 
 
 class Footprint(np.ndarray):
@@ -24,7 +27,7 @@ class Footprint(np.ndarray):
     __str__ = __repr__
 
 
-@dataclass(frozen=True)
+@dataclass
 class DeviceArray:
     """A tensor on the GPU. It is returned as it is for a type that the caller's library lacks."""
 
@@ -32,41 +35,23 @@ class DeviceArray:
     dtype: np.dtype
     strides: Shape
     address: int = field(repr=False)
-    stream: int = field(repr=False)
+    stream: Stream = field(repr=False)
     owner: Any = field(repr=False)
+    gpu: int = field(repr=False)
+
+    def __post_init__(self) -> None:
+        self.size = prod(self.shape)
+        self.nbytes = self.size * self.dtype.itemsize
+        is_aligned = self.address % gcd(self.dtype.itemsize, 8) == 0
+        self.is_plain = is_aligned and _is_packed(self.shape, self.strides, self.dtype)
 
     @classmethod
     def of(cls, call: str, value: Any) -> "DeviceArray":
         if isinstance(value, cls):
             return value
-        if library_of(value) == "torch":
-            return _from_torch(call, value)
-        if library_of(value) == "cupy":
-            _check_device(call, value.device.id)
-        described = driver.interface(value)
-        dtype = getattr(value, "dtype", None)
-        dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(described["typestr"])
-        if described.get("mask") is not None or not dtype.isnative:
-            raise refusal(call, "a device array is masked or byte-swapped.", "Pass a plain one.")
-        shape = tuple(map(int, described["shape"]))
-        # Numba's interface calls a broadcast array contiguous. Its own strides tell the truth.
-        stated = value.strides if hasattr(value, "__cuda_ndarray__") else described.get("strides")
-        strides = tuple(map(int, stated or _packed_strides(shape, dtype)))
-        return cls(shape, dtype, strides, described["data"][0], described.get("stream") or 0, value)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
-    def is_plain(self) -> bool:
-        steps = zip(self.shape, self.strides, _packed_strides(self.shape, self.dtype), strict=True)
-        is_packed = all(extent == 1 or stride == packed for extent, stride, packed in steps)
-        return is_packed and self.address % gcd(self.dtype.itemsize, 8) == 0
+        if hasattr(value, "gpu_data"):
+            return _from_numba(value)
+        return (_from_torch if is_torch(value) else _from_interface)(call, value)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -75,12 +60,23 @@ class DeviceArray:
         typestr = f"<u{self.dtype.itemsize}" if row and row.is_narrow else self.dtype.str
         return {
             "shape": self.shape, "typestr": typestr, "strides": self.strides, "version": 3,
-            "data": (self.address, False), "stream": self.stream or 1,
+            "data": (self.address, False), "stream": self.stream.handle or _LEGACY_DEFAULT,
         }  # fmt: skip
 
     def footprint(self) -> np.ndarray:
         described = self.__cuda_array_interface__ | {"data": (self.address or 1, True)}
         return np.asarray(SimpleNamespace(__array_interface__=described)).view(Footprint)
+
+    def bounds(self) -> tuple[int, int]:
+        """The lowest address, and the one after the highest."""
+        if self.is_plain:
+            return self.address, self.address + self.nbytes
+        reaches = [stride * (n - 1) for stride, n in zip(self.strides, self.shape, strict=True)]
+        low = self.address + sum(reach for reach in reaches if reach < 0)
+        return low, low + sum(map(abs, reaches)) + self.dtype.itemsize
+
+    def on(self, stream: Stream) -> "DeviceArray":
+        return self if stream.handle == self.stream.handle else replace(self, stream=stream)
 
     def sliced(self, index: tuple[slice, ...]) -> "DeviceArray":
         axis, start = len(index) - 1, index[-1].start
@@ -88,77 +84,120 @@ class DeviceArray:
         return replace(self, shape=shape, address=self.address + start * self.strides[axis])
 
     def empty_like(self) -> "DeviceArray":
-        return empty("empty_like", self.shape, self.dtype, self.stream, "numba")[0]
+        return empty("empty_like", self.shape, self.dtype, self.stream, "numba", self.gpu)[0]
 
-    def packed(self, stream: int, library: str = "numba") -> "DeviceArray":
+    def packed(self, library: str = "numba") -> "DeviceArray":
         if self.is_plain:
             return self
-        copy, _ = empty("copy", self.shape, self.dtype, stream, library)
-        Kernels(stream).restride(copy, self, packing=True)
+        copy, _ = empty("copy", self.shape, self.dtype, self.stream, library, self.gpu)
+        run_restride(copy, self, packing=True)
         return copy
 
     def copy_to_host(self) -> np.ndarray:
-        host, packed = allocate("copy", self.shape, self.dtype), self.packed(self.stream)
+        check_gpu("copy_to_host", self, driver.gpu_number())
+        host, packed = allocate("copy", self.shape, self.dtype), self.packed()
         driver.transfer(packed.address, host, self.stream, to_host=True)
         return host
 
 
+def current_stream(library: str) -> Stream | None:
+    """torch and CuPy queue work on a stream that their user has chosen, and not on an array's."""
+    if library == "torch":
+        stream = sys.modules["torch"].cuda.current_stream(driver.gpu_number())
+        return Stream(stream.cuda_stream, stream)
+    if library == "cupy":
+        stream = sys.modules["cupy"].cuda.get_current_stream()
+        return Stream(stream.ptr, stream)
+    return None
+
+
 def empty(
-    call: str, shape: Shape, dtype: np.dtype, stream: int, library: str
+    call: str, shape: Shape, dtype: np.dtype, stream: Stream, library: str, gpu: int
 ) -> tuple[DeviceArray, Any]:
     """New memory from `library`'s own allocator, and how its user would expect to be given it."""
-    row, size = format_of(dtype), prod(shape) * dtype.itemsize
-    is_known = row is None or not row.is_narrow
+    is_known = _has_type(library, dtype) and (bool(shape) or library in ("torch", "cupy"))
+    held, kind = (shape, dtype) if is_known else ((prod(shape) * dtype.itemsize,), np.dtype("u1"))
     try:
         if library == "torch":
             torch = sys.modules["torch"]
-            is_known = hasattr(torch, dtype.name) and (row is None or row.bits >= 8)
-            kind = getattr(torch, dtype.name) if is_known else torch.uint8
-            owner = torch.empty(shape, dtype=kind, device=f"cuda:{driver.device().id}")
+            owner = torch.empty(held, dtype=getattr(torch, kind.name), device=f"cuda:{gpu}")
+        elif library == "cupy":
+            owner = sys.modules["cupy"].empty(held, kind)
         else:
-            is_known &= bool(shape)  # Numba makes a 0-d array 1-d
-            held, kind = (shape, dtype) if is_known else ((size,), np.dtype(np.uint8))
-            is_cupy = library == "cupy"
-            owner = (
-                sys.modules["cupy"].empty(held, kind)
-                if is_cupy
-                else driver.empty(held, kind, stream)
-            )
+            owner = driver.empty(held, kind, stream)
     except Exception as error:  # each library has its own error for a full GPU
         raise refusal(
             call,
             f"the GPU has no room for {type_name(dtype)} of shape {shape} ({error}).",
             "Work on a part of it at a time.",
         ) from None
-    address = DeviceArray.of(call, owner).address
-    made = DeviceArray(shape, dtype, _packed_strides(shape, dtype), address, stream, owner)
+    address = owner.data_ptr() if library == "torch" else driver.interface(owner)["data"][0]
+    made = DeviceArray(shape, dtype, _packed_strides(shape, dtype), address, stream, owner, gpu)
     return made, owner if is_known else made
+
+
+def check_gpu(call: str, tensor: DeviceArray, current: int) -> None:
+    if tensor.size and tensor.gpu != current:
+        raise refusal(
+            call,
+            f"a tensor is on GPU {tensor.gpu}, but Numba is using GPU {current}.",
+            f"Call numba.cuda.select_device({tensor.gpu}) first, with every tensor on that GPU.",
+        )
+
+
+def _has_type(library: str, dtype: np.dtype) -> bool:
+    row = format_of(dtype)
+    if library == "torch":
+        return hasattr(sys.modules["torch"], dtype.name) and (row is None or row.bits >= 8)
+    if library == "cupy" and row is FORMATS["bfloat16"]:
+        return int(sys.modules["cupy"].__version__.partition(".")[0]) >= 14
+    return row is None or not row.is_narrow
 
 
 def _packed_strides(shape: Shape, dtype: np.dtype) -> Shape:
     return tuple(prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 
 
+@lru_cache(256)
+def _is_packed(shape: Shape, strides: Shape, dtype: np.dtype) -> bool:
+    steps = zip(shape, strides, _packed_strides(shape, dtype), strict=True)
+    return all(extent == 1 or stride == packed for extent, stride, packed in steps)
+
+
+def _from_numba(array: Any) -> DeviceArray:
+    """Not through the array interface, which calls a broadcast array contiguous."""
+    address, memory = array.device_ctypes_pointer.value or 0, array.gpu_data
+    stream = _stream(int(array.stream), array.stream)
+    where = address, stream, array, int(memory.context.device.id)
+    return DeviceArray(array.shape, array.dtype, tuple(map(int, array.strides)), *where)
+
+
+def _from_interface(call: str, value: Any) -> DeviceArray:
+    if hasattr(value, "block_until_ready"):  # JAX names no stream to wait on
+        value.block_until_ready()
+    described, dtype = driver.interface(value), getattr(value, "dtype", None)
+    dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(described["typestr"])
+    if described.get("mask") is not None or not dtype.isnative:
+        raise refusal(call, "a device array is masked or byte-swapped.", "Pass a plain one.")
+    shape, address = tuple(map(int, described["shape"])), described["data"][0]
+    strides = tuple(map(int, described.get("strides") or _packed_strides(shape, dtype)))
+    library = library_of(value)
+    stream = current_stream(library) or _stream(described.get("stream"), value)
+    gpu = value.device.id if library == "cupy" else driver.gpu_holding(address)
+    return DeviceArray(shape, dtype, strides, address, stream, value, gpu)
+
+
+def _stream(handle: int | None, owner: object) -> Stream:
+    return Stream(int(handle), owner) if handle and handle != _LEGACY_DEFAULT else Stream()
+
+
 def _from_torch(call: str, tensor: Any) -> DeviceArray:
     """Not through the array interface, which has neither torch's stream nor its narrow types."""
-    _check_device(call, tensor.device.index)
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in FORMATS and name not in ("complex64", "complex128"):
         raise refusal(call, f"ONNX has no {name}.", "Convert the tensor to another type.")
     dtype = FORMATS[name].dtype if name in FORMATS else np.dtype(name)
     tensor = tensor.resolve_conj().resolve_neg()
     strides = tuple(step * dtype.itemsize for step in tensor.stride())
-    stream = sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream
-    return DeviceArray(tuple(tensor.shape), dtype, strides, tensor.data_ptr(), stream, tensor)
-
-
-def _check_device(call: str, number: int) -> None:
-    current = driver.device()
-    if current is None:
-        raise refusal(call, "the simulator cannot read a real GPU.", "Unset NUMBA_ENABLE_CUDASIM.")
-    if current.id != number:
-        raise refusal(
-            call,
-            f"a tensor is on GPU {number}, but Numba is using GPU {current.id}.",
-            f"Call numba.cuda.select_device({number}) first.",
-        )
+    where = tensor.data_ptr(), current_stream("torch") or Stream(), tensor, tensor.device.index
+    return DeviceArray(tuple(tensor.shape), dtype, strides, *where)

@@ -1,15 +1,18 @@
 """Where one call runs: which kernels, in what memory, and how results get back to the caller."""
 
 from collections.abc import Sequence
+from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from toolkit.errors import one_of
+from toolkit.errors import one_of, refusal
 from toolkit.kernels import cpu
 from toolkit.on_demand import imported
 from toolkit.ops import arrays
 from toolkit.ops.arrays import Shape
+from toolkit.ops.axes import slices
 
 
 class Host:
@@ -29,9 +32,19 @@ class Host:
         """The caller's `outs`, in a form of which NumPy can say whether they overlap."""
         return self.outs
 
-    def source(self, tensor: Any) -> Any:
-        """An input, as the kernels need it."""
-        return arrays.plain(tensor, self.call)
+    def source(self, tensor: Any, strided: bool = False) -> Any:
+        """An input as a kernel needs it. `strided` says that the CPU's kernel takes any strides."""
+        return tensor if strided else arrays.plain(tensor, self.call)
+
+    def copy(self, whole: Any, pieces: Sequence[Any], axis: int, joining: bool) -> None:
+        """Between a whole and its pieces. What is not plain bytes goes a piece at a time."""
+        dtype, sources = whole.dtype, pieces if joining else [whole]
+        if not dtype.hasobject and all(x.dtype == dtype and arrays.is_plain(x) for x in sources):
+            cpu.run_copy(whole, pieces, prod(whole.shape[:axis]), joining)
+            return
+        places = slices(axis, [piece.shape[axis] for piece in pieces])
+        for piece, index in zip(pieces, places, strict=True):
+            arrays.assign(*((whole[index], piece) if joining else (piece, whole[index])))
 
     def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
         return tensor[index]
@@ -60,12 +73,30 @@ class Host:
         return tuple(self._given)
 
 
+@cache
+def gpu_module(call: str) -> Any:
+    """`toolkit.ops.gpu`, if there is a GPU or the simulator to run on."""
+    why = ""
+    try:
+        if imported("numba.cuda").is_available():
+            return imported("toolkit.ops.gpu")
+    except Exception as error:  # a broken driver or numba-cuda raises, where a missing one says no
+        why = f" ({type(error).__name__}: {error})"
+    raise refusal(
+        call,
+        f"Numba found no usable GPU{why}.",
+        "Pass device='cpu' to work on the host. For a real GPU, install an NVIDIA driver and this "
+        "package's cuda12 or cuda13 extra. For Numba's simulator, which needs no GPU, set "
+        "NUMBA_ENABLE_CUDASIM=1 before Python starts.",
+    )
+
+
 def place(call: str, inputs: Sequence[Any], device: Any) -> tuple[Host, list[Any]]:
     """The site of a call, and its inputs as arrays. With no `device`, the inputs decide."""
     if device is not None:
         one_of(call, "device", device, ("cpu", "cuda"))
     if device == "cuda" or (device is None and any(map(arrays.is_on_device, inputs))):
-        site = imported("toolkit.ops.gpu").Gpu(call, inputs)
+        site = gpu_module(call).Gpu(call, inputs)
         return site, site.inputs
     if len(inputs) == 1:
         return Host(call), [arrays.as_array(call, inputs[0])]

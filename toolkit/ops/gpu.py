@@ -1,63 +1,87 @@
 """One call on the GPU. Device tensors stay there; host arrays are sent over and fetched back."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from toolkit.errors import refusal
-from toolkit.kernels import cuda_driver as driver
-from toolkit.kernels.cuda import Kernels
+from toolkit.kernels import cuda
+from toolkit.kernels.cuda import driver
 from toolkit.ops import arrays
-from toolkit.ops.arrays import Shape, is_on_device
-from toolkit.ops.device_arrays import DeviceArray, empty
+from toolkit.ops.arrays import Shape, is_on_device, library_of
+from toolkit.ops.device_arrays import DeviceArray, check_gpu, current_stream, empty
 from toolkit.ops.devices import Host
 
 
 class Gpu(Host):
-    """Work is queued on the first device input's stream. Any other stream is waited for."""
+    """Work is queued where the first device input's library would queue it.
+
+    Any other stream that holds a tensor is waited for, and then waits for us, since it may go on
+    to change that tensor or reuse its memory.
+    """
+
+    kernels = cuda
 
     def __init__(self, call: str, inputs: Sequence[Any]) -> None:
-        driver.require(call)
         super().__init__(call)
+        self._gpu = driver.gpu_number()
         self.inputs = [self._adopt(x, f"input {k}") for k, x in enumerate(inputs)]
         if any(x.dtype.kind in "USTO" or x.dtype.hasobject for x in self.inputs):
             self.allow_text()
         resident = [x for x in self.inputs if isinstance(x, DeviceArray)]
         self._stays = bool(resident)
-        self._stream = resident[0].stream if resident else 0
-        self._library = arrays.library_of(resident[0].owner) if resident else "numba"
-        self._results: Sequence[Any] = ()
-        self.kernels = Kernels(self._stream)
+        self._library = library_of(resident[0].owner) if resident else "numba"
+        self._stream = current_stream(self._library) or (
+            resident[0].stream if resident else driver.Stream()
+        )
+        self._results: list[Any] = []
+        self._must_wait = any(hasattr(x.owner, "block_until_ready") for x in resident)
         self._wait_for(resident)
 
     def _adopt(self, value: Any, name: str) -> Any:
-        if is_on_device(value):
-            return DeviceArray.of(self.call, value)
-        return arrays.as_array(self.call, value, name)
+        if not is_on_device(value):
+            return arrays.as_array(self.call, value, name)
+        if driver.IS_SIMULATED and library_of(value) in ("torch", "cupy"):
+            cause = "the simulator cannot read a real GPU."
+            raise refusal(self.call, cause, "Unset NUMBA_ENABLE_CUDASIM, or pass device='cpu'.")
+        tensor = DeviceArray.of(self.call, value)
+        check_gpu(self.call, tensor, self._gpu)
+        return tensor
 
-    def _wait_for(self, tensors: Sequence[Any]) -> bool:
-        others = {x.stream for x in tensors if isinstance(x, DeviceArray)} - {self._stream}
-        for stream in others:
+    def _wait_for(self, tensors: Sequence[Any]) -> None:
+        others = {x.stream.handle: x.stream for x in tensors if isinstance(x, DeviceArray)}
+        others.pop(self._stream.handle, None)
+        for stream in others.values():
             driver.synchronize(stream)
-        return bool(others)
+            self._must_wait = True
 
     def allow_text(self) -> None:
         raise refusal(self.call, "a GPU has no strings or objects.", "Use device='cpu'.")
 
     def footprints(self) -> Sequence[np.ndarray]:
+        if all(isinstance(x, DeviceArray) for x in self.outs):
+            spans = sorted(x.bounds() for x in self.outs)
+            if all(a[1] <= b[0] for a, b in pairwise(spans)):
+                return []  # plainly apart, which is the usual case
         return [x.footprint() if isinstance(x, DeviceArray) else x for x in self.outs]
 
     def _empty(self, shape: Shape, dtype: np.dtype) -> tuple[DeviceArray, Any]:
-        return empty(self.call, shape, dtype, self._stream, self._library)
+        return empty(self.call, shape, dtype, self._stream, self._library, self._gpu)
 
-    def source(self, tensor: Any) -> Any:
+    def source(self, tensor: Any, strided: bool = False) -> DeviceArray:
         if isinstance(tensor, DeviceArray):
-            return tensor.packed(self._stream, self._library)
+            return tensor.on(self._stream).packed(self._library)
         host = arrays.plain(tensor, self.call)
         sent, _ = self._empty(host.shape, host.dtype)
         driver.transfer(sent.address, host, self._stream, to_host=False)
         return sent
+
+    def copy(self, whole: Any, pieces: Sequence[Any], axis: int, joining: bool) -> None:
+        ends = (whole, [*map(self.source, pieces)]) if joining else (self.source(whole), pieces)
+        cuda.run_copy(ends[0], ends[1], prod(whole.shape[:axis]), joining)
 
     def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
         if not isinstance(tensor, DeviceArray):
@@ -74,38 +98,42 @@ class Gpu(Host):
         dtype = arrays.native(dtype)
         if outs is None:
             made = [self._empty(shape, dtype) for shape in shapes]
-            self._results = [result for _, result in made]
+            self._results += [result for _, result in made]
             return [memory for memory, _ in made]
         self._given = outs
         self.outs = [
             self._checked(out, shape, dtype) for out, shape in zip(outs, shapes, strict=True)
         ]
         self._wait_for(self.outs)
-        read = [x.footprint() for x in inputs if isinstance(x, DeviceArray)]
+        read = [x.bounds() for x in inputs if isinstance(x, DeviceArray)]
 
-        def is_direct(out: Any) -> bool:
-            is_plain = isinstance(out, DeviceArray) and out.is_plain
-            return is_plain and not any(np.may_share_memory(out.footprint(), x) for x in read)
+        def workspace(out: Any) -> DeviceArray:
+            if isinstance(out, DeviceArray) and out.is_plain:
+                start, stop = out.address, out.address + out.nbytes
+                if not any(low < stop and start < high for low, high in read):
+                    return out.on(self._stream)
+            return self._empty(out.shape, dtype)[0]
 
-        return [out if is_direct(out) else self._empty(out.shape, dtype)[0] for out in self.outs]
+        return [*map(workspace, self.outs)]
 
     def _checked(self, out: Any, shape: Shape, dtype: np.dtype) -> Any:
         if not is_on_device(out):
             return arrays.checked_out(self.call, out, shape, dtype)
-        tensor = DeviceArray.of(self.call, out)
+        tensor = self._adopt(out, "out")
         arrays.check_fits(self.call, "out", tensor, shape, dtype)
-        if not arrays.is_torch(out) and driver.interface(out)["data"][1]:
+        is_foreign = not hasattr(out, "__cuda_ndarray__") and not arrays.is_torch(out)
+        if is_foreign and driver.interface(out)["data"][1]:
             raise refusal(self.call, "out is read-only.", "Pass a writable array.")
         return tensor
 
     def finish(self, written: Sequence[Any]) -> tuple[Any, ...]:
-        if self._given is None:
-            return tuple(self._results if self._stays else (x.copy_to_host() for x in written))
-        for out, values in zip(self.outs, written, strict=True):
+        if self._given is None and not self._stays:
+            return tuple(x.copy_to_host() for x in written)
+        for out, values in zip(self.outs, written, strict=False):
             if isinstance(out, np.ndarray):
                 arrays.assign(out, values.copy_to_host())
-            elif out is not values:
-                self.kernels.restride(values, out, packing=False)
-        if self._wait_for(self.outs):  # their own streams know nothing of our work
+            elif out.address != values.address:
+                cuda.run_restride(values, out, packing=False)
+        if self._must_wait:
             driver.synchronize(self._stream)
-        return tuple(self._given)
+        return tuple(self._results if self._given is None else self._given)

@@ -1,15 +1,13 @@
 """Split one tensor into pieces along an axis."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from toolkit.errors import brief, counted, flag, refusal
-from toolkit.ops.axes import resolve_axis
+from toolkit.ops.axes import resolve_axis, slices
 from toolkit.ops.devices import place
 from toolkit.ops.sizes import piece_sizes
 
@@ -65,18 +63,8 @@ def split(
     pieces = site.targets(shapes, whole.dtype, out, [whole])
     if out is not None:
         _refuse_shared_memory(site.footprints())
-    if whole.dtype.hasobject:  # references must be counted, which copying bytes would not do
-        for piece, index in zip(pieces, slices(axis, lengths), strict=True):
-            piece[...] = whole[index]
-    else:
-        site.kernels.copy_pieces(site.source(whole), pieces, prod(before), joining=False)
+    site.copy(whole, pieces, axis, joining=False)
     return site.finish(pieces)
-
-
-def slices(axis: int, lengths: Sequence[int]) -> list[tuple[slice, ...]]:
-    """The index of each piece within the whole."""
-    edges = pairwise(accumulate(lengths, initial=0))
-    return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in edges]
 
 
 def _refuse_shared_memory(outs: Sequence[np.ndarray]) -> None:

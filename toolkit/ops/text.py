@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from toolkit.errors import ToolkitError, brief, refusal
-from toolkit.formats import FLOAT32, FLOAT64, INT64, STRING, UINT64, UNSIGNED, Format
+from toolkit.formats import FLOAT32, FLOAT64, INT64, STRING, UINT64, Format
 from toolkit.kernels import cpu
-from toolkit.kernels.lazy import compiled
+from toolkit.kernels.machine import words
 from toolkit.kernels.routes import DEFAULTS, Options, codec_of, route
 from toolkit.kernels.text import parsing, printing
 from toolkit.kernels.text.decimals import powers_of_ten
@@ -35,7 +35,7 @@ def _numbers(
     if source is target:
         return x
     result = allocate("cast", x.shape, target.dtype)
-    cpu.convert(x, result, route(source, target, options))
+    cpu.run_cast(x, result, route(source, target, options))
     return result
 
 
@@ -45,13 +45,13 @@ def _print(x: np.ndarray, source: Format) -> np.ndarray:
     else:
         carrier = UINT64 if source is UINT64 else INT64
     result = allocate("cast", x.shape, STRING.dtype)
-    loop = compiled(printing.print_all, "u8 codec u8 u1:out")
+    codec = np.array(codec_of(carrier), np.int32)
     before, after = plain(x, "cast").reshape(-1), result.reshape(-1)
     text = np.empty(min(x.size, BLOCK) * printing.LONGEST_TEXT, np.uint8)
     for start in range(0, x.size, BLOCK):
         values = _numbers(before[start : start + BLOCK], source, carrier)
-        words = values.view(UNSIGNED[values.itemsize]).astype(np.uint64, copy=False)
-        length = loop(words, codec_of(carrier), powers_of_ten(), text)
+        bits = words(words(values).astype(np.uint64, copy=False))
+        length = printing.print_all(bits, codec, powers_of_ten(), text)
         texts = str(text[: length - 1].data, "ascii").split(" ")
         after[start : start + BLOCK] = np.fromiter(texts, object, len(texts))
     return result
@@ -69,12 +69,13 @@ def parse(x: np.ndarray, target: Format) -> tuple[np.ndarray, np.ndarray]:
         wanted = parsing.INTEGER if target.is_integer else parsing.TRUTH
         limits[0], limits[1] = target.largest, -target.lowest
     results, statuses = allocate("cast", [x.size], INT64.dtype), np.empty(x.size, np.uint8)
-    loop = compiled(parsing.parse_all, "u1 int int u8 u8 i8:out u1:out")
     flat = x.reshape(-1)
     for start in range(0, x.size, BLOCK):
         block = slice(start, start + BLOCK)
         text, width = _ascii(x, flat[block], start)
-        loop(text, width, wanted, limits, powers_of_ten(), results[block], statuses[block])
+        parsing.parse_all(
+            words(text), width, wanted, limits, powers_of_ten(), results[block], statuses[block]
+        )
         for index in (start + np.flatnonzero(statuses[block] >= parsing.TOO_CLOSE)).tolist():
             (item,) = _texts(x, flat[index : index + 1], index)
             if statuses[index] != parsing.TOO_CLOSE:

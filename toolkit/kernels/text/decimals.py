@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from toolkit.kernels.machine import i64, u64
+from toolkit.kernels.machine import i64, inlined, u64
 
 LOWEST_POWER, HIGHEST_POWER = -350, 330  # beyond these, every float64 is zero or infinite
 LAST_EXACT_POWER = 55  # 5**55 is the last to fit 128 bits
@@ -24,6 +24,7 @@ def powers_of_ten() -> np.ndarray:
     return np.array(words, np.uint64)
 
 
+@inlined
 def multiply_wide(a: int, b: int) -> tuple[int, int]:
     """The high and low words of a 128-bit product."""
     half, mask = u64(32), u64(0xFFFF_FFFF)
@@ -32,6 +33,7 @@ def multiply_wide(a: int, b: int) -> tuple[int, int]:
     return (a >> half) * (b >> half) + (middle >> half) + (carry >> half), u64(a * b)
 
 
+@inlined
 def times_power_of_ten(digits: int, power: int, powers: np.ndarray) -> tuple[int, int, bool]:
     """`digits * 10**power` as its top 64 bits, a binary exponent, and whether more bits follow."""
     exponent = 0
@@ -54,6 +56,7 @@ def times_power_of_ten(digits: int, power: int, powers: np.ndarray) -> tuple[int
     return high, exponent, (middle | low) != 0 or not 0 <= power <= LAST_EXACT_POWER
 
 
+@inlined
 def round_to_float64(top: int, exponent: int, more: bool, to_odd: bool) -> tuple[int, bool]:
     """The float64 bits of what `times_power_of_ten` gave, and whether they are inexact."""
     field = exponent + 63 + 1023
@@ -70,6 +73,7 @@ def round_to_float64(top: int, exponent: int, more: bool, to_odd: bool) -> tuple
     return (bits | i64(inexact) if to_odd else bits + (half & (bits | i64(more)))), inexact
 
 
+@inlined
 def in_quarters(quarters: int, exponent: int, power: int, powers: np.ndarray) -> int:
     """`quarters * 2**exponent / 10**power`, rounded to odd so that comparisons stay exact."""
     top, scale, more = times_power_of_ten(u64(quarters), -power, powers)
@@ -77,6 +81,7 @@ def in_quarters(quarters: int, exponent: int, power: int, powers: np.ndarray) ->
     return i64(top >> u64(shift)) | i64(more or u64(top << u64(64 - shift)) != 0)
 
 
+@inlined
 def shortest_digits(
     field: int, mantissa: int, mantissa_bits: int, bias: int, powers: np.ndarray
 ) -> tuple[int, int]:

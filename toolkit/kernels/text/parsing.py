@@ -1,8 +1,10 @@
 """Reads numbers from ASCII text. The grammar of a number lives here alone."""
 
 import numpy as np
+from numba import njit
 
-from toolkit.kernels.machine import i64, u64
+from toolkit.kernels.cache import cached
+from toolkit.kernels.machine import i64, inlined, u64
 from toolkit.kernels.rules import NAN64
 from toolkit.kernels.text.decimals import (
     HIGHEST_POWER,
@@ -24,10 +26,12 @@ NEARLY_FULL = (2**64 - 1) // 10  # one more digit fits if it is 5 or less
 HUGE_EXPONENT = 10**15  # no text is long enough for its digits to offset this
 
 
+@inlined
 def is_space(code: int) -> bool:
     return code == 32 or 9 <= code <= 13
 
 
+@inlined
 def read_word(text: np.ndarray, start: int, stop: int) -> int:
     """Up to eight letters as one number, in lower case."""
     word = 0
@@ -36,6 +40,7 @@ def read_word(text: np.ndarray, start: int, stop: int) -> int:
     return word if stop - start <= 8 else 0
 
 
+@inlined
 def read_decimal(text: np.ndarray, at: int, stop: int) -> tuple[bool, int, int, bool, bool]:
     """Is it a number; its digits and power of ten; were digits dropped; were any of them not 0."""
     digits, power, seen, after_point, full, lost = u64(0), 0, False, 0, False, False
@@ -64,6 +69,7 @@ def read_decimal(text: np.ndarray, at: int, stop: int) -> tuple[bool, int, int, 
     return seen and at == stop, digits, power, full, lost
 
 
+@inlined
 def to_float(digits: int, power: int, lost: bool, odd: bool, powers: np.ndarray) -> tuple[int, int]:
     within = max(LOWEST_POWER, min(power, HIGHEST_POWER))
     top, exponent, more = times_power_of_ten(digits, within, powers)
@@ -74,6 +80,7 @@ def to_float(digits: int, power: int, lost: bool, odd: bool, powers: np.ndarray)
     return bits, INEXACT if inexact else EXACT
 
 
+@inlined
 def to_integer(digits: int, power: int, full: bool, lost: bool, limit: int) -> tuple[int, int]:
     while power < 0 and digits != 0:
         digits, power, lost = digits // u64(10), power + 1, lost or digits % u64(10) != 0
@@ -84,6 +91,7 @@ def to_integer(digits: int, power: int, full: bool, lost: bool, limit: int) -> t
     return i64(digits), INEXACT if lost else EXACT
 
 
+@inlined
 def parse_one(
     text: np.ndarray, start: int, stop: int, wanted: int, limits: np.ndarray, powers: np.ndarray
 ) -> tuple[int, int]:
@@ -115,10 +123,12 @@ def parse_one(
     if wanted == TRUTH:
         return i64(bits != 0), EXACT if bits == 0 or bits == 1023 << 52 else INEXACT
     if wanted == INTEGER:
-        return -bits if negative else bits, status
+        return i64(-bits if negative else bits), status
     return bits | i64(negative << 63), status
 
 
+@cached
+@njit(nogil=True, error_model="numpy")
 def parse_all(
     text: np.ndarray,
     width: int,

@@ -1,9 +1,11 @@
 """Writes numbers as ASCII text in plain notation, with a space after each."""
 
 import numpy as np
+from numba import njit
 
-from toolkit.kernels.machine import i64, u64
-from toolkit.kernels.rules import Codec
+from toolkit.kernels.cache import cached
+from toolkit.kernels.machine import i64, inlined, u64
+from toolkit.kernels.rules import as_codec
 from toolkit.kernels.text.decimals import shortest_digits
 
 MINUS, POINT, ZERO, SPACE = b"-.0 "
@@ -11,6 +13,7 @@ INF, NAN = (int.from_bytes(word) for word in (b"INF", b"NaN"))
 LONGEST_TEXT = 350  # the smallest float64 takes 327 characters
 
 
+@inlined
 def write_decimal(text: np.ndarray, at: int, digits: int, power: int) -> int:
     """Write `digits * 10**power`, and return where it ends."""
     ten = u64(10)
@@ -33,8 +36,11 @@ def write_decimal(text: np.ndarray, at: int, digits: int, power: int) -> int:
     return digits_end + max(power, 0)
 
 
-def print_all(values: np.ndarray, of: Codec, powers: np.ndarray, text: np.ndarray) -> int:
+@cached
+@njit(nogil=True, error_model="numpy")
+def print_all(values: np.ndarray, codec: np.ndarray, powers: np.ndarray, text: np.ndarray) -> int:
     """`values` are the bits of 64-bit integers or of IEEE floats. Returns the length written."""
+    of = as_codec(codec)
     top_field = (1 << (of.bits - 1 - of.mantissa_bits)) - 1
     at = 0
     for index in range(len(values)):
