@@ -45,7 +45,7 @@ def test_seven_into_three(has_torch, monkeypatch):
 def test_a_bare_list_is_sizes_to_torch_and_positions_to_numpy():
     rows = by_code(tk.compare.split(np.arange(6), [4, 2]))
     assert (lengths(rows["np.split"]), lengths(rows["torch.split"])) == ([4, 0, 4], [4, 2])
-    assert tk.compare.split(np.arange(6), sizes=[4, 2]).caption == "All agree here."
+    assert tk.compare.split(np.arange(6, dtype="f4"), sizes=[4, 2]).caption == "All agree here."
 
 
 def test_nntrainer_numbers_axes_logically():
@@ -62,8 +62,26 @@ def test_promotion_and_saturation_are_marked():
     assert tk.compare.cast(np.float32([470]), "e4m3", saturate=False).result[2].agrees
 
 
-def test_what_onnx_leaves_undefined_is_not_passed_off_as_the_spec():
-    assert (
-        "leaves 2 of these undefined"
-        in tk.compare.cast(np.float32([3e9, np.nan, 1]), "int32").caption
+def test_no_answer_is_held_against_a_framework_where_onnx_leaves_it_undefined():
+    picture = tk.compare.cast(np.float32([3e9, np.nan, 1]), "int32")
+    assert picture.caption.startswith(
+        "All agree where ONNX has a rule. ONNX leaves 2 of these undefined"
     )
+    assert False not in [trial.agrees for trial in picture.result]
+    assert by_code(tk.compare.cast(np.float32([99, 2.7]), "int4"))["x.astype"].agrees is False
+
+
+def test_the_start_of_a_kv_cache_is_drawn_and_only_torch_accepts_it():
+    pytest.importorskip("torch")
+    picture = tk.compare.cat([np.zeros(0, "f4"), np.ones((1, 2, 3, 4), "f4")], axis=2)
+    assert [trial.framework for trial in picture.result if trial.result] == ["PyTorch"]
+
+
+@pytest.mark.parametrize(
+    ("x", "cause"),
+    [(np.arange(4), "not int64"), (np.array(["a", "b"]), "float32 or float16"), (np.zeros((2, 0), "f4"), "extent of 0"), (np.zeros(4, "f2"), "")],
+)  # fmt: skip
+def test_nntrainer_has_two_types_and_no_empty_tensors(x, cause):
+    for picture in (tk.compare.split(x, 2), tk.compare.cat([x, x])):
+        trial = picture.result[-1]
+        assert cause in trial.refusal and trial.agrees == (not cause)

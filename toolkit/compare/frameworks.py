@@ -53,7 +53,7 @@ def written(framework: str, code: str, run: Callable[[], Any]) -> Trial:
 
 def in_numpy(code: str, inputs: Inputs) -> Trial:
     scope = {"np": np, "ml_dtypes": ml_dtypes, **inputs}
-    extra = f", ml_dtypes {ml_dtypes.__version__}" * ("ml_dtypes" in code)
+    extra = f", ml_dtypes {ml_dtypes.__version__}" if "ml_dtypes" in code else ""
     return attempt("NumPy", np.__version__ + extra, code, lambda: eval(code, scope))
 
 

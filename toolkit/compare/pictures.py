@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit.compare.frameworks import Trial
 from toolkit.compare.trials import cast_trials, cat_trials, split_trials
@@ -11,20 +12,19 @@ from toolkit.errors import brief
 from toolkit.moves.closeness import differences
 from toolkit.ops.arrays import as_array
 from toolkit.ops.cat import listed
-from toolkit.ops.report import cast_report
 from toolkit.scene import theme
-from toolkit.scene.canvas import Box, Canvas, note, paragraph
+from toolkit.scene.canvas import Box, Canvas, Key, note, paragraph
 from toolkit.scene.grid import Cell
 from toolkit.scene.labels import label, typed_shape
 from toolkit.scene.lettering import fitted, width_of
 from toolkit.scene.picture import Picture
 
-LEFT = 214
+LEFT = 204
 ROOM = theme.ROOM - LEFT - 8
 
 
 def split(
-    x: Any, parts: Any = None, *, sizes: Any = None, at: Any = None, every: Any = None,
+    x: ArrayLike, parts: Any = None, *, sizes: Any = None, at: Any = None, every: int | None = None,
     axis: int | str = 0, layout: str | None = None,
 ) -> Picture:  # fmt: skip
     """A count goes to each library's own functions. So does a bare list, which they read apart."""
@@ -47,7 +47,7 @@ def split(
     return _picture(f"Split {typed_shape(array)} in each framework", trials, pieces)
 
 
-def cat(tensors: Any, axis: int | str = 0, *, layout: str | None = None) -> Picture:
+def cat(tensors: Sequence[ArrayLike], axis: int | str = 0, *, layout: str | None = None) -> Picture:
     """Shows who promotes mixed dtypes, and who lets a wrong shape through."""
     arrays = [as_array("compare.cat", x, f"input {k}") for k, x in enumerate(listed(tensors))]
     trials = cat_trials(arrays, axis, layout)
@@ -56,16 +56,21 @@ def cat(tensors: Any, axis: int | str = 0, *, layout: str | None = None) -> Pict
         cells = [Cell(label(value, 17)) for value in result[0].flat[:24]]
         return _strip(cells, _width(cells)).below(note(typed_shape(result[0])), 2)
 
-    given = " and ".join(map(typed_shape, arrays[:3])) + " and more" * (len(arrays) > 3)
+    given = " and ".join(map(typed_shape, arrays[:3])) + (" and more" if len(arrays) > 3 else "")
     return _picture(f"Concatenate {given}", trials, joined)
 
 
 def cast(
-    x: Any, to: Any, *, saturate: bool = True, round_mode: str = "up", opset: int | None = None
+    x: ArrayLike,
+    to: object,
+    *,
+    saturate: bool = True,
+    round_mode: str = "up",
+    opset: int | None = None,
 ) -> Picture:
     """Marks each element that differs from the spec's. Of many elements, those come first."""
     array = as_array("compare.cast", x)
-    trials = cast_trials(array, to, saturate, round_mode, opset)
+    trials, undefined = cast_trials(array, to, saturate, round_mode, opset)
     answers = {id(t.result): t.result[0] for t in trials if t.result}
     want = trials[0].result[0] if trials[0].result else None
     unlike = {
@@ -79,28 +84,27 @@ def cast(
     places = sorted(places[: int(ROOM // width)])
 
     def values(result: Sequence[np.ndarray]) -> Canvas:
-        marks = unlike[id(result)]
-        cells = [
-            Cell(
-                "≠ " * bool(marks[k]) + label(result[0].flat[k], 11),
-                theme.ALARM_FILL if marks[k] else theme.PLAIN,
-            )
-            for k in places
-        ]
-        count = f"{marks.sum():,} of {array.size:,} differ" * (len(places) < array.size)
+        marks, cells = unlike[id(result)] & ~undefined.ravel(), []
+        for k in places:
+            sign, fill = ("≠ ", theme.ALARM_FILL) if marks[k] else ("", theme.PLAIN)
+            sign, fill = ("? ", theme.FATES["undefined"][1]) if undefined.flat[k] else (sign, fill)
+            cells.append(Cell(sign + label(result[0].flat[k], 11), fill, key=Key("x", k)))
+        count = f"{marks.sum():,} of {array.size:,} differ" if len(places) < array.size else ""
         return _strip(cells, width).below(note(count), 2)
 
     source = Canvas()
     source.text(8, 12, "x", face="bold")
-    given = [Cell(label(array.flat[k], 11), theme.PAPER, theme.RULE) for k in places]
+    given = [Cell(label(array.flat[k], 11), theme.PAPER, theme.RULE, Key("x", k)) for k in places]
     source.paste(_strip(given, width), LEFT, 0)
-    undefined = (
-        0 if want is None else cast_report(array, to, saturate=saturate, opset=opset).undefined
-    )
-    remark = (
-        f" ONNX leaves {undefined:,} of these undefined: there, the first row is our own choice."
-        * bool(undefined)
-    )
+    for k in places:
+        said = [f"{t.framework} {label(t.result[0].flat[k], 11)}" for t in trials if t.result]
+        source.notes[Key("x", k)] = f"{label(array.flat[k], 17)} gives: {', '.join(said)}"
+    remark = ""
+    if undefined.any():
+        remark = (
+            f" ONNX leaves {undefined.sum():,} of these undefined, marked ?: there any answer is "
+            "allowed, and the first row is our own choice."
+        )
     target = typed_shape(want).rpartition(" ")[2] if want is not None else brief(to)
     return _picture(
         f"Cast {typed_shape(array)} to {target} in each framework", trials, values, source, remark
@@ -116,7 +120,7 @@ def _strip(cells: Sequence[Cell | None], width: float) -> Canvas:
     canvas, x = Canvas(), 0.0
     for cell in cells:
         if cell and x + width > ROOM:
-            canvas.text(x, 12, "…", theme.SMALL - 2)
+            canvas.text(x, 12, "…", theme.SMALL)
             break
         if cell:
             canvas.cell(x, 0, width, *cell)
@@ -132,18 +136,18 @@ def _picture(
     for number, trial in enumerate(trials):
         row, differs = Canvas(), trial.agrees is False
         row.line([(0, 0), (theme.ROOM, 0)], theme.RULE, 0.8)
-        right = row.text(8, 16, trial.framework, face="bold")
+        row.text(8, 16, trial.framework, face="bold")
         if number and trial.agrees is not None:
             verdict = (
                 ("≠ differs", theme.SMALL, theme.ALARM, "bold")
                 if differs
                 else ("= agrees", theme.SMALL, theme.MUTED)
             )
-            row.text(right + 8, 16, *verdict)
-        row.text(8, 36, trial.basis, theme.SMALL, theme.MUTED, room=LEFT - 16)
-        row.text(LEFT, 16, trial.code, theme.SMALL + 1, face="code", room=ROOM)
+            row.text(LEFT - 14, 36, *verdict, align=1)
+        row.paste(paragraph(trial.basis, theme.SMALL, theme.MUTED, room=LEFT - 90), 8, 27)
+        row.text(LEFT, 16, trial.code, theme.SMALL, face="code", room=ROOM)
         if trial.result is None:
-            words = "refused: " * (trial.agrees is not None) + trial.refusal
+            words = trial.refusal if trial.agrees is None else f"refused: {trial.refusal}"
             row.paste(
                 paragraph(
                     fitted(words, 1.8 * ROOM, theme.SMALL), theme.SMALL, theme.MUTED, room=ROOM
@@ -157,5 +161,7 @@ def _picture(
             row.add(Box(0, 5, 4, row.height - 5, theme.ALARM))
         drawing.below(row, 7)
     dissent = list(dict.fromkeys(t.framework for t in trials if t.agrees is False))
-    caption = f"Unlike the ONNX spec here: {', '.join(dissent)}." if dissent else "All agree here."
+    caption = "All agree where ONNX has a rule." if remark else "All agree here."
+    if dissent:
+        caption = f"Unlike the ONNX spec here: {', '.join(dissent)}."
     return Picture(title, drawing, caption + remark, tuple(trials))

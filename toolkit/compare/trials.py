@@ -10,11 +10,12 @@ import numpy as np
 from toolkit.compare import frameworks
 from toolkit.compare.frameworks import Trial, in_numpy, in_runtime, in_torch, written
 from toolkit.errors import refusal, whole_number
-from toolkit.formats import format_of, resolve
+from toolkit.formats import format_of, resolve, type_name
 from toolkit.moves.closeness import differences
 from toolkit.ops.axes import layout_letters, resolve_axis
 from toolkit.ops.cast import cast, checked_options, source_format
 from toolkit.ops.cat import cat
+from toolkit.ops.report import UNDEFINED, cast_report
 from toolkit.ops.sizes import piece_sizes
 from toolkit.ops.split import split
 
@@ -23,7 +24,7 @@ SPEC = "ONNX spec"
 
 
 def split_trials(
-    x: np.ndarray, parts: Any, sizes: Any, at: Any, every: Any, axis: Any, layout: Any
+    x: np.ndarray, parts: Any, sizes: Any, at: Any, every: Any, axis: int | str, layout: str | None
 ) -> list[Trial]:
     dim = resolve_axis("compare.split", axis, layout, x.shape)
     given, ours = {"x": x}, f"axis={dim}"
@@ -66,8 +67,8 @@ def split_trials(
     return _judged([*trials, _nntrainer([x], axis, layout, numbers)])
 
 
-def cat_trials(tensors: Sequence[np.ndarray], axis: Any, layout: Any) -> list[Trial]:
-    dim = resolve_axis("compare.cat", axis, layout, tensors[0].shape)
+def cat_trials(tensors: Sequence[np.ndarray], axis: int | str, layout: str | None) -> list[Trial]:
+    dim = resolve_axis("compare.cat", axis, layout, _fullest_shape(tensors))
     names = _names("x", _few(len(tensors)))
     given = dict(zip(names.split(", "), tensors, strict=True))
     trials = [
@@ -79,7 +80,10 @@ def cat_trials(tensors: Sequence[np.ndarray], axis: Any, layout: Any) -> list[Tr
     return _judged([*trials, _nntrainer(tensors, axis, layout, None)])
 
 
-def cast_trials(x: np.ndarray, to: Any, saturate: Any, round_mode: Any, opset: Any) -> list[Trial]:
+def cast_trials(
+    x: np.ndarray, to: object, saturate: bool, round_mode: str, opset: int | None
+) -> tuple[list[Trial], np.ndarray]:
+    """Also which elements ONNX leaves undefined. No answer to those is held against anyone."""
     source, target = source_format("compare.cast", x.dtype), resolve("compare.cast", to)
     checked = checked_options(source, target, saturate, round_mode, opset)
     options: dict[str, Any] = {} if checked.saturate else {"saturate": False}
@@ -95,12 +99,17 @@ def cast_trials(x: np.ndarray, to: Any, saturate: Any, round_mode: Any, opset: A
         in_numpy(f"x.astype({frameworks.numpy_type(target)})", {"x": x}),
         in_torch(f"x.to(torch.{target.name})", {"x": x}, to=target),
     ]
-    return _judged(trials)
+    undefined = np.zeros(x.shape, bool)
+    if trials[0].result:
+        undefined = cast_report(x, to, **options).fates == UNDEFINED
+    return _judged(trials, undefined), undefined
 
 
-def _nntrainer(tensors: Sequence[np.ndarray], axis: Any, layout: Any, how: Any) -> Trial:
+def _nntrainer(
+    tensors: Sequence[np.ndarray], axis: int | str, layout: str | None, how: Any
+) -> Trial:
     """Its tensors have four axes, numbered N, C, H, W whichever way they are stored."""
-    shape = tensors[0].shape
+    shape = _fullest_shape(tensors)
     letters, stored = layout_letters("", layout, shape), resolve_axis("", axis, layout, shape)
     number = stored + max(4 - len(shape), 0)
     if letters == "NHWC":
@@ -110,6 +119,10 @@ def _nntrainer(tensors: Sequence[np.ndarray], axis: Any, layout: Any, how: Any) 
     def run() -> Any:
         if len(shape) > 4:
             raise refusal("", "Its tensors have at most four axes.")
+        if lacking := {type_name(x.dtype) for x in tensors} - {"float32", "float16"}:
+            raise refusal("", f"Its tensors are float32 or float16, not {min(lacking)}.")
+        if any(x.size == 0 for x in tensors):
+            raise refusal("", "Its tensors have no extent of 0.")
         if how is None:
             if len(tensors) < 2:
                 raise refusal("", "It wants two tensors or more.")
@@ -128,6 +141,11 @@ def _nntrainer(tensors: Sequence[np.ndarray], axis: Any, layout: Any, how: Any) 
     return written("NNTrainer", f"{call}, {number})".replace("[", "{").replace("]", "}"), run)
 
 
+def _fullest_shape(tensors: Sequence[np.ndarray]) -> tuple[int, ...]:
+    """The axis is read against this: torch lets an empty tensor of rank 1 join any others."""
+    return max((x.shape for x in tensors), key=len)
+
+
 def _names(letter: str, count: int) -> str:
     return ", ".join(f"{letter}{k}" for k in range(count))
 
@@ -138,10 +156,10 @@ def _few(count: int) -> int:
     return count
 
 
-def _judged(trials: list[Trial]) -> list[Trial]:
+def _judged(trials: list[Trial], excused: np.ndarray | np.bool_ = np.False_) -> list[Trial]:
     def alike(got: np.ndarray, want: np.ndarray) -> bool:
         same_kind = got.shape == want.shape and format_of(got.dtype) is format_of(want.dtype)
-        return same_kind and not differences(got, want).any()
+        return same_kind and not (differences(got, want) & ~excused).any()
 
     def agrees(got: Any, want: Any) -> bool:
         if got is None or want is None:

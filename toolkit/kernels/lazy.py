@@ -1,1 +1,0 @@
-from toolkit.on_demand import announcing  # noqa: F401
