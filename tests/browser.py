@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
+FRONT_END = os.environ.get("TENSORGLASS_FRONT_END", "jupyterlab")
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -32,11 +33,35 @@ def chromium():
 
 
 @contextmanager
-def jupyterlab(folder, dark=False):
-    """Yields a function that opens a notebook of `folder`, runs it all, and returns the page."""
+def browser():
     from playwright.sync_api import sync_playwright
 
-    browser_path, token, private = chromium(), secrets.token_hex(), folder / ".jupyter"
+    path = chromium()
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield launched
+        launched.close()
+
+
+def offline_page(launched, address="file:", **options):
+    """A page that can reach only `address`. Its `strays` are the other addresses that it tried."""
+    page = launched.new_page(**options)
+    page.strays = []
+    page.route(
+        re.compile(f"^(?!{re.escape(address)})"),
+        lambda route: (page.strays.append(route.request.url), route.abort()),
+    )
+    return page
+
+
+@contextmanager
+def jupyterlab(folder, dark=False):
+    """Yields a function that opens a notebook of `folder`, runs it all, and returns the page.
+
+    With TENSORGLASS_FRONT_END=notebook, the front end is Notebook 7.
+    """
+    chromium()
+    token, private = secrets.token_hex(), folder / ".jupyter"
     settings = {
         "apputils-extension/themes": {"theme": "JupyterLab Dark" if dark else "JupyterLab Light"},
         "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -48,7 +73,7 @@ def jupyterlab(folder, dark=False):
         path.write_text(json.dumps(values))
     places = {f"JUPYTER_{kind}_DIR": str(private) for kind in ("CONFIG", "RUNTIME", "DATA")}
     server = subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root",
+        [sys.executable, "-m", FRONT_END, "--no-browser", "--allow-root",
          "--LabApp.extension_manager=readonly", f"--IdentityProvider.token={token}"],
         cwd=folder, env=os.environ | places, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
     )  # fmt: skip
@@ -58,25 +83,31 @@ def jupyterlab(folder, dark=False):
                 break
             time.sleep(0.1)
         address = f"http://127.0.0.1:{json.loads(started[0].read_text())['port']}"
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=browser_path, args=QUIET)
+        with browser() as launched:
 
-            def run_all(name):
-                page = browser.new_page(viewport={"width": 1400, "height": 1000})
-                page.set_default_timeout(120_000)
-                page.goto(
-                    f"{address}/lab/workspaces/{secrets.token_hex(4)}/tree/{name}?token={token}"
-                )
-                page.get_by_text("| Idle").wait_for()
-                page.locator(".lm-MenuBar-itemLabel", has_text="Run").click()
-                page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
-                page.locator(".jp-CodeCell .jp-InputPrompt").last.get_by_text(
-                    re.compile(r"\d")
-                ).wait_for()
+            def run_all(name, run=True):
+                page = offline_page(launched, address, viewport={"width": 1024, "height": 1000})
+                page.set_default_timeout(60_000)
+                place = f"lab/workspaces/{secrets.token_hex(4)}/tree"
+                place = "notebooks" if FRONT_END == "notebook" else place
+                page.goto(f"{address}/{place}/{name}?token={token}")
+                if FRONT_END == "notebook":
+                    page.get_by_role("button", name="Python 3 (ipykernel)").wait_for()
+                    page.wait_for_timeout(3000)  # it has no word for a kernel that is ready
+                else:
+                    page.get_by_text("| Idle").wait_for()
+                if run:
+                    choose(page, "Run", "Run All Cells")
+                    prompt = page.locator(".jp-CodeCell .jp-InputPrompt").last
+                    prompt.get_by_text(re.compile(r"\d")).wait_for()
                 return page
 
             yield run_all
-            browser.close()
     finally:
         server.terminate()
         server.wait(30)
+
+
+def choose(page, menu, item):
+    page.locator(".lm-MenuBar-itemLabel", has_text=menu).click()
+    page.locator(".lm-Menu").get_by_text(item, exact=True).click()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 Row = Sequence[object]
+NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"  # the classes that MathJax 2 and 3 pass over
 
 
 class Table(NamedTuple):

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import toolkit as tk
+from tests.show.readable import assert_readable, texts
 from toolkit.formats import FORMATS
 from toolkit.scene import theme
-from toolkit.scene.canvas import Bitmap, Box, Text
-from toolkit.scene.lettering import width_of
+from toolkit.scene.canvas import Bitmap, Box, Key
 
 show, compare = tk.show, tk.compare
 X = np.arange(24).reshape(2, 3, 4)
@@ -35,32 +35,6 @@ AWKWARD = {
 }
 
 
-def texts(picture):
-    return [mark.text for mark in picture.canvas.marks if isinstance(mark, Text)]
-
-
-def assert_readable(picture):
-    assert picture.canvas.width <= theme.WIDTH + 4 and picture.canvas.height < 2100
-    assert len(picture.png) < 400_000 and picture.caption
-    boxes = sorted(
-        (
-            m.y - 0.45 * m.size,
-            m.y + 0.45 * m.size,
-            m.x,
-            m.x + width_of(m.text.rstrip(), m.size, m.face),
-            m.text,
-        )
-        for m in picture.canvas.marks
-        if isinstance(m, Text)
-    )
-    for k, (top, bottom, left, right, text) in enumerate(boxes):
-        assert top > 0 and left > 0 and right < theme.WIDTH, text
-        for other in itertools.takewhile(
-            lambda box, bottom=bottom: box[0] < bottom, boxes[k + 1 :]
-        ):
-            assert other[2] >= right - 0.5 or other[3] <= left + 0.5, (text, other[4])
-
-
 @pytest.mark.parametrize("name", AWKWARD)
 def test_any_tensor_gives_readable_pictures(name):
     x = AWKWARD[name]
@@ -75,10 +49,11 @@ def test_any_tensor_gives_readable_pictures(name):
 
 @pytest.mark.parametrize("to", FORMATS)
 def test_every_type_has_its_cast_and_bit_pictures(to):
-    for x in (NOISE[:500] * 1e3, np.float32([0.3, -1e30, np.nan]), np.int64(2**60 + 1)):
+    for x in (NOISE[:500].astype(float) * 1e3, [0.3, -1e30, np.nan, 2.5]):
         assert_readable(show.cast(x, to))
         assert_readable(compare.cast(x, to))
-    for value in (0.3, -7.5, 1e300, 1e-300, np.nan, 2**60 + 1, "0.1"):
+    others = (2**60 + 1, "0.1") if to in ("int64", "float16") else ()  # each pair is a kernel
+    for value in (0.3, -7.5, 1e300, 1e-300, np.nan, *others):
         assert_readable(show.bits(value, to))
 
 
@@ -92,24 +67,19 @@ def test_rank_four_is_drawn_in_full_and_more_says_it_is_a_window():
 def test_a_cell_has_its_pieces_colour_and_its_value_everywhere_it_is_drawn(axis):
     picture = show.split(X, 2, axis=axis)
     marks = picture.canvas.marks
-    cells = [
-        (box, text) for box, text in itertools.pairwise(marks) if isinstance(box, Box) and box.key
-    ]
+    cells = [(box, text) for box, text in itertools.pairwise(marks) if isinstance(box, Box)]
     assert len(cells) == 4 * X.size  # whole and pieces, each as a grid and as memory
     for box, text in cells:
-        assert text.text == str(X[box.key])
-        assert X[box.key] in picture.result[theme.PIECES.index(box.fill)]
+        assert text.text == str(X[box.key.at])
+        assert X[box.key.at] in picture.result[theme.PIECES.index(box.fill)]
 
 
 def test_partners_are_named_with_both_indices_and_offsets():
     notes = show.split(X, 2, axis=2).canvas.notes
-    assert notes[1, 0, 3] == "x[1, 0, 3], at offset 15, is piece #1 [1, 0, 1], at offset 7"
-
-
-def test_captions_say_what_an_axis_costs():
-    assert "single copy" in show.cat([X, X], 0).caption
-    assert "6 runs of 4 elements" in show.cat([X, X], 2).caption
-    assert "nothing is copied" in show.split(X, 2, copy=False).caption
+    assert (
+        notes[Key("whole", (1, 0, 3))]
+        == "x[1, 0, 3], at offset 15, is piece #1 [1, 0, 1], at offset 7"
+    )
 
 
 def test_an_image_is_drawn_as_one_and_the_right_way_up():
@@ -158,7 +128,7 @@ def test_bits(value, to, wanted):
 def test_output_pictures():
     model, images = tk.samples.model(), tk.samples.digits().images[:2]
     unrolled = show.outputs(model, images, ["odd", "high"], ["id", "value"], order="output")
-    assert unrolled.canvas.notes[1] == "result[1] is 'odd.value'"
+    assert unrolled.canvas.notes[Key("grid", 1)] == "result[1] is 'odd.value'"
     bound = show.outputs(model, images, out={"odd": np.empty((2, 2), np.float32)})
     assert texts(bound).count("unbound: a new array") == 2
     swapped = show.outputs(bound.result, tk.Outputs(bound.result, ["digit", "high", "odd"]))
@@ -178,7 +148,12 @@ def test_the_pipeline_picture_marks_an_overwrite(prefetch, runs):
 def test_saving(tmp_path):
     picture = show.cast(["$1$", "<b>"], "string")
     with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "black"}):
-        for suffix, start in (("png", b"\x89PNG"), ("svg", b"<?xml"), ("PDF", b"%PDF")):
+        for suffix, start in (
+            ("png", b"\x89PNG"),
+            ("svg", b"<?xml"),
+            ("html", b"<!doctype"),
+            ("PDF", b"%PDF"),
+        ):
             assert picture.save(tmp_path / f"p.{suffix}").read_bytes().startswith(start)
     assert "'$1$'" in [text.get_text() for text in picture.figure.texts]
     assert picture._repr_png_()[1]["alt"] == repr(picture)

@@ -1,7 +1,7 @@
 """A drawing as a plain list of marks, in pixels from the top left. Nothing here renders."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from toolkit.scene.lettering import fitted, width_of, wrapped
 class Key(NamedTuple):
     """One element of one tensor. Any other hashable value may be a key too."""
 
-    tensor: Hashable
-    at: Hashable = ()
+    tensor: Any
+    at: Any = ()
 
 
 class Step(NamedTuple):

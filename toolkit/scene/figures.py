@@ -20,7 +20,6 @@ from toolkit.scene.lettering import BASELINE, drawable, families, outline
 
 PIXELS_PER_INCH = 96
 POINTS = 72 / PIXELS_PER_INCH
-SHARPNESS = 1.5  # stored pixels to each displayed one
 MOST_BYTES = 290_000  # a notebook stores it in base64, which is a third more
 
 _rgba = cache(to_rgba)
@@ -42,7 +41,7 @@ def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
     """Without `live_text`, letters are outlines in one collection, which is much faster."""
     inches = canvas.width / PIXELS_PER_INCH, canvas.height / PIXELS_PER_INCH
     # Not through pyplot, which would keep every figure alive.
-    figure = Figure(inches, PIXELS_PER_INCH * SHARPNESS, facecolor=theme.PAPER)
+    figure = Figure(inches, PIXELS_PER_INCH * theme.SHARPNESS, facecolor=theme.PAPER)
     figure.set_layout_engine("none")
     to_unit = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1)
     pixels = to_unit + figure.transFigure
@@ -91,14 +90,25 @@ def image_of(canvas: Canvas) -> Image.Image:
 def png_of(canvas: Canvas, most_bytes: int = MOST_BYTES) -> bytes:
     """With a palette, which takes a third of the bytes. A photograph gets a full and fitted one."""
     image = image_of(canvas)
-    has_bitmap = any(isinstance(mark, Bitmap) for mark in canvas.marks)
-    palette = (
-        (256, Image.Quantize.MAXCOVERAGE, 2) if has_bitmap else (96, Image.Quantize.FASTOCTREE, 0)
-    )
+    palette = None
+    if any(isinstance(mark, Bitmap) for mark in canvas.marks):
+        sample = image.resize((image.width // 4, image.height // 4), Image.Resampling.NEAREST)
+        palette = sample.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
     while True:
         stream = io.BytesIO()
-        image.quantize(*palette).save(stream, "png")
+        indexed = image.quantize(96, Image.Quantize.FASTOCTREE, 0, palette, Image.Dither.NONE)
+        indexed.save(stream, "png")
         if stream.tell() <= most_bytes:
             return stream.getvalue()
         shrink = 0.95 * (most_bytes / stream.tell()) ** 0.5
         image = image.resize((int(image.width * shrink), int(image.height * shrink)))
+
+
+def file_of(figure: Figure, kind: str) -> bytes:
+    """A PDF holds bitmaps without loss, so it gets fewer of their pixels if it grows too large."""
+    for share in (1, 0.6, 0.35):
+        stream = io.BytesIO()
+        figure.savefig(stream, format=kind, dpi=share * figure.dpi, facecolor=theme.PAPER)
+        if kind != "pdf" or stream.tell() <= MOST_BYTES * 4 / 3:
+            break
+    return stream.getvalue()

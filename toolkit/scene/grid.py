@@ -28,6 +28,7 @@ class Axes:
     marked: int | None = None
     colour: str = theme.ACCENT
     owner: Callable[[int], int] | None = None
+    tag: Callable[[int], str] = "#{}".format
 
     def name(self, axis: int) -> str:
         return self.letters[axis] if self.letters else f"axis {axis}"
@@ -37,10 +38,12 @@ class Axes:
         return theme.SMALL, self.colour if marked else theme.MUTED, "bold" if marked else "plain"
 
 
-def heading(name: str, detail: str) -> Canvas:
+def heading(name: str, detail: str, *, is_stacked: bool = False) -> Canvas:
+    """Stacked on two lines, it lets narrow panels pack closely."""
     canvas = Canvas()
-    right = canvas.text(0, 10, name, face="bold", room=360)
-    canvas.text(right + 8, 10, detail, colour=theme.MUTED, room=theme.ROOM - right - 8)
+    right = canvas.text(0, 10, name, face="bold", room=220 if is_stacked else 360)
+    x, y = (0, 27) if is_stacked else (right + 8, 10)
+    canvas.text(x, y, detail, colour=theme.MUTED, room=theme.ROOM - x)
     return canvas
 
 
@@ -65,7 +68,8 @@ def grid(window: Window, cell: Callable[[Index], Cell], axes: Axes = Axes()) -> 
         canvas.cell(0, 0, window.cell_width, *cell(()))
         return canvas
     if len(shown) == 1:
-        across = int(GRID_ROOM // window.cell_width)
+        is_unbroken = shown[0][-1] - shown[0][0] < len(shown[0])
+        across = int((theme.ROOM if is_unbroken else GRID_ROOM) // window.cell_width)
         lines = [shown[0][k : k + across] for k in range(0, len(shown[0]), across)]
         blocks, across = [_block((), None, line, window, cell, axes) for line in lines], 1
     else:
@@ -112,7 +116,7 @@ def _block(
         owners = map(axes.owner, positions)
         for piece, group in groupby(zip(owners, places, strict=True), lambda pair: pair[0]):
             own = [place for _, place in group]
-            _bracket(canvas, own[0] + 1, own[-1] + step - 3, edge, f"#{piece}", across)
+            _bracket(canvas, own[0] + 1, own[-1] + step - 3, edge, axes.tag(piece), across)
     return canvas
 
 
@@ -124,7 +128,7 @@ def _block_title(canvas: Canvas, x: float, lead: Index, axes: Axes) -> None:
             x = canvas.text(x, 8, f"{name}{position}, ", *axes.style(axis))
     x = canvas.text(x, 8, ":, :] ", theme.SMALL, theme.MUTED)
     if axes.owner and axes.marked is not None and axes.marked < len(lead):
-        canvas.text(x, 8, f"#{axes.owner(lead[axes.marked])}", theme.SMALL)
+        canvas.text(x, 8, axes.tag(axes.owner(lead[axes.marked])), theme.SMALL, room=80)
 
 
 def _bracket(
@@ -137,4 +141,4 @@ def _bracket(
             (start + stop) / 2, edge + 12, tag, theme.SMALL, align=0.5, room=stop - start + 4
         )
     else:
-        canvas.text(edge + 7, (start + stop) / 2, tag, theme.SMALL)
+        canvas.text(edge + 7, (start + stop) / 2, tag, theme.SMALL, room=56)

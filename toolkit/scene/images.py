@@ -1,26 +1,29 @@
 """Tensors that are images, drawn as images."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import islice, product
 from math import ceil
 
 import numpy as np
+from PIL import Image
 
 from toolkit.formats import FLOAT32, STRING, format_of
 from toolkit.ops.cast import cast
 from toolkit.scene import theme
 from toolkit.scene.canvas import Bitmap, Box, Canvas, flow, note
+from toolkit.scene.labels import label
 
-LONGEST_SIDE, SHORTEST_IMAGE, MOST_TILES = 148, 24, 4
+SHORTEST_IMAGE, MOST_TILES, FRAME = 24, 4, 4
+Levels = tuple[float, float]  # the values drawn as black and as white
 
 
 @dataclass(frozen=True)
 class ImageStyle:
-    """One scale and one range of brightness, for a tensor and all of its pieces."""
+    """How a tensor and its pieces are shown. A photograph has fixed `levels`, and so is true."""
 
     letters: str
-    zoom: float
-    darkest: float
-    brightest: float
+    levels: Levels | None
 
     @classmethod
     def of(cls, x: np.ndarray, letters: str) -> "ImageStyle | None":
@@ -29,37 +32,88 @@ class ImageStyle:
         is_numeric = format_of(x.dtype) not in (None, STRING)
         if not ({"H", "W"} <= set(letters) <= set("NCHW") and is_numeric and x.size):
             return None
-        sides = [x.shape[letters.index(letter)] for letter in "HW"]
+        extents = dict(zip(letters, x.shape, strict=True))
+        sides = extents["H"], extents["W"]
         if min(sides) < 8 or (max(sides) < SHORTEST_IMAGE and x.size <= 128):
             return None
-        sample = cast(x[tuple(slice(None, None, n // 40 + 1) for n in x.shape)], FLOAT32)
-        finite = sample[np.isfinite(sample)]
-        zoom = min(LONGEST_SIDE / max(sides), 8)
-        return cls(letters, zoom, float(finite.min(initial=0)), float(finite.max(initial=0)))
+        low, high = _range(x, 0)
+        channels = extents.get("C", 1)
+        if (
+            (channels == 3 or (x.dtype == np.uint8 and channels < 5))
+            and low >= 0
+            and 32 <= high < 256
+        ):
+            return cls(letters, (0, 255))
+        if channels == 3:
+            return cls(letters, (0, 1) if low >= 0 and 0.125 <= high <= 1 else (low, high))
+        return cls(letters, None)
 
-    def draw(self, x: np.ndarray, frame: str = theme.RULE) -> Canvas:
+    def nchw(self, x: np.ndarray) -> np.ndarray:
+        letters = "".join(letter for letter in "NC" if letter not in self.letters) + self.letters
+        return x.reshape((1,) * (4 - x.ndim) + x.shape).transpose(
+            [letters.index(c) for c in "NCHW"]
+        )
+
+    def is_colour(self, x: np.ndarray) -> bool:
+        return self.levels is not None and self.nchw(x).shape[1] == 3
+
+    def levels_for(self, planes: np.ndarray) -> Levels:
+        """A feature map's plane gets all the contrast, and no outlier takes it away."""
+        return self.levels or _range(planes, 1)
+
+    def draw(self, x: np.ndarray, frame: str = theme.RULE, side: float = 148) -> Canvas:
         """Three channels are shown as red, green and blue; any other number, one by one in grey."""
         if x.size == 0:
             return note("empty: no elements")
-        letters = "".join(letter for letter in "NC" if letter not in self.letters) + self.letters
-        x = x.reshape((1,) * (4 - x.ndim) + x.shape).transpose([letters.index(c) for c in "NCHW"])
-        count, channels, height, width = x.shape
-        step = max(1, int(1 / self.zoom))
-        groups = (
-            [slice(3)] if channels == 3 else [[c] * 3 for c in range(min(channels, MOST_TILES))]
-        )
-        small = cast(x[:MOST_TILES, :MOST_TILES, ::step, ::step], FLOAT32).astype(np.float64)
-        levels = (small - self.darkest) / (self.brightest - self.darkest or 1)
-        pixels = (np.nan_to_num(levels).clip(0, 1) * 255).astype(np.uint8)
-        size = ceil(width * self.zoom), ceil(height * self.zoom)
+        images, depth = self.nchw(x), 3 if self.is_colour(x) else 1
+        count, channels, *sides = images.shape
+        total = count * channels // depth
+        side = min(side, theme.ROOM / min(total, MOST_TILES) - 2 * FRAME - 6)
         tiles = []
-        for planes in [image[group] for image in pixels for group in groups][:MOST_TILES]:
-            tiles.append(tile := Canvas())
-            tile.add(Box(0, 0, size[0] + 8, size[1] + 8, frame))
-            tile.add(Bitmap(4, 4, *size, planes.transpose(1, 2, 0)))
-        total = count * (1 if channels == 3 else channels)
-        rest = f"the first {len(tiles)} of {total:,} images or planes" * (total > len(tiles))
+        for n, c in islice(product(range(count), range(0, channels, depth)), MOST_TILES):
+            planes = images[n, c : c + depth]
+            levels = self.levels_for(planes)
+            tiles.append(tile(planes, levels, zoom_for(sides, side), frame))
+            if self.levels is None:
+                tiles[-1].below(note(levels_text(levels)), 2)
+        rest = f"the first {len(tiles)} of {total:,} images or planes" if total > len(tiles) else ""
         return flow(tiles, 6).below(note(rest), 4)
+
+
+def zoom_for(sides: list[int], width: float) -> float:
+    """For planes of these `sides`, height first, to be no wider than `width` nor much taller."""
+    return min(width / sides[1], 1.25 * width / sides[0], 16)
+
+
+def levels_text(levels: Levels) -> str:
+    return f"{label(float(levels[0]))} to {label(float(levels[1]))}"
+
+
+def tile(
+    planes: np.ndarray, levels: Levels, zoom: float, frame: str, key: Hashable = None
+) -> Canvas:
+    """One plane in grey, or three in colour, in a frame."""
+    height, width = (ceil(side * zoom) for side in planes.shape[1:])
+    step = max(1, int(0.5 / (zoom * theme.SHARPNESS)))
+    values = cast(planes[:, ::step, ::step], FLOAT32).astype(np.float64)
+    shares = (values - levels[0]) / (levels[1] - levels[0] or 1)
+    pixels = (np.nan_to_num(shares).clip(0, 1) * 255).round().astype(np.uint8).transpose(1, 2, 0)
+    image = Image.fromarray(np.ascontiguousarray(pixels.repeat(3 // len(planes), 2)))
+    image.thumbnail((ceil(width * theme.SHARPNESS), ceil(height * theme.SHARPNESS)))
+    canvas = Canvas()
+    canvas.add(Box(0, 0, width + 2 * FRAME, height + 2 * FRAME, frame, key=key))
+    canvas.add(Bitmap(FRAME, FRAME, width, height, np.asarray(image), key))
+    return canvas
+
+
+def _range(x: np.ndarray, percent: float) -> Levels:
+    """Of a sample of the finite values, less that `percent` at each end if any range is left."""
+    sample = cast(x[tuple(slice(None, None, n // 128 + 1) for n in x.shape)][:16], FLOAT32)
+    finite = sample[np.isfinite(sample)].astype(np.float64)
+    if finite.size == 0:
+        return 0, 1
+    low, high = np.percentile(finite, [percent, 100 - percent]).tolist() if percent else (0, 0)
+    return (low, high) if low < high else (float(finite.min()), float(finite.max()))
 
 
 def _guessed_layout(x: np.ndarray) -> str:

@@ -1,5 +1,6 @@
 """Values, shapes and axes as short text."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ def label(value: Any, digits: int = 3) -> str:
     >>> label(np.float32(0.1), 9), label(2049.0), label(1e-7), label(2**53 + 1), label("a")
     ('0.1', '2049', '1e-7', '9007199254740993', "'a'")
     """
+    if isinstance(value, np.integer):
+        return str(value)
     if isinstance(value, str | bytes):
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         return repr(text if len(text) <= 40 else f"{text[:26]}…{text[-13:]}")
@@ -22,7 +25,7 @@ def label(value: Any, digits: int = 3) -> str:
     if row is None or not row.is_float:
         return f"{value:.{digits}g}" if np.iscomplexobj(value) else str(value)[:40]
     number = float(value)
-    if not np.isfinite(number):
+    if not math.isfinite(number):
         return str(number).replace("nan", "NaN")
     if number.is_integer() and abs(number) < 10 ** max(digits, 6):
         return f"{number:.0f}"
@@ -32,7 +35,7 @@ def label(value: Any, digits: int = 3) -> str:
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
-def typed_shape(x: Any) -> str:
+def typed_shape(x: np.ndarray) -> str:
     return f"{brief(tuple(x.shape))} {type_name(x.dtype).replace('object', 'string')}"
 
 

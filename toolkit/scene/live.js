@@ -1,8 +1,8 @@
 // Lights and plays every picture of a page. It listens on the window, so a picture that a widget
 // swaps in needs no setting up. live.py writes the `data-scene` that it reads.
 (() => {
-  if (window.tensorglass) return;
-  const scenes = (window.tensorglass = new WeakMap());
+  if (window.tensorglassScenes) return;
+  const scenes = (window.tensorglassScenes = new WeakMap());
   const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
   function sceneOf(root) {
@@ -146,7 +146,7 @@
 
   // In the capture phase, since Jupyter has its own uses for the arrow keys.
   function on(type, handle) {
-    addEventListener(type, (event) => {
+    window.addEventListener(type, (event) => {
       const root = event.target.closest?.(".tg-picture[data-scene]");
       if (root?.querySelector("svg")) handle(sceneOf(root), event, event.target.closest("[data-key]"));
     }, true);

@@ -8,7 +8,7 @@ from pathlib import Path
 from toolkit.scene import theme
 from toolkit.scene.canvas import Canvas
 from toolkit.scene.svg import svg_of
-from toolkit.tables import html_text, picture_script, printable
+from toolkit.tables import NO_MATHEMATICS, html_text, picture_script, printable
 
 MOST_ZOOM = 1.25
 PLAYER = "".join(
@@ -51,7 +51,7 @@ def figure(title: str, caption: str, drawing: Canvas, is_refusal: bool, still: s
     # Hidden until the style sheet says otherwise: a sanitizer would leave a heap of bare labels.
     hidden = ' hidden style="display:none"' if still else ""
     return (
-        f"<div class=\"tg-picture tex2jax_ignore mathjax_ignore\" data-scene='{scene}'>"
+        f"<div class=\"tg-picture {NO_MATHEMATICS}\" data-scene='{scene}'>"
         f'<div class="tg-live"{hidden}><div class="tg-title">{html_text(title)}</div>'
         f'<div class="tg-caption{" tg-refusal" if is_refusal else ""}">{html_text(caption)}</div>'
         f"{bar}{svg}</div>{still}</div>"

@@ -1,15 +1,15 @@
 """Memory as a strip: the same elements as in the grid, in the order in which they are stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from toolkit.scene import theme
-from toolkit.scene.canvas import Box, Canvas
+from toolkit.scene.canvas import Canvas
 from toolkit.scene.grid import Cell
 from toolkit.scene.window import Index
 
-MOST_LINES, MOST_RUNS = 4, 48
+MOST_LINES = 4
 
 
 def steps_of(x: np.ndarray) -> tuple[int, ...]:
@@ -19,10 +19,10 @@ def steps_of(x: np.ndarray) -> tuple[int, ...]:
 
 def offset_of(x: np.ndarray, index: Index) -> int:
     """How many elements past the tensor's lowest address one element lies."""
-    return sum(
-        step * (k if step >= 0 else k - length + 1)
-        for k, step, length in zip(index, steps_of(x), x.shape, strict=True)
-    )
+    offset = 0
+    for k, stride, length in zip(index, x.strides, x.shape, strict=True):
+        offset += stride * (k if stride >= 0 else k - length + 1)
+    return offset // max(x.itemsize, 1)
 
 
 def span_of(x: np.ndarray) -> int:
@@ -45,21 +45,3 @@ def cell_strip(x: np.ndarray, cell: Callable[[Index], Cell], width: float) -> Ca
         skipped = Cell("", theme.PAPER, theme.RULE)
         canvas.cell(left, top, width, *(cell(stored[offset]) if offset in stored else skipped))
     return canvas
-
-
-def run_strip(runs: Sequence[int], rows: int, room: float = theme.ROOM) -> tuple[Canvas, int]:
-    """The first runs, to scale, and how many elements they cover. A row has a run of each."""
-    row = [(piece, run) for piece, run in enumerate(runs[:4096]) if run]
-    shown = (row * min(rows, max(1, 24 // max(len(row), 1))))[:MOST_RUNS]
-    covered = sum(run for _, run in shown)
-    canvas, left = Canvas(), 0.0
-    for piece, run in shown:
-        width = room * run / covered
-        if width > 17 + 8 * len(str(piece)):
-            canvas.cell(left, 0, width, f"#{piece}", theme.piece_colour(piece), size=theme.SMALL)
-        else:
-            canvas.add(
-                Box(left, 0, max(width - 1, 1), theme.CELL_HEIGHT - 2, theme.piece_colour(piece))
-            )
-        left += width
-    return canvas, covered

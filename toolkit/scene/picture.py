@@ -1,7 +1,6 @@
 """What every `tk.show` call returns."""
 
 import base64
-import io
 import os
 from functools import cached_property
 from html import escape
@@ -79,9 +78,7 @@ class Picture:
         if kind == "html":
             return html_page(self.title, self.html()).encode()
         if kind == "pdf" or "figure" in vars(self):  # whoever took the figure may have drawn on it
-            stream = io.BytesIO()
-            self.figure.savefig(stream, format=kind, dpi="figure", facecolor=theme.PAPER)
-            return stream.getvalue()
+            return figures.file_of(self.figure, kind)
         if kind == "png":
             return self.png
         sheet = Canvas()

@@ -5,6 +5,7 @@ WIDTH, MARGIN = 740, 20
 ROOM = WIDTH - 2 * MARGIN
 TITLE, BODY, SMALL = 17, 14, 13
 CELL_HEIGHT = 27
+SHARPNESS = 1.5  # stored pixels to each displayed one
 
 PAPER, INK, MUTED, RULE, PLAIN = "#ffffff", "#1b1f27", "#59616e", "#b4bbc6", "#eceff3"
 ACCENT, ALARM, ALARM_FILL = "#0059b3", "#b3261e", "#fbd9d3"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
 from math import prod
+from operator import gt
 
 from toolkit.scene import theme
 from toolkit.scene.lettering import width_of
@@ -11,7 +12,7 @@ from toolkit.scene.lettering import width_of
 Index = tuple[int, ...]
 
 NARROWEST_CELL, WIDEST_CELL = 30, 200
-GRID_ROOM = theme.ROOM - 110  # less row numbers and gaps
+GRID_ROOM = theme.ROOM - 100  # less row numbers and gaps
 MOST_CELLS, MOST_LINES, TALLEST = 400, 4, 520
 
 
@@ -48,8 +49,8 @@ def window_on(
         )
         texts = {text for index in product(*shown) for text in labels(index)}
         widths = [width_of(text, theme.BODY) for text in texts]
-        ticks = width_of(str(shape[-1] if shape else 0), theme.SMALL)
-        return Window(shown, cell_width), min(WIDEST_CELL, max([ticks - 4, *widths]) + 11)
+        ticks = width_of(str(shape[-1] if shape else 0), theme.SMALL, "bold")
+        return Window(shown, cell_width), min(WIDEST_CELL, max([ticks - 4, *widths]) + 8)
 
     window, needed = attempt(NARROWEST_CELL)
     while needed > window.cell_width:
@@ -65,7 +66,8 @@ def _counts(shape: Sequence[int], cell_width: float, axis: int | None, tallest: 
             for length in shape
         ]
     counts = [*(min(length, 24) for length in shape[:-1]), min(shape[-1], across)]
-    while max(counts) > 1:
+    least = [2 if k == axis else 1 for k in range(len(shape))]  # both sides of a cut
+    while any(map(gt, counts, least)):
         blocks = prod(counts[:-2])
         lines = -(-blocks // blocks_across(counts, cell_width))
         height = lines * (counts[-2] * theme.CELL_HEIGHT + 50)
@@ -74,7 +76,7 @@ def _counts(shape: Sequence[int], cell_width: float, axis: int | None, tallest: 
         # Blocks give way before rows and columns do, and the axis acted on gives way last.
         weights = [3.0] * (len(shape) - 2) + [1.5, 1.0]
         cost = [
-            n * w / (3 if k == axis else 1) * (n > 1)
+            (n * w / 3 if k == axis else n * w) if n > least[k] else 0
             for k, (n, w) in enumerate(zip(counts, weights, strict=True))
         ]
         counts[cost.index(max(cost))] -= 1

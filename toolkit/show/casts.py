@@ -1,8 +1,11 @@
 """The picture of a cast: before and after, with each element's fate."""
 
+from functools import cache
+from math import isfinite
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit.errors import ToolkitError
 from toolkit.formats import FORMATS, STRING, Format
@@ -11,15 +14,16 @@ from toolkit.ops.arrays import as_array
 from toolkit.ops.bits import pack
 from toolkit.ops.report import FATES, CastReport, cast_and_report
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, flow, legend, note, table
+from toolkit.scene.canvas import Canvas, Key, Step, flow, legend, note, table
 from toolkit.scene.grid import Axes, Cell, grid, heading
 from toolkit.scene.labels import label, subscript, typed_shape
 from toolkit.scene.picture import Picture
 from toolkit.scene.window import Index, window_on
 from toolkit.show.histogram import histogram
+from toolkit.show.number_line import neighbours, number_in, number_line
 from toolkit.show.tensors import refused, window_note
 
-MOST_AS_CELLS = 96
+MOST_AS_CELLS, MOST_LINES = 96, 6
 MEANINGS = {
     "exact": "unchanged",
     "rounded": "moved to a neighbour",
@@ -36,7 +40,7 @@ def meaning(fate: str, target: Format) -> str:
     return "toward zero: the fraction is cut off" if truncates else MEANINGS[fate]
 
 
-def cast(x: Any, to: Any, **options: Any) -> Picture:
+def cast(x: ArrayLike, to: object, **options: Any) -> Picture:
     """Draw `tk.cast` with these arguments. A large tensor is drawn as a histogram."""
     before = as_array("cast", x)
     before = before if options.get("out") is None else before.copy()  # `out` may be `x` itself
@@ -65,21 +69,25 @@ def cast(x: Any, to: Any, **options: Any) -> Picture:
 def _grids(
     before: np.ndarray, after: np.ndarray, report: CastReport, source: Format, target: Format
 ) -> Canvas:
+    @cache
     def digits(index: Index) -> int:
         """Enough to show that a changed value changed."""
         alike = report.fates[index] and label(before[index], 9) == label(after[index], 9)
         return 17 if alike or STRING in (source, target) else 9
 
+    @cache
     def old(index: Index) -> Cell:
-        return Cell(label(before[index], digits(index)), key=index)
+        return Cell(label(before[index], digits(index)), key=Key("before", index))
 
+    @cache
     def new(index: Index) -> Cell:
         sign, colour = theme.FATES[FATES[report.fates[index]]]
-        return Cell(f"{sign} {label(after[index], digits(index))}", colour, key=index)
+        return Cell(f"{sign} {label(after[index], digits(index))}", colour, key=Key("after", index))
 
+    @cache
     def back(index: Index) -> Cell:
         value = casting.cast(np.array(after[index], after.dtype), source)[()]
-        return Cell(label(value, 17), key=index)
+        return Cell(label(value, 17), key=Key("back", index))
 
     panels = {("before", source.name): old, ("after", target.name): new}
     if (source is STRING) != (target is STRING):
@@ -93,11 +101,41 @@ def _grids(
         drawing.below(panel, 10)
     for index in window.indices():
         fate = FATES[report.fates[index]]
-        drawing.notes[index] = (
-            f"x{subscript(index)} was {label(before[index], 17)} and is "
-            f"{label(after[index], 17)}: {fate}, {meaning(fate, target)}"
-        )
-    return drawing.below(window_note(window, before.size), 6)
+        move = Key("before", index), Key("after", index)
+        drawing.notes[move[0]] = words = _story(before, after, index, fate, target)
+        drawing.links += [move, (move[1], Key("back", index))]
+        drawing.steps.append(Step(words, [move]))
+    drawing.below(window_note(window, before.size), 6)
+    if STRING in (source, target) or target.kind == "bool":
+        return drawing
+    return drawing.below(
+        _slides(before, after, [i for i in window.indices() if report.fates[i]], target)
+    )
+
+
+def _story(before: np.ndarray, after: np.ndarray, index: Index, fate: str, target: Format) -> str:
+    change = f"was {label(before[index], 17)} and is {label(after[index], 17)}"
+    return f"x{subscript(index)} {change}: {fate}, {meaning(fate, target)}"
+
+
+def _slides(before: np.ndarray, after: np.ndarray, changed: list[Index], target: Format) -> Canvas:
+    """A number line for each of the first values that went to a neighbour."""
+    lines, count = [], 0
+    for index in changed:
+        value, stored = (number_in(np.asarray(x[index])) for x in (before, after))
+        if isfinite(value) and stored in neighbours(value, target):
+            count += 1
+            if count <= MOST_LINES:
+                keys = Key("before", index), Key("after", index)
+                digits = 9 if label(value, 9) != label(stored, 9) else 17
+                name = f"x{subscript(index)} = {label(before[index], digits)}"
+                width = theme.ROOM / 2 - 14
+                lines.append(number_line(value, stored, target, width, *keys, name, digits))
+    if not lines:
+        return Canvas()
+    detail = f"each between its two neighbours in {target.name}"
+    detail = f"the first {MOST_LINES}, {detail}" if count > MOST_LINES else detail
+    return heading("on the number line", detail).below(flow(lines, 26, 10), 6)
 
 
 def _worst(before: np.ndarray, after: np.ndarray, report: CastReport) -> Canvas:
@@ -109,7 +147,11 @@ def _worst(before: np.ndarray, after: np.ndarray, report: CastReport) -> Canvas:
         for index, fate in zip(report.worst, fates, strict=True)
     ]
     fills = [theme.FATES[fate][1] for fate in fates]
-    return table(("the worst elements", "before", "after", "fate"), rows, fills)
+    keys = [Key("after", index) for index in report.worst]
+    drawing = table(("the worst elements", "before", "after", "fate"), rows, fills, keys)
+    for key, fate in zip(keys, fates, strict=True):
+        drawing.notes[key] = _story(before, after, key.at, fate, FORMATS[report.target])
+    return drawing
 
 
 def _packed(after: np.ndarray, target: Format) -> Canvas:
@@ -128,9 +170,16 @@ def _packed(after: np.ndarray, target: Format) -> Canvas:
         for number in dict.fromkeys(held):
             first, count = held.index(number), held.count(number)
             fill = theme.piece_colour(number) if number >= 0 else theme.PLAIN
-            panel.cell(16 * first, 18, 16 * count, f"{byte:08b}"[first : first + count], fill)
+            bits, key = f"{byte:08b}"[first : first + count], Key("packed", number)
+            panel.cell(16 * first, 18, 16 * count, bits, fill, key=key)
+            if number >= 0:
+                index = tuple(map(int, np.unravel_index(number, after.shape)))
+                panel.link(Key("after", index), key)
+                panel.notes[key] = f"x{subscript(index)} is {label(values[number], 17)}"
             name = f"[{number}]" if number >= 0 else "pad"
             panel.text(16 * first + 8 * count - 1, 53, name, theme.SMALL, align=0.5)
     drawing = heading("packed", "as ONNX stores it: the first element in the lowest bits")
-    rest = f"The first {values.size} of {after.size:,} elements." * (values.size < after.size)
-    return drawing.below(flow(panels, 12), 4).below(note(rest), 2)
+    rest = f"The first {values.size} of {after.size:,} elements."
+    return drawing.below(flow(panels, 12), 4).below(
+        note(rest if values.size < after.size else ""), 2
+    )

@@ -1,13 +1,16 @@
 """A large tensor's values, laid over the range of the type that it is cast to."""
 
+import math
+
 import numpy as np
 
+from toolkit.errors import counted
 from toolkit.formats import FLOAT64, Format
 from toolkit.ops.arrays import plain
 from toolkit.ops.cast import cast
 from toolkit.ops.report import BLOCK, FATES, CastReport
 from toolkit.scene import theme
-from toolkit.scene.canvas import Box, Canvas, note
+from toolkit.scene.canvas import Box, Canvas, Key, note
 from toolkit.scene.labels import label
 
 OCTAVES = 1100  # float64 reaches 2**-1074 and 2**1024
@@ -19,6 +22,13 @@ def _octaves(values: np.ndarray, target: Format) -> np.ndarray:
     """Floats go by size alone. Integers go by sign and size, since their range is lopsided."""
     exponent = np.frexp(values)[1]
     return exponent if target.is_float else np.copysign(exponent.clip(0), values).astype(int)
+
+
+def _edge(octave: int, target: Format) -> float:
+    """The value at an octave's left edge."""
+    if octave > 1024 or (octave < -1023 and not target.is_float):
+        return math.copysign(math.inf, octave)
+    return math.ldexp(1, octave - 1) if target.is_float or octave > 0 else -math.ldexp(1, -octave)
 
 
 def _tally(x: np.ndarray, report: CastReport, target: Format) -> np.ndarray:
@@ -38,7 +48,7 @@ def histogram(x: np.ndarray, report: CastReport, target: Format) -> Canvas:
     tally = _tally(x, report, target)
     off_axis = x.size - int(tally.sum())
     kinds = "zero, infinite or NaN" if target.is_float else "infinite or NaN"
-    aside = f" {off_axis:,} elements are {kinds}, and have no bar." * bool(off_axis)
+    aside = f" {off_axis:,} elements are {kinds}, and have no bar." if off_axis else ""
     if off_axis == x.size:
         return note(aside.strip())
     if target.is_float:
@@ -80,19 +90,22 @@ def histogram(x: np.ndarray, report: CastReport, target: Format) -> Canvas:
         for fate in np.flatnonzero(counts):  # each fate takes its share of the bar
             part, width = height(total) * counts[fate] / total, place(group) - place(0) - 1
             bottom -= part
+            fill = theme.FATES[FATES[fate]][1]
             canvas.add(
-                Box(place(octave), bottom, width, part, theme.FATES[FATES[fate]][1], theme.MUTED)
+                Box(place(octave), bottom, width, part, fill, theme.MUTED, Key("bar", octave))
             )
+        fates = ", ".join(f"{n:,} {fate}" for n, fate in zip(counts, FATES, strict=True) if n)
+        ends = _edge(octave, target), _edge(octave + group, target)
+        span = f"{'of size' if target.is_float else 'from'} {label(ends[0])} to {label(ends[1])}"
+        canvas.notes[Key("bar", octave)] = f"{counted(total, 'element')} {span}: {fates}"
     for decade in range(0, decades + 1, -(-decades // 5)):
         y = floor - height(10**decade)
         canvas.text(LEFT - 6, y, label(10.0**decade), theme.SMALL, theme.MUTED, align=1)
     canvas.line([(LEFT, TOP), (LEFT, floor), (LEFT + PLOT_WIDTH, floor)], theme.MUTED)
-    tick = -(-(stop - first) // 9)
+    tick = -(-(stop - first) // 8)
     for octave in range(first + (1 - first) % tick, stop, tick):
         if abs(octave) < 1023:
-            value = 2.0 ** (octave - 1)
-            if not target.is_float and octave < 1:
-                value = -(2.0**-octave) if octave else 0.0
+            value = _edge(octave, target) if octave or target.is_float else 0.0
             canvas.line([(place(octave), floor), (place(octave), floor + 4)], theme.MUTED)
             canvas.text(
                 place(octave), floor + 14, label(value, 2), theme.SMALL, theme.MUTED, align=0.5

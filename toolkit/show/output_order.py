@@ -9,15 +9,15 @@ from toolkit.errors import ToolkitError, brief, counted, known_names, refusal
 from toolkit.models import infer as inferring
 from toolkit.models.match_report import Match
 from toolkit.models.matching import match_outputs
-from toolkit.models.model import as_model
+from toolkit.models.model import Model, as_model
 from toolkit.models.outputs import HEADINGS, Outputs, as_outputs
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, note, paragraph, table
+from toolkit.scene.canvas import Canvas, Key, Step, note, paragraph, table
 from toolkit.scene.labels import label
 from toolkit.scene.lettering import width_of
 from toolkit.scene.picture import Picture
 
-MOST_ROWS = 24
+MOST_ROWS, MOST_COLUMNS = 24, 8
 STEP = theme.CELL_HEIGHT
 
 
@@ -46,25 +46,28 @@ def outputs(subject: Any, *arguments: Any, **options: Any) -> Picture:
 
 
 def _listing(found: Outputs, colours: Sequence[int] = (), owners: Sequence[str] = ()) -> Canvas:
-    def first_values(value: Any) -> str:
+    def first_values(value: object) -> str:
         if not isinstance(value, np.ndarray):
             return ""
-        return ", ".join(map(label, value.flat[:3])) + ", …" * (value.size > 3)
+        return ", ".join(map(label, value.flat[:3])) + (", …" if value.size > 3 else "")
 
     lasts = owners or [first_values(value) for value in found[:MOST_ROWS]]
     rows = [(*row, last) for row, last in zip(found.rows()[:MOST_ROWS], lasts, strict=False)]
     fills = [theme.piece_colour(k) for k in colours or range(len(rows))]
-    drawing = table((*HEADINGS, "memory" if owners else "first values"), rows, fills)
+    keys = [Key("result", k) for k in range(len(rows))]
+    drawing = table((*HEADINGS, "memory" if owners else "first values"), rows, fills, keys)
+    for key, (_, name, shape, dtype, *_) in zip(keys, rows, strict=True):
+        drawing.notes[key] = f"result[{key.at}] is {name[:200]!r}, {shape} {dtype}"
     return drawing.below(_rest(len(found)), 6)
 
 
 def _rest(count: int) -> Canvas:
-    return note(f"The first {MOST_ROWS} of {count:,} are drawn." * (count > MOST_ROWS))
+    return note(f"The first {MOST_ROWS} of {count:,} are drawn." if count > MOST_ROWS else "")
 
 
 def _inference(
-    model: Any,
-    feeds: Any,
+    model: Model,
+    feeds: object,
     outputs: Any = None,
     fields: Any = "value",
     *,
@@ -88,7 +91,7 @@ def _inference(
     except ToolkitError as error:
         ports = [(str(k), p.name, p.shape_text, p.type_text) for k, p in enumerate(model.outputs)]
         declared = table(HEADINGS, ports[:MOST_ROWS], [theme.PLAIN] * MOST_ROWS)
-        return Picture("This run is refused", declared, error)
+        return Picture("This run is refused", declared.below(_rest(len(ports)), 6), error)
     names = [port.name for port in model.select(outputs)]
     if fields == "value" and not how.get("flatten"):
         owners = [
@@ -98,7 +101,7 @@ def _inference(
         colours = [model.output_names.index(name) for name in names]
         order = "the model declares them" if outputs is None else "you asked for them"
         caption = f"They come back in the order {order}."
-        caption += " Binding changes who owns the memory, not the order." * bool(out)
+        caption += " Binding changes who owns the memory, not the order." if out else ""
         title = f"The model's {counted(len(names), 'output')}"
         return Picture(title, _listing(result, colours, owners), caption, result)
     return _unrolled(result, names, [fields] if isinstance(fields, str) else list(fields), how)
@@ -106,9 +109,9 @@ def _inference(
 
 def _unrolled(result: Outputs, names: list[str], fields: list[str], how: dict[str, Any]) -> Picture:
     """Each cell of the grid shows the position at which the real result has its name."""
-    flat, shown = how.get("flatten"), names[:8]
+    flat, shown = how.get("flatten"), names[:MOST_COLUMNS]
     width = min(
-        theme.ROOM / (len(shown) + 1), max(width_of(n[:40], theme.BODY) for n in shown) + 60
+        (theme.ROOM - 60) / len(shown), max(width_of(n[:40], theme.BODY) for n in shown) + 60
     )
     drawing, centres = Canvas(), {}
     for column, name in enumerate(shown):
@@ -123,8 +126,16 @@ def _unrolled(result: Outputs, names: list[str], fields: list[str], how: dict[st
     drawing.line(path, theme.MUTED, 1.6)
     for (position, column), (x, y) in centres.items():
         colour = theme.piece_colour(position if flat else column)
-        drawing.cell(x - 20, y - STEP / 2 + 1, 42, str(position), colour, key=position)
-        drawing.notes[position] = f"result[{position}] is {result.names[position]!r}"
+        drawing.cell(x - 20, y - STEP / 2 + 1, 42, str(position), colour, key=Key("grid", position))
+    for position in sorted({position for position, _ in centres}):
+        move = Key("grid", position), Key("result", position)
+        drawing.link(*move)
+        drawing.notes[move[0]] = words = f"result[{position}] is {result.names[position]!r}"
+        drawing.steps.append(Step(words, [move]))
+    if len(shown) < len(names):
+        drawing.below(
+            note(f"The first {len(shown)} of {len(names):,} outputs are in this grid."), 4
+        )
     colours = () if flat else [names.index(name.rpartition(".")[0]) for name in result.names]
     caption = {
         "field": "Field by field: every output's first field, then every output's next.",
@@ -143,8 +154,9 @@ def _match(match: Match) -> Picture:
     source = {j: i for i, j in enumerate(match.order) if j is not None}
 
     def entry(x: float, k: int, names: tuple[str, ...] | None, colour: str) -> float:
-        y = 24 + k * (STEP + 6)
-        drawing.cell(x, y, width, f"{k}  {names[k]}" if names else str(k), colour)
+        y, key = 24 + k * (STEP + 6), Key("candidate" if x else "reference", k)
+        drawing.cell(x, y, width, f"{k}  {names[k]}" if names else str(k), colour, key=key)
+        drawing.notes[key] = f"{key.tensor} output {k}" + (f", {names[k][:200]!r}" if names else "")
         return y + STEP / 2 - 1
 
     for j in range(min(len(match.candidate_keys), MOST_ROWS)):
@@ -155,12 +167,18 @@ def _match(match: Match) -> Picture:
             theme.piece_colour(source[j]) if j in source else theme.PLAIN,
         )
         status = match.status(source[j]) if j in source else "no partner"
+        drawing.notes[Key("candidate", j)] += f": {status}"
         style = (theme.ALARM, "bold") if status == "mislabelled" else (theme.MUTED, "plain")
+        words = f"✗ {status}" if status == "mislabelled" else status
         drawing.text(
-            right + width + 8, y, "✗ " * (status == "mislabelled") + status, theme.BODY, *style
+            right + width + 8, y, words, theme.BODY, *style, room=theme.ROOM - right - width - 8
         )
     for i, partner in enumerate(match.order[:MOST_ROWS]):
         y = entry(0, i, match.reference_names, theme.piece_colour(i))
+        key = Key("reference", i)
+        drawing.notes[key] += f": {match.status(i)}"
+        if partner is not None:
+            drawing.link(key, Key("candidate", partner))
         if partner is None or partner >= MOST_ROWS:
             text = f"? {match.status(i)}" if partner is None else f"→ {partner}"
             drawing.text(width + 6, y, text, theme.SMALL, theme.ALARM)
@@ -169,7 +187,7 @@ def _match(match: Match) -> Picture:
             rise = (partner - i) * (STEP + 6) * t * t * (3 - 2 * t)
             colour = theme.ALARM if match.status(i) == "mislabelled" else theme.INK
             drawing.line(
-                list(zip(width + t * (right - width - 2), y + rise, strict=True)), colour, 1.8
+                list(zip(width + t * (right - width - 2), y + rise, strict=True)), colour, 1.8, key
             )
     drawing.below(note("A line joins two outputs that hold the same values."), 8)
     drawing.below(_rest(max(len(match.order), len(match.candidate_keys))), 2)

@@ -1,62 +1,84 @@
 """Pictures of split and cat."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from toolkit.errors import ToolkitError, counted
+from toolkit.errors import ToolkitError, counted, whole_number
 from toolkit.ops import cat as joining
 from toolkit.ops import split as splitting
 from toolkit.ops.arrays import as_array
 from toolkit.ops.axes import layout_letters, resolve_axis
 from toolkit.scene import theme
+from toolkit.scene.canvas import Canvas
 from toolkit.scene.grid import Axes
+from toolkit.scene.images import ImageStyle
 from toolkit.scene.labels import typed_shape
 from toolkit.scene.picture import Picture
 from toolkit.show.cut import Cut
-from toolkit.show.cut_panels import draw_cut
+from toolkit.show.cut_cells import CutCells
+from toolkit.show.cut_images import CutImages
 from toolkit.show.tensors import refused
 
 
 def split(
-    x: Any, parts: int | None = None, *, axis: int | str = 0, layout: str | None = None,
-    copied: int | None = None, **how: Any,
+    x: ArrayLike, parts: int | None = None, *, axis: int | str = 0, layout: str | None = None,
+    names: Sequence[str] | None = None, copied: int | None = None, **how: Any,
 ) -> Picture:  # fmt: skip
-    """Draw `tk.split` with these arguments. `copied` stops the kernel after that many runs."""
+    """Draw `tk.split` with these arguments.
+
+    `names` labels the pieces. `copied` stops the kernel after that many runs.
+    """
     whole = _unspoiled(as_array("split", x), how)
     try:
         result = splitting.split(x, parts, axis=axis, layout=layout, **how)
     except ToolkitError as error:
         return refused("split", [whole], error, _at_fault(whole, axis, layout))
-    pieces = [as_array("split", piece) for piece in result]
-    cut = Cut.of(whole, pieces, axis, layout, joining=False, views=not how.get("copy", True))
+    pieces, views = [as_array("split", piece) for piece in result], not how.get("copy", True)
+    cut = Cut(whole, pieces, *_resolved(whole, axis, layout), names, joining=False, views=views)
     title = f"Split {typed_shape(whole)} on {cut.axis_name}"
-    return Picture(title, draw_cut(cut, copied), cut.caption, result)
+    return Picture(title, _drawing(cut, copied), cut.caption, result)
 
 
 def cat(
-    tensors: Any, axis: int | str = 0, *, layout: str | None = None, copied: int | None = None,
-    **how: Any,
+    tensors: Sequence[ArrayLike], axis: int | str = 0, *, layout: str | None = None,
+    names: Sequence[str] | None = None, copied: int | None = None, **how: Any,
 ) -> Picture:  # fmt: skip
-    """Draw `tk.cat` with these arguments. `copied` stops the kernel after that many runs."""
+    """Draw `tk.cat` with these arguments.
+
+    `names` labels the inputs. `copied` stops the kernel after that many runs.
+    """
     given = joining.listed(tensors)
     pieces = [_unspoiled(as_array("cat", x, f"input {k}"), how) for k, x in enumerate(given)]
     try:
         result = joining.cat(given, axis, layout=layout, **how)
     except ToolkitError as error:
-        return refused("cat", pieces, error, _at_fault(pieces[0], error.axis, layout))
-    cut = Cut.of(as_array("cat", result), pieces, axis, layout, joining=True, views=False)
+        return refused("cat", pieces, error, _at_fault(pieces[0], error.axis, layout), names)
+    whole = as_array("cat", result)
+    cut = Cut(whole, pieces, *_resolved(whole, axis, layout), names, joining=True)
     title = f"Concatenate {counted(len(pieces), 'tensor')} on {cut.axis_name}"
-    return Picture(title, draw_cut(cut, copied), cut.caption, result)
+    return Picture(title, _drawing(cut, copied), cut.caption, result)
+
+
+def _drawing(cut: Cut, copied: int | None) -> Canvas:
+    copied = None if copied is None else whole_number("show", "copied", copied, 0)
+    style = ImageStyle.of(cut.whole, cut.letters)
+    return CutImages(cut, style).draw() if style else CutCells(cut, copied).draw()
 
 
 def _unspoiled(x: np.ndarray, how: dict[str, Any]) -> np.ndarray:
-    return x if how.get("out") is None else x.copy()  # `out` may overlap it
+    return x if how.get("out") is None else x.copy("K")  # `out` may overlap it
 
 
-def _at_fault(x: np.ndarray, axis: Any, layout: Any) -> Axes:
+def _resolved(x: np.ndarray, axis: Any, layout: str | None) -> tuple[int, str]:
+    return resolve_axis("show", axis, layout, x.shape), layout_letters("show", layout, x.shape)
+
+
+def _at_fault(x: np.ndarray, axis: object, layout: str | None) -> Axes:
     with suppress(ToolkitError):
-        letters = layout_letters("", layout, x.shape)
-        return Axes(letters, resolve_axis("", axis, layout, x.shape), theme.ALARM)
+        number, letters = _resolved(x, axis, layout)
+        return Axes(letters, number, theme.ALARM)
     return Axes()

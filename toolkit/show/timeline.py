@@ -1,6 +1,6 @@
 """The picture of a pipeline: what each slot held, as time went by."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -8,14 +8,20 @@ from toolkit.errors import counted, whole_number
 from toolkit.models.pipeline import Pipeline
 from toolkit.models.slots import Event
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, legend, note
+from toolkit.scene.canvas import Canvas, Key, Step, legend, note
 from toolkit.scene.picture import Picture
 
 MOST_EVENTS, MOST_SLOTS, LEFT = 32, 8, 56
 SIGNS = {"free": "", "filling": "…", "ready": "✓", "in use": "●"}
 
 
-def pipeline(source: Any, step: Any = None, *, prefetch: int = 2, runs: int = 5) -> Picture:
+def pipeline(
+    source: Pipeline | Iterable[Any],
+    step: Callable[[Any], Any] | None = None,
+    *,
+    prefetch: int = 2,
+    runs: int = 5,
+) -> Picture:
     """Draw what a Pipeline has done so far.
 
     Given a Pipeline's arguments instead, make `runs` runs and keep a view of each batch, which is
@@ -33,7 +39,7 @@ def pipeline(source: Any, step: Any = None, *, prefetch: int = 2, runs: int = 5)
         return _timeline(made.events, made.prefetch, kept)
 
 
-def _timeline(events: Sequence[Event], count: int, result: Any) -> Picture:
+def _timeline(events: Sequence[Event], count: int, result: object) -> Picture:
     steps = [event for event in events if event.what != "overwritten"]
     spoiled = {event.batch for event in events if event.what == "overwritten"}
     skipped, slots = max(0, len(steps) - MOST_EVENTS), min(count, MOST_SLOTS)
@@ -51,8 +57,10 @@ def _timeline(events: Sequence[Event], count: int, result: Any) -> Picture:
             x = place(moment)
             line = next((k for k, end in enumerate(ends) if end < x), ends.index(min(ends)))
             name = event.what.replace("_outputs", "").replace("_run", "")
-            drawing.line([(x, top - 18 - 16 * line), (x, bottom)], theme.RULE)
-            ends[line] = drawing.text(x + 3, top - 14 - 16 * line, name, theme.SMALL) + 4
+            key = Key(None, moment)
+            drawing.notes[key] = f"{event.what}() is called"
+            drawing.line([(x, top - 18 - 16 * line), (x, bottom)], theme.RULE, key=key)
+            ends[line] = drawing.text(x + 3, top - 14 - 16 * line, name, theme.SMALL, key=key) + 4
 
     lost = []
     for slot in range(slots):
@@ -64,22 +72,29 @@ def _timeline(events: Sequence[Event], count: int, result: Any) -> Picture:
         previous = None
         for (start, event), stop in zip(changes, stops, strict=True):
             x, span = place(start), place(stop) - place(start)
+            key = Key(slot, start)
             if span > 0:
                 text = "" if event.what == "free" else f"{SIGNS[event.what]} {event.batch}"
                 text = text if span >= 44 else SIGNS[event.what]
                 edge = theme.RULE if event.what == "free" else "none"
-                drawing.cell(x, y, span, text, theme.SLOT_STATES[event.what], edge)
+                drawing.cell(x, y, span, text, theme.SLOT_STATES[event.what], edge, key)
+                batch = "" if event.what == "free" else f": batch {event.batch}"
+                drawing.notes[key] = f"slot {slot} is {event.what}{batch}"
             if event.what == "filling" and event.batch in spoiled and previous is not None:
                 lost.append((previous, event.batch))
                 if start >= skipped:
                     drawing.text(x, y + 34, f"✗ {previous} lost", theme.SMALL, theme.ALARM, "bold")
             previous = event.batch
 
+    for moment, event in list(enumerate(steps))[skipped:]:
+        if (key := Key(event.slot, moment)) in drawing.notes:
+            drawing.steps.append(Step(drawing.notes[key], lit=[key]))
+
     remark = (
         "Time runs to the right, one event to a step. Numbers are batches; grey lines are calls."
     )
-    remark += f" The latest {MOST_EVENTS} events are drawn." * bool(skipped)
-    remark += f" So are the first {slots} slots." * (slots < count)
+    remark += f" The latest {MOST_EVENTS} events are drawn." if skipped else ""
+    remark += f" So are the first {slots} slots." if slots < count else ""
     drawing.below(legend((SIGNS[state], c, state) for state, c in theme.SLOT_STATES.items()), 10)
     caption = "A slot is filled again as soon as it is released. No kept view was overwritten."
     if lost:
