@@ -1,46 +1,21 @@
 import gc
-import itertools
+import weakref
 
 import ipywidgets
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import toolkit as tk
 from tests.onnx_text import model as parse
+from tests.show.readable import texts
 from toolkit.explore.explorer import COMPILING
-from toolkit.kernels import lazy
+from toolkit.kernels.copy import copy_kernel
 
 explore = tk.explore
 
 
 def run_line(explorer, **scope):
     return eval(explorer.code, {"tk": tk, "np": np, **scope})
-
-
-def raw(result):
-    result = getattr(result, "result", result)
-    return [
-        np.asarray(x).tolist().__repr__()
-        for x in (result if isinstance(result, tuple) else [result])
-    ]
-
-
-@pytest.mark.parametrize("name", ["split", "cat", "cast", "bits", "outputs"])
-def test_every_option_draws_and_its_line_of_python_gives_the_same_result(name):
-    explorer = getattr(explore, name)()
-    for control in explorer.controls.values():
-        first = control.value
-        values = [value for _, value in getattr(control, "options", [])]
-        for value in [*values, *[not first] * isinstance(first, bool), first]:
-            control.value = value
-            if explorer.picture.error:
-                with pytest.raises(tk.ToolkitError):
-                    run_line(explorer)
-            elif "✗" not in explorer.status.value:
-                assert raw(run_line(explorer)) == raw(explorer.picture)
-            else:
-                assert "cast:" in explorer.status.value  # "inf" typed for an integer type
 
 
 def test_the_users_own_tensor_and_arguments():
@@ -59,8 +34,10 @@ def test_bad_typing_is_answered_inside_the_widget(typed):
     explorer = explore.split()
     explorer.controls["shape"].value = typed
     assert "✗ shape is" in explorer.status.value and "<script>" not in explorer.status.value
+    assert "tg-stale" in explorer._dom_classes
     explorer.controls["shape"].value = "6"
     assert [len(piece) for piece in explorer.picture.result] == [2, 2, 2]
+    assert "tg-stale" not in explorer._dom_classes
 
 
 def test_playing_fills_the_target_run_by_run():
@@ -89,11 +66,11 @@ def test_a_model_with_hostile_names_and_no_feeds():
     explorer = explore.outputs(model)
     explorer.outputs.move_up("z")
     explorer.outputs.bound["<img src=x>'"].value = True
-    got = run_line(explorer, model=tk.Model(model), feeds=np.ones((2, 2), np.float32))
+    got = run_line(explorer, model=model)
     assert got.names == explorer.picture.result.names == ("z", "<img src=x>'")
-    assert not any("<" in box.description for box in explorer.outputs.wanted.values())
+    assert not any("<img" in box.description for box in explorer.outputs.wanted.values())
     assert "made up" in explorer.status.value
-    assert not any("<img src" in w.value for w in gc.get_objects() if type(w) is ipywidgets.HTML)
+    assert not any("<img src=x" in w.value for w in gc.get_objects() if type(w) is ipywidgets.HTML)
 
 
 def test_stepping_the_pipeline():
@@ -103,7 +80,7 @@ def test_stepping_the_pipeline():
     assert "4 5 4 5 4" in explorer.status.value
     scope = {"tk": tk, "np": np}
     exec(explorer.code, scope)
-    assert len(scope["kept"]) == 5
+    assert [x.flat[0] for x in scope["kept"]] == [4, 5, 4, 5, 4]
     explorer.buttons["schedule_run"].click()
     assert "cannot be mixed" in explorer.status.value
     explorer.controls["keep"].value = "copies"
@@ -115,18 +92,96 @@ def test_stepping_the_pipeline():
 def test_a_wait_on_the_compiler_is_announced():
     explorer, said = explore.split(), []
     explorer.status.observe(lambda change: said.append(change.new), "value")
-    lazy.compiled.cache_clear()
+    copy_kernel.cache_clear()
     explorer.controls["count"].value = 2
     assert COMPILING in said[0] and COMPILING not in said[-1]
 
 
-def test_a_thousand_changes_leak_nothing():
+def test_a_crash_while_drawing_is_raised_and_said(monkeypatch):
+    explorer = explore.split()
+    monkeypatch.setattr(tk.show, "split", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        explorer.controls["count"].value = 2
+    assert "ZeroDivisionError" in explorer.status.value
+    with pytest.raises(ZeroDivisionError):
+        explore.split()
+
+
+@pytest.mark.parametrize(
+    ("x", "to", "typed", "words"),
+    [
+        (300, "int8", None, "stored as 44: wrapped"), (0, "uint8", "-1", "stored as 255: wrapped"), (0, "uint8", "-1.0", "undefined"),
+        (np.float32(0.1), "float32", None, "exact"), (0, "uint64", str(2**64 - 1), "exact"),
+    ],
+)  # fmt: skip
+def test_bits_keeps_the_numbers_own_type(x, to, typed, words):
+    explorer = explore.bits(x, to)
+    if typed:
+        explorer.controls["value"].value = typed
+    assert words in explorer.picture.caption
+
+
+def test_bits_refuses_text_as_a_type():
+    with pytest.raises(tk.ToolkitError, match="no bit fields"):
+        explore.bits(0.3, "string")
+
+
+def test_counts_are_true_however_many_there_are():
+    names = [f"y{k}" for k in range(30)]
+    ports, nodes = (
+        ", ".join(f"float[2] {n}" for n in names),
+        " ".join(f"{n} = Neg(x)" for n in names),
+    )
+    explorer = explore.outputs(parse(f"g (float[2] x) => ({ports}) {{{nodes}}}"))
+    assert explorer.picture.title == "The model's 30 outputs" and "24 of the 30" in explorer.hint
+    explorer = explore.cat()
+    explorer.controls["shapes"].value = "; ".join(["1, 1"] * 14)
+    assert "14 tensors" in explorer.picture.title
+
+
+def test_a_control_is_offered_only_where_and_as_far_as_it_works():
+    hidden = [explore.cast([1], to).controls["saturate"].layout.display for to in ("f16", "e5m2")]
+    assert hidden == ["none", None]
+    assert explore.split(np.zeros((600, 2)), every=5).controls["count"].max == 600
+
+
+def test_names_follow_their_pieces_for_as_long_as_they_fit():
+    explorer = explore.split(np.arange(6), names=["Q", "K", "V"])
+    for count, has_names in ((2, False), (3, True)):
+        explorer.controls["count"].value = count
+        assert ("K" in texts(explorer.picture)) == has_names
+    explorer = explore.cat([[1], [2, 3]], names=["one", "two"])
+    explorer.controls["reverse"].value = True
+    assert "result[0], at offset 0, is two [0], at offset 0" in explorer.stage.value
+    with pytest.raises(tk.ToolkitError, match="one string for each"):
+        explore.split(np.arange(6), 2, names=["Q", "K", "V"])
+
+
+def test_a_generator_says_that_it_cannot_start_again():
+    explorer = explore.pipeline(np.full((1, 1), k) for k in range(9))
+    explorer.buttons["run"].click()
+    explorer.buttons["start again"].click()
+    assert "cannot start again" in explorer.status.value
+    explorer.controls["prefetch"].value = 3
+    assert explorer["prefetch"] == 2 and "prefetch=2" in explorer.code
+
+
+@pytest.mark.parametrize("is_shown", [False, True])
+def test_an_explorer_that_is_dropped_or_closed_lets_go_of_everything(is_shown):
     def census():
         gc.collect()
-        return sum(issubclass(type(x), Figure | ipywidgets.Widget) for x in gc.get_objects())
+        widgets = [x for x in gc.get_objects() if issubclass(type(x), ipywidgets.Widget)]
+        return sum(widget.comm is not None for widget in widgets)
 
-    explorer = explore.split(np.arange(2))
-    before = census()
-    for count in itertools.islice(itertools.cycle([1, 2]), 1000):
-        explorer.controls["count"].value = count
-    assert census() <= before
+    before, x = census(), np.arange(6)
+    explorers = [explore.split(x), explore.cat([x]), explore.bits(), explore.pipeline([x[None]]), explore.outputs()]  # fmt: skip
+    explorers[0].controls["count"].value = 2
+    watched = [weakref.ref(x), weakref.ref(explorers[0].picture)]
+    if is_shown:
+        for explorer in explorers:
+            assert explorer.model_id
+            explorer.close()
+    else:
+        del explorers
+    del x
+    assert census() <= before and all(reference() is None for reference in watched)

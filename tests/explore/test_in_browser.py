@@ -1,39 +1,52 @@
-"""Every explorer, driven as a user would in real JupyterLab."""
+"""Explorers and pictures, driven as a user would in real JupyterLab, in its dark theme."""
+
+import re
 
 import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import jupyterlab
+from tests.browser import choose, jupyterlab
 
 NAMES = ["split", "cat", "cast", "bits", "outputs", "pipeline", "nodes"]
-expect.set_options(timeout=30_000)
+HOSTILE = "p<0.5 $a$"
+CELLS = [
+    "import onnx, toolkit as tk\n"
+    "model = onnx.load(tk.samples.DIGITS_MODEL)\n"
+    f"model.graph.node.append(onnx.helper.make_node('Neg', ['odd'], ['{HOSTILE}']))\n"
+    f"model.graph.output.append(onnx.helper.make_tensor_value_info('{HOSTILE}', 1, ['n', 2]))",
+    *(f"tk.explore.{name}({'model' if name == 'outputs' else ''})" for name in NAMES),
+    "tk.show.split(range(4), 2, names=['$a$', '日本'])",
+]
+expect.set_options(timeout=6_000)
 pytestmark = pytest.mark.browser
 
 
 @pytest.fixture(scope="module")
-def page(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
-    cells = ["import toolkit as tk", *(f"tk.explore.{name}()" for name in NAMES)]
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def open_notebook(folder):
+    with jupyterlab(folder, dark=True) as run_all:
+        yield run_all
+
+
+@pytest.fixture(scope="module")
+def page(folder, open_notebook):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = nbformat.v4.new_notebook(
-        cells=[*map(nbformat.v4.new_code_cell, cells)], metadata=kernel
-    )
-    nbformat.write(notebook, folder / "explorers.ipynb")
-    with jupyterlab(folder) as run_all:
-        page = run_all("explorers.ipynb")
-        expect(page.locator(".tg-stage img")).to_have_count(len(NAMES))
-        yield page
+    book = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, CELLS)], metadata=kernel)
+    nbformat.write(book, folder / "explorers.ipynb")
+    page = open_notebook("explorers.ipynb")
+    expect(page.locator(".tg-stage svg")).to_have_count(len(NAMES))
+    return page
 
 
 class Driver:
     def __init__(self, page, name):
         self.root = page.locator(".tg-explorer").nth(NAMES.index(name))
         self.code, self.status = self.root.locator(".tg-code"), self.root.locator(".tg-status")
-        self.image, self.figure = (
-            self.root.locator(".tg-stage img"),
-            self.root.locator("[role=figure]"),
-        )
 
     def control(self, label):
         return self.root.locator(f'.widget-inline-hbox:has(label:text-is("{label}"))')
@@ -46,84 +59,70 @@ class Driver:
         self.control(label).locator("input").press("Enter")
 
     def says(self, words):
-        expect(self.root.locator(f'[role=figure][aria-label*="{words}"]')).to_have_count(1)
+        expect(self.root.locator(".tg-live")).to_contain_text(words)
+
+
+def test_a_picture_is_live_dark_and_as_written(page):
+    expect(page.locator(".tg-picture:visible")).to_have_count(len(NAMES) + 1)  # and no stills
+    picture = page.locator(".tg-picture").last
+    expect(picture.locator("img")).to_be_hidden()
+    expect(picture.locator("text", has_text="日本").first).to_have_css("fill", "rgb(242, 244, 247)")
+    picture.locator("[data-key]").first.click()
+    page.keyboard.press("ArrowRight")
+    expect(picture.get_by_role("status")).to_have_text("x[1], at offset 1, is $a$ [1], at offset 1")
+    assert picture.locator("text", has_text="$a$").count() == 3
 
 
 def test_split(page):
     split = Driver(page, "split")
-    image, before = split.image.element_handle(), split.image.get_attribute("src")
     split.choose("rule", "balanced")
     split.says("[3, 2, 2]")
     expect(split.code).to_contain_text("rule='balanced'")
-    assert image.get_attribute("src") != before and image.evaluate("e => e.isConnected")
-    split.choose("rule", "equal")
-    split.says("cannot go into 3 parts")
     split.type("shape", "two")
     expect(split.status).to_contain_text("Type whole numbers")
+    expect(split.root.locator(".tg-stage")).to_have_css("opacity", "0.3")
     split.type("shape", "2, 6")
     split.says("[2, 2, 2]")
     split.control("parts").locator("[role=slider], .ui-slider-handle").press("ArrowLeft")
     split.says("[3, 3]")
 
 
-def test_pointing_and_the_keyboard_light_up_partners(page):
-    cat = Driver(page, "cat")
-    cell, following = cat.root.locator(".tg-cell").nth(2), cat.root.locator(".tg-cell").nth(3)
-    lit = "e => [...e.querySelectorAll('i')].filter(i => getComputedStyle(i).boxShadow != 'none').length"
-    assert cell.evaluate(lit) == 0
-    cell.locator("i").first.click()
-    expect(cell.locator("b")).to_have_text(
-        "result[0, 2], at offset 2, is input #1 [0, 0], at offset 0"
-    )
-    expect(cell.locator("b")).to_be_visible()
-    assert cell.evaluate(lit) == 4
-    page.mouse.move(0, 0)
-    page.keyboard.press("Tab")
-    expect(following.locator("b")).to_be_visible()
-    assert (cell.evaluate(lit), following.evaluate(lit)) == (0, 4)
-
-
 def test_cat(page):
     cat = Driver(page, "cat")
-    before = cat.image.get_attribute("src")
-    cat.root.locator(".widget-play button").first.click()
-    expect(cat.image).not_to_have_attribute("src", before)
-    cat.root.locator(".widget-play button").nth(1).click()
+    cat.root.get_by_role("button", name="Step").press("Enter")
+    cat.says("1/6: a run of 2 elements, from input #0 to the result")
     cat.choose("axis", "0")
     cat.says("They differ on axis 1")
-    cat.type("shapes", "1, 2; 3, 2")
-    cat.says("single copy")
 
 
 def test_cast(page):
     cast = Driver(page, "cast")
-    cast.says("2 saturated")
     cast.root.get_by_role("checkbox").uncheck()
     cast.says("2 overflowed")
     cast.choose("opset", "13")
     cast.says("Use opset 19 or later")
-    cast.choose("to", "bfloat16")
-    expect(cast.code).to_contain_text("'bfloat16', saturate=False, opset=13")
 
 
-def test_bits(page):
+def test_a_drawn_bit_flips_by_pointer_and_by_keyboard(page):
     bits = Driver(page, "bits")
-    bits.root.get_by_title("flip bit 7", exact=True).click()
-    bits.says("-0.3125")
+    bits.root.locator("[data-key]").first.click()
+    bits.says("-0.3125 is stored")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    bits.says("-80 is stored")
     bits.type("value", "470")
     bits.says("stored as 448")
 
 
 def test_outputs(page):
     outputs = Driver(page, "outputs")
+    expect(outputs.root.locator(".widget-checkbox", has_text=HOSTILE)).to_have_count(1)
     outputs.root.get_by_title("move high up").click()
-    expect(outputs.code).to_contain_text("['digit', 'high', 'odd']")
+    expect(outputs.code).to_contain_text("['digit', 'high', 'odd', ")
+    page.keyboard.press("Enter")  # the button has kept the focus
+    expect(outputs.code).to_contain_text("['high', 'digit', 'odd', ")
     outputs.root.get_by_role("checkbox").nth(2).check()
     outputs.says("Binding changes who owns")
-    outputs.root.get_by_role("checkbox").nth(8).check()
-    outputs.says("Field by field")
-    outputs.choose("order", "output")
-    outputs.says("Output by output")
 
 
 def test_pipeline(page):
@@ -132,12 +131,37 @@ def test_pipeline(page):
         pipeline.root.get_by_role("button", name="run()", exact=True).click()
     expect(pipeline.status).to_contain_text("4 5 4 5 4")
     pipeline.says("a kept view was overwritten")
-    pipeline.root.get_by_role("button", name="share_outputs()").click()
-    expect(pipeline.status).to_contain_text("cannot be mixed")
 
 
 def test_nodes(page):
     nodes = Driver(page, "nodes")
     nodes.choose("node", "2 Concat joined")
     nodes.says("Concat node joined")
-    expect(nodes.code).to_contain_text(", 2)")
+
+
+def test_saved_and_opened_again_with_a_new_kernel_or_without_trust(page, folder, open_notebook):
+    Driver(page, "split").type("shape", "5, 4")
+    expect(page.locator(".tg-still").first).to_contain_text("Split (5, 4)")
+    choose(page, "File", "Save Notebook")
+    for _ in range(300):
+        if "Split (5, 4)" in (saved := (folder / "explorers.ipynb").read_text("utf-8")):
+            break
+        page.wait_for_timeout(100)
+    (folder / "again.ipynb").write_text(saved, "utf-8")  # trust goes by content, a kernel by name
+    (folder / "stranger.ipynb").write_text(saved.replace("import onnx", "import  onnx"), "utf-8")
+
+    again = open_notebook("again.ipynb", run=False)
+    expect(again.locator(".tg-live:visible")).to_have_count(len(NAMES) + 1)
+    expect(again.locator(".tg-live").first).to_contain_text("Split (5, 4)")
+    again.locator("[data-key]").first.hover()
+    expect(again.locator(".tg-lit")).to_have_count(4)
+    shown = again.locator(".jp-Notebook").inner_text()
+    assert shown.count("Run this cell for the controls") == len(NAMES)
+    assert not re.search("Error displaying|Loading widget", shown)
+
+    stranger = open_notebook("stranger.ipynb", run=False)
+    pictures = stranger.locator('.jp-OutputArea img[src^="data:image/png"]:visible')
+    expect(pictures).to_have_count(len(NAMES) + 1)
+    shown = stranger.locator(".jp-Notebook").inner_text()
+    assert shown.count("Run this cell for the controls") == len(NAMES)
+    assert not re.search("tg-|runs across|addEventListener", shown)

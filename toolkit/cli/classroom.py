@@ -36,7 +36,7 @@ def lab(options: Namespace) -> int:
         "-m",
         "jupyterlab",
         FIRST,
-        *["--allow-root"] * is_root,
+        *(["--allow-root"] if is_root else []),
         *options.rest,
     ]
     # This environment's own kernel, rather than another "python3" that the user once registered.

@@ -50,6 +50,8 @@ def executed(book: NotebookNode, *, live: bool = False) -> NotebookNode:
     for cell in book.cells:
         if "outputs" in cell:
             cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
+            if live:  # the still that follows each says how to get the controls
+                cell.outputs = [out for out in cell.outputs if WIDGET not in out.get("data", {})]
             for output in cell.outputs:
                 data = output.get("data", {})
                 data.pop(WIDGET, None)

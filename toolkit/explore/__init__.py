@@ -1,11 +1,13 @@
 """`tk.explore`: each opens with a good example, or with your own tensor or model."""
 
+from toolkit.explore.arguments import held
 from toolkit.explore.node_picker import NodesExplorer
 from toolkit.explore.numbers import BitsExplorer, CastExplorer
+from toolkit.explore.ordering import OutputsExplorer
 from toolkit.explore.pieces import CatExplorer, SplitExplorer
-from toolkit.explore.running import OutputsExplorer, PipelineExplorer
+from toolkit.explore.stepping import PipelineExplorer
 
 split, cat, cast, bits = SplitExplorer, CatExplorer, CastExplorer, BitsExplorer
 outputs, pipeline, nodes = OutputsExplorer, PipelineExplorer, NodesExplorer
 
-__all__ = ["bits", "cast", "cat", "nodes", "outputs", "pipeline", "split"]
+__all__ = ["bits", "cast", "cat", "held", "nodes", "outputs", "pipeline", "split"]

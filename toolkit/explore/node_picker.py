@@ -1,12 +1,11 @@
 """The explorer of a model's nodes."""
 
-from typing import Any
-
 import ipywidgets as widgets
 
 from toolkit import show
 from toolkit.errors import refusal
-from toolkit.explore.explorer import Explorer, Named
+from toolkit.explore.arguments import Named
+from toolkit.explore.explorer import Explorer
 from toolkit.models.debug.inspection import Inspection, inspect
 from toolkit.samples import DIGITS_MODEL, digits
 from toolkit.scene.picture import Picture
@@ -16,15 +15,18 @@ from toolkit.tables import printable
 class NodesExplorer(Explorer):
     """Pick a node of `model`, or of an inspection, and see it work on its real tensors."""
 
-    def __init__(self, model: Any = None, feeds: Any = None) -> None:
-        if isinstance(model, Inspection):
-            self._report = Named("report", model)
-        elif model is None:
-            text = "tk.inspect(tk.samples.DIGITS_MODEL, tk.samples.digits().images[:1])"
-            self._report = Named(text, inspect(DIGITS_MODEL, digits().images[:1]))
+    def __init__(self, model: object = None, feeds: object = None) -> None:
+        self._model: Named
+        if model is None:
+            self._model = Named("tk.samples.DIGITS_MODEL", DIGITS_MODEL)
         else:
-            text = "tk.inspect(model)" if feeds is None else "tk.inspect(model, feeds)"
-            self._report = Named(text, inspect(model, feeds))
+            self._model = self.given(model)
+        self._feeds: Named | None = None if feeds is None else self.given(feeds)
+        if model is None and feeds is None:
+            self._feeds = Named("tk.samples.digits().images[:1]", digits().images[:1])
+        if not isinstance(model, Inspection):
+            model = inspect(self._model.value, self._feeds and self._feeds.value)
+        self._report = Named("", model)
         nodes = self._report.value.nodes
         if not nodes:
             raise refusal("explore.nodes", "this model has no Split, Concat or Cast to show.")
@@ -33,9 +35,9 @@ class NodesExplorer(Explorer):
         )
         options = [
             (
-                f"{'✗ ' * bool(nodes[k].flags)}{k} {nodes[k].op_type} "
+                f"{'✗ ' if nodes[k].flags else ''}{k} {nodes[k].op_type} "
                 + printable(nodes[k].name[:80])
-                + " (shape arithmetic)" * nodes[k].is_shape_arithmetic,
+                + (" (shape arithmetic)" if nodes[k].is_shape_arithmetic else ""),
                 k,
             )
             for k in order
@@ -43,4 +45,8 @@ class NodesExplorer(Explorer):
         super().__init__(node=widgets.Dropdown(options=options, layout={"width": "auto"}))
 
     def draw(self, changed: str) -> Picture:
-        return self.call("tk.show.node", show.node, self._report, self["node"])
+        report = self._model
+        if report.value is not self._report.value:
+            given = f"{self._model}, {self._feeds}" if self._feeds else f"{self._model}"
+            report = Named(f"tk.inspect({given})", self._report.value)
+        return self.call("tk.show.node", show.node, report, self["node"])

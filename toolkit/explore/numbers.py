@@ -1,50 +1,56 @@
 """Explorers of a cast, and of one number's bits."""
 
-from functools import partial
-from typing import Any
+import re
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit import show
 from toolkit.errors import flag
-from toolkit.explore.controls import button, choice, field, tick, words
-from toolkit.explore.explorer import Explorer, Named, row
-from toolkit.formats import FLOAT32, FORMATS, resolve
+from toolkit.explore.arguments import Named
+from toolkit.explore.controls import button, choice, field, row, tick, words
+from toolkit.explore.explorer import Explorer
+from toolkit.formats import FLOAT32, FORMATS, STRING, Format, resolve
 from toolkit.kernels.routes import ROUND_MODES
 from toolkit.ops.arrays import as_array
 from toolkit.ops.bits import pack
 from toolkit.ops.cast import cast, checked_options, source_format
-from toolkit.scene import theme
-from toolkit.scene.labels import label
 from toolkit.scene.picture import Picture
-from toolkit.show.bit_fields import code_of, fields, from_code
+from toolkit.show.bit_fields import code_of, from_code
 
 EXAMPLE = "0.1, 1, -2.5, 464, 470, 0.0001, inf"
 OPSETS = sorted({row.since_opset for row in FORMATS.values()} - {1})
+
+
+def _may_saturate(target: Format) -> bool:
+    return target.is_float and target.bits == 8
 
 
 class CastExplorer(Explorer):
     """Cast `x`, or any numbers that you type. Other arguments set the controls."""
 
     def __init__(
-        self, x: Any = None, to: Any = "float8_e4m3fn", *, saturate: bool = True,
+        self, x: ArrayLike | None = None, to: object = "float8_e4m3fn", *, saturate: bool = True,
         round_mode: str = "up", opset: int | None = None,
     ) -> None:  # fmt: skip
-        self._x = None if x is None else Named("x", as_array("explore.cast", x))
+        self._x = None if x is None else self.given(x, as_array("explore.cast", x))
         options = checked_options(FLOAT32, FLOAT32, saturate, round_mode, opset)
-        example = {"values": field(EXAMPLE, 350), "from": choice(FORMATS, "float32")}
+        target = resolve("explore.cast", to)
+        example = {}
+        if x is None:
+            example = {"values": field(EXAMPLE, 350), "from": choice(FORMATS, "float32")}
         super().__init__(
-            **({} if self._x else example),
-            to=choice(FORMATS, resolve("explore.cast", to).name),
-            saturate=tick(options.saturate),
+            **example,
+            to=choice(FORMATS, target.name),
+            saturate=tick(bool(options.saturate)),
             opset=choice(["newest", *OPSETS], "newest" if opset is None else int(opset)),
             round_mode=choice(ROUND_MODES, round_mode),
         )
 
     def draw(self, changed: str) -> Picture:
-        is_scale = FORMATS[self["to"]].kind == "scale"
-        self.controls["round_mode"].layout.display = None if is_scale else "none"
-        x = self._x
+        target = FORMATS[self["to"]]
+        self.offer_only(round_mode=target.kind == "scale", saturate=_may_saturate(target))
+        x: Named | None = self._x
         if x is None:
             texts = words(self["values"])
             x = Named(f"tk.cast({texts}, {self['from']!r})", cast(texts, self["from"]))
@@ -52,10 +58,10 @@ class CastExplorer(Explorer):
             "tk.cast",
             show.cast,
             x,
-            self["to"],
-            saturate=None if self["saturate"] else False,
+            target.name,
+            saturate=False if _may_saturate(target) and not self["saturate"] else None,
             opset=None if self["opset"] == "newest" else self["opset"],
-            round_mode=self["round_mode"] if is_scale else None,
+            round_mode=self["round_mode"] if target.kind == "scale" else None,
         )
 
 
@@ -64,47 +70,66 @@ class BitsExplorer(Explorer):
 
     hint = "Click a bit to flip it, or type a number."
 
-    def __init__(self, x: Any = None, to: Any = None, *, saturate: bool = True) -> None:
+    def __init__(
+        self, x: ArrayLike | None = None, to: object = None, *, saturate: bool = True
+    ) -> None:
         value = as_array("explore.bits", 0.3 if x is None else x)
         if to is None:
             to = "float8_e4m3fn" if x is None else source_format("explore.bits", value.dtype)
-        show.bits(value, to)  # refuses what is not one number
-        self._flipped: int | None = None
-        self.bits = [button("0", partial(self.flip, k), f"flip bit {k}") for k in range(64)]
-        for bit in self.bits:
-            bit.layout.padding, bit.layout.width, bit.style.text_color = "0", "23px", theme.INK
+        if error := show.bits(value, to).error:
+            raise error
+        # The number keeps its own type until another is typed: through text it could change.
+        self._number = _spelled(value.reshape(()))
+        # A click on a drawn bit presses its button here.
+        self.bits = [button(f"bit {k}", self.flip, k).add_class(f"tg-press-{k}") for k in range(64)]
+        hidden = row(*self.bits)
+        hidden.layout.display = "none"
         super().__init__(
-            row(*reversed(self.bits)),
-            value=field(str(cast(value, "string").item()), 260),
+            hidden,
+            value=field(_text(value), 260),
             to=choice(list(FORMATS)[1:-1], resolve("explore.bits", to).name),
             saturate=tick(flag("explore.bits", "saturate", saturate)),
         )
 
     def flip(self, place: int) -> None:
-        if self.picture and not self.picture.error:
-            self._flipped = code_of(self.picture.result) ^ (1 << place)
+        target = FORMATS[self["to"]]
+        if self.picture and not (self.error or self.picture.error) and place < target.bits:
+            self._number = _spelled(from_code(code_of(self.picture.result) ^ (1 << place), target))
             self.repaint("bit")
 
     def draw(self, changed: str) -> Picture:
         target = FORMATS[self["to"]]
-        self.controls["saturate"].layout.display = None if "float8" in target.name else "none"
-        if changed == "bit" and self._flipped is not None:
-            x = from_code(self._flipped, target)
-            self.controls["value"].value = label(x[()], 17)
-            stored = Named(f"tk.unpack({pack(x).tolist()}, {target.name!r}, ())", x)
-            picture = self.call("tk.show.bits", show.bits, stored)
-        else:
-            text = self["value"].strip()
-            is_long = text.removeprefix("-").isdecimal() and len(text) > 15
-            whole_type = "int64" if text.startswith("-") else "uint64"
-            number = cast(text, whole_type if is_long and target.is_integer else "float64").item()
-            typed = number if np.isfinite(number) else Named(f"float('{number}')", number)
-            saturate = None if self["saturate"] else False
-            picture = self.call("tk.show.bits", show.bits, typed, target.name, saturate=saturate)
-        code, names = code_of(picture.result), fields(target)[::-1]
-        for place, bit in enumerate(self.bits):
-            bit.layout.display = None if place < target.bits else "none"
-            if place < target.bits:
-                bit.description = str(code >> place & 1)
-                bit.style.button_color = theme.BIT_FIELDS[names[place]]
+        self.offer_only(saturate=_may_saturate(target))
+        if changed == "bit":
+            self.controls["value"].value = _text(self._number.value)
+        elif changed == "value" or self["value"] != _text(self._number.value):
+            self._number = _spelled(_typed(self["value"].strip()))
+        saturate = False if _may_saturate(target) and not self["saturate"] else None
+        picture = self.call("tk.show.bits", show.bits, self._number, target.name, saturate=saturate)
+        if not picture.error:
+            for place in range(target.bits):
+                self.bits[place].description = str(code_of(picture.result) >> place & 1)
         return picture
+
+
+def _text(x: np.ndarray) -> str:
+    return str(cast(x, STRING).item())
+
+
+def _typed(text: str) -> np.ndarray:
+    """As Python would read it: digits alone are an integer, which a narrower type wraps."""
+    if re.fullmatch(r"[+-]?[0-9]{1,20}", text) and text != "-0" and -(2**63) <= int(text) < 2**64:
+        return np.array(int(text))
+    return cast(text, "float64")
+
+
+def _spelled(x: np.ndarray) -> Named:
+    """Python for exactly this number, in exactly this type."""
+    source = source_format("explore.bits", x.dtype)
+    if source is STRING:
+        return Named(repr(_text(x)), x)
+    if source.is_float and np.isnan(x):  # text would lose its sign and its other bits
+        return Named(f"tk.unpack({pack(x).tolist()}, {source.name!r}, ())", x)
+    if source.name in ("int64", "float64") and np.isfinite(x):
+        return Named(repr(x.item()), x)
+    return Named(f"tk.cast({_text(x)!r}, {source.name!r})", x)

@@ -1,16 +1,17 @@
 """Explorers of split and cat."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 import ipywidgets as widgets
-import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit import show
-from toolkit.errors import flag, one_of, whole_number
+from toolkit.errors import ToolkitError, flag, one_of, refusal, whole_number
+from toolkit.explore.arguments import Named
 from toolkit.explore.controls import choice, counting, field, integers, offer, slider, spelled, tick
-from toolkit.explore.explorer import Explorer, Named
+from toolkit.explore.explorer import Explorer
 from toolkit.formats import type_name
 from toolkit.ops.arrays import as_array
 from toolkit.ops.axes import layout_letters, resolve_axis
@@ -20,30 +21,34 @@ from toolkit.ops.sizes import RULES
 from toolkit.scene.picture import Picture
 
 LAYOUTS = {2: ["HW"], 3: ["CHW", "HWC"], 4: ["NCHW", "NHWC"]}
-MOST_STEPS = 200
+MOST_STEPS, MOST_SHAPES, MOST_PARTS = 200, 100, 12
 
 
 class _AxisExplorer(Explorer):
-    """An axis, a layout that names it, and a player that shows the kernel copying run by run."""
+    """An axis, a layout that names it, and names for the pieces."""
 
-    def __init__(self, shape: tuple[int, ...], axis: Any, layout: Any, /, **controls: Any) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], axis: int | str, layout: str | None,
+        names: Sequence[str] | None, /, **controls: widgets.Widget,
+    ) -> None:  # fmt: skip
         letters = layout_letters("explore", layout, shape)
         number = resolve_axis("explore", axis, layout, shape)
-        self._own_layout, self._axis = letters, number
+        self._own_layout, self._axis, self._names = letters, number, names
         super().__init__(
             **controls,
             layout=choice([], letters or None),
             axis=choice([], letters[number] if letters else number),
-            play=widgets.Play(max=1, interval=600, show_repeat=False),
+            # The picture has a player of its own. This one is for programs: 1 is nothing copied.
+            play=widgets.Play(max=1, layout={"display": "none"}),
         )
+        if self.error and names is not None:
+            raise self.error
 
     def axis_arguments(self, rank: int, changed: str) -> dict[str, Any]:
-        layouts = [
-            None,
-            *LAYOUTS.get(rank, []),
-            *[self._own_layout] * (len(self._own_layout) == rank),
-        ]
-        offer(self.controls["layout"], list(dict.fromkeys(layouts)), None)
+        own = [self._own_layout] if len(self._own_layout) == rank else []
+        offer(
+            self.controls["layout"], list(dict.fromkeys([None, *LAYOUTS.get(rank, []), *own])), None
+        )
         axes = list(self["layout"] or range(rank))
         offer(self.controls["axis"], axes, axes[min(self._axis, rank - 1)])
         self._axis = axes.index(self["axis"])
@@ -51,13 +56,22 @@ class _AxisExplorer(Explorer):
             self.controls["play"].value = 0
         return {"axis": self["axis"], "layout": self["layout"]}
 
-    def played(self, show_it: Any) -> Any:
-        """At rest the player shows the finished result. Its first step has nothing copied yet."""
-        return partial(show_it, copied=self["play"] - 1 if self["play"] else None)
+    def drawn_by(self, show_it: Callable[..., Picture], turn: int = 1) -> Callable[..., Picture]:
+        """`show_it`, with the arguments that the picture takes and the operation does not."""
 
-    def count_steps(self, pieces: Any) -> None:
-        rows = prod(pieces[0].shape[: self._axis])
-        runs = rows * sum(piece.size > 0 for piece in pieces)
+        def draw(*args: object, **keywords: object) -> Picture:
+            keywords["copied"] = self["play"] - 1 if self["play"] else None
+            if self.picture is None:
+                return show_it(*args, **keywords, names=self._names)
+            try:
+                return show_it(*args, **keywords, names=self._names and self._names[::turn])
+            except ToolkitError:  # the controls now give another number of pieces than of names
+                return show_it(*args, **keywords)
+
+        return draw
+
+    def count_steps(self, pieces: Sequence[Any]) -> None:
+        runs = sum(prod(piece.shape[: self._axis]) for piece in pieces if piece.size)
         self.controls["play"].max = runs + 1 if runs <= MOST_STEPS else 0
 
 
@@ -65,23 +79,24 @@ class SplitExplorer(_AxisExplorer):
     """Split `x`, or a tensor of any shape that you type. Other arguments set the controls."""
 
     def __init__(
-        self, x: Any = None, parts: int | None = None, *, sizes: Any = None, at: Any = None,
-        every: Any = None, axis: int | str | None = None, rule: str = "onnx",
-        layout: str | None = None, copy: bool = True,
+        self, x: ArrayLike | None = None, parts: int | None = None, *,
+        sizes: Sequence[int] | None = None, at: Sequence[int] | int | None = None,
+        every: int | None = None, axis: int | str | None = None, rule: str = "onnx",
+        layout: str | None = None, copy: bool = True, names: Sequence[str] | None = None,
     ) -> None:  # fmt: skip
-        self._x = None if x is None else Named("x", as_array("explore.split", x))
+        self._x = None if x is None else self.given(x, as_array("explore.split", x))
         forms = {"parts": parts, "sizes": sizes, "at": at, "every": every}
         form = next((name for name, value in forms.items() if value is not None), "parts")
-        count = whole_number(
-            "explore.split", "the count", next(n for n in (parts, every, 3) if n is not None)
-        )
+        usual = len(names) if isinstance(names, list | tuple) else 3
+        count = next(n for n in (parts, every, usual) if n is not None)
         super().__init__(
             self._x.value.shape if self._x else (3, 7),
             (0 if self._x else 1) if axis is None else axis,
             layout,
+            names,
             **({} if self._x else {"shape": field("3, 7")}),
             by=choice(forms, form),
-            count=slider(count, 1, 12),
+            count=slider(whole_number("explore.split", "the count", count), 1, MOST_PARTS),
             numbers=field(spelled(forms[form]) if form in ("sizes", "at") else "2, 5"),
             rule=choice(RULES, one_of("explore.split", "rule", rule, RULES)),
             copy=tick(flag("explore.split", "copy", copy)),
@@ -89,24 +104,24 @@ class SplitExplorer(_AxisExplorer):
 
     def draw(self, changed: str) -> Picture:
         form, is_list = self["by"], self["by"] in ("sizes", "at")
-        for name, is_used in (
-            ("count", not is_list),
-            ("numbers", is_list),
-            ("rule", form == "parts"),
-        ):
-            self.controls[name].layout.display = None if is_used else "none"
-        self.controls["count"].description = "every" if form == "every" else "parts"
+        self.offer_only(count=not is_list, numbers=is_list, rule=form == "parts")
         x = self._x or counting(self["shape"])
+        place = self.axis_arguments(x.value.ndim, changed)
+        count = self.controls["count"]
+        count.description = "every" if form == "every" else "parts"
+        count.max = max(
+            MOST_PARTS, count.value, x.value.shape[self._axis] if form == "every" else 0
+        )
         picture = self.call(
             "tk.split",
-            self.played(show.split),
+            self.drawn_by(show.split),
             x,
-            **{form: integers(form, self["numbers"]) if is_list else self["count"]},
-            **self.axis_arguments(x.value.ndim, changed),
+            **{form: integers(form, self["numbers"]) if is_list else count.value},
+            **place,
             rule=self["rule"] if form == "parts" else None,
             copy=None if self["copy"] else False,
         )
-        self.count_steps(picture.result if picture.result and self["copy"] else [np.empty(0)])
+        self.count_steps(picture.result if picture.result and self["copy"] else [])
         return picture
 
 
@@ -114,34 +129,43 @@ class CatExplorer(_AxisExplorer):
     """Join `tensors`, or tensors of any shapes that you type, with semicolons between them."""
 
     def __init__(
-        self, tensors: Any = None, axis: int | str | None = None, *, layout: str | None = None
-    ) -> None:
-        given = [] if tensors is None else listed(tensors)
-        self._given = [as_array("explore.cat", x, f"input {k}") for k, x in enumerate(given)]
-        example = {
-            "shapes": field("3, 2; 3, 3", 240),
-            "last_dtype": choice(["int64", "float32"], "int64"),
-        }
+        self, tensors: Sequence[ArrayLike] | None = None, axis: int | str | None = None, *,
+        layout: str | None = None, names: Sequence[str] | None = None,
+    ) -> None:  # fmt: skip
+        own = [] if tensors is None else listed(tensors)
+        arrays = [as_array("explore.cat", x, f"input {k}") for k, x in enumerate(own)]
+        is_kept = isinstance(tensors, list | tuple)  # anything else may be readable only once
+        self._tensors = self.given(tensors if is_kept else own, arrays) if own else None
         super().__init__(
-            self._given[0].shape if given else (3, 2),
-            (0 if given else 1) if axis is None else axis,
+            arrays[0].shape if own else (3, 2),
+            (0 if own else 1) if axis is None else axis,
             layout,
-            **({} if given else example),
+            names,
+            **({} if own else self._example()),
             reverse=tick(False),
         )
 
+    @staticmethod
+    def _example() -> dict[str, widgets.Widget]:
+        dtypes = choice(["int64", "float32"], "int64")
+        return {"shapes": field("3, 2; 3, 3", 240), "last_dtype": dtypes}
+
     def draw(self, changed: str) -> Picture:
-        tensors = Named("tensors", self._given) if self._given else self._typed()
+        tensors = self._tensors or self._typed()
         if self["reverse"]:
-            tensors = Named(f"{tensors.text}[::-1]", tensors.value[::-1])
-        arguments = self.axis_arguments(tensors.value[0].ndim, changed)
-        picture = self.call("tk.cat", self.played(show.cat), tensors, **arguments)
-        self.count_steps([np.empty(0)] if picture.error else tensors.value)
+            tensors = Named(f"({tensors})[::-1]", tensors.value[::-1])
+        place = self.axis_arguments(max(x.ndim for x in tensors.value), changed)
+        drawn = self.drawn_by(show.cat, -1 if self["reverse"] else 1)
+        picture = self.call("tk.cat", drawn, tensors, **place)
+        self.count_steps([] if picture.error else tensors.value)
         return picture
 
     def _typed(self) -> Named:
+        texts = self["shapes"].strip(" ;").split(";")
+        if len(texts) > MOST_SHAPES:
+            raise refusal("", f"that is {len(texts):,} shapes.", f"Type at most {MOST_SHAPES}.")
         made: list[Named] = []
-        for text in self["shapes"].strip(" ;").split(";")[:12]:
+        for text in texts:
             made.append(counting(text, sum(x.value.size for x in made)))
         if (dtype := self["last_dtype"]) != type_name(made[-1].value.dtype):
             made[-1] = Named(f"tk.cast({made[-1]}, {dtype!r})", cast(made[-1].value, dtype))

@@ -1,58 +1,80 @@
-"""A picture that repaints in place, and lights up a cell's partners with no trip to the kernel."""
+"""Where an explorer's picture is shown: in its widget, and as a still that needs no kernel."""
 
-from collections import defaultdict
+import asyncio
+import base64
+import secrets
+from contextlib import suppress
 from html import escape
+from typing import Any
 
 import ipywidgets as widgets
+from IPython.display import display
 
-from toolkit.scene import theme
-from toolkit.scene.canvas import Box
+from toolkit.scene import live
 from toolkit.scene.picture import Picture
-from toolkit.tables import html_text, printable
+from toolkit.tables import html_text, picture_script
 
-STYLE = f"""<style>
-.tg-stage {{ position: relative; width: {theme.WIDTH}px; max-width: 100%; overflow: visible }}
-.tg-stage img {{ width: 100%; margin: 0; border-radius: 6px }}
-.tg-stage .tg-map {{ position: absolute; inset: 0; margin: 0 }}
-.tg-map .widget-html-content {{ position: static }}
-.tg-cell {{ outline: none }}
-.tg-cell i {{ position: absolute; border-radius: 4px; cursor: pointer }}
-.tg-cell b {{ display: none; position: absolute; inset: 0 0 auto; padding: 5px 20px;
-  color: {theme.PAPER}; background: {theme.INK}; font-size: 14px; border-radius: 6px 6px 0 0 }}
-.tg-cell:is(:hover, :focus) i {{ box-shadow: 0 0 0 1px {theme.PAPER}, 0 0 0 4px {theme.INK} }}
-.tg-cell:is(:hover, :focus) b {{ display: block }}
-.tg-map:has(.tg-cell:hover) .tg-cell:not(:hover) :is(i, b) {{ box-shadow: none; opacity: 0 }}
-.tg-code pre {{ margin: 0; padding: 6px 10px; white-space: pre-wrap; user-select: all;
-  line-height: 1.4; border-left: 3px solid {theme.RULE} }}
-.tg-status {{ min-height: 28px }}
+REVIVE = "Run this cell for the controls."
+SECONDS_TO_SETTLE = 0.6
+STYLE = """<style>
+.tg-code pre { margin: 0; padding: 6px 10px; line-height: 1.4; border-left: 3px solid #8888;
+  white-space: pre-wrap; word-break: normal; overflow-wrap: normal; overflow-x: auto;
+  user-select: all }
+.tg-explorer .widget-html-content { min-width: 0 }
+.tg-stale :is(.tg-stage, .tg-code) { opacity: .3; filter: grayscale(1); pointer-events: none }
+.tg-stale .tg-code pre { text-decoration: line-through; user-select: none }
+.tg-status { min-height: 28px }
 </style>"""
+# With no kernel, JupyterLab has only an error to show for the widget that comes before a still.
+STILL_STYLE = """.jp-OutputArea-child:has(+ * .tg-still):not(:has(.tg-explorer)) { display: none }
+.tg-still:has(> style) > p { display: block !important; font-style: italic }"""
+_PIXEL = "data:image/gif;base64,R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw=="
 
 
-class Stage(widgets.Box):
+def preamble() -> widgets.HTML:
+    """The styles and the script. A widget runs no script tag, but it does load an image."""
+    start = f'<img src="{_PIXEL}" alt="" onload="{escape(picture_script())}">'
+    return widgets.HTML(STYLE + live.style() + start, layout={"display": "none"})
+
+
+def code_html(code: str) -> str:
+    return f"<pre>{'<br>'.join(map(html_text, code.splitlines()))}</pre>"
+
+
+class Still:
+    """An ordinary output, which a notebook saves. It is hidden while its widget is on the page."""
+
     def __init__(self) -> None:
-        self.image = widgets.Image(format="png")
-        self.map = widgets.HTML().add_class("tg-map")
-        super().__init__([self.image, self.map])
-        self.add_class("tg-stage")
+        self.name = f"tg-{secrets.token_hex(6)}"  # also a class of the widget
+        self._is_shown = False
+        self._pending: asyncio.TimerHandle | None = None
 
-    def show(self, picture: Picture) -> None:
-        self.image.value = picture.png
-        self.map.value = cell_map(picture)
+    def show(self, picture: Picture, code: str, *, update: bool = False) -> None:
+        png, about = picture._repr_png_()
+        hidden = f"body:has(.{self.name}) .{self.name}-still {{ display: none }}"
+        bundle: dict[str, Any] = {
+            "text/html": (
+                f'<div class="tg-still {self.name}-still"><style>{hidden}{STILL_STYLE}</style>'
+                f'<p hidden style="display:none">{REVIVE}</p>'
+                f"{picture._repr_html_()}{code_html(code)}</div>"
+            ),
+            "image/png": base64.b64encode(png).decode(),
+            "text/plain": code,
+        }
+        metadata = {"image/png": about}
+        display(bundle, metadata=metadata, raw=True, display_id=self.name, update=update)
+        self._is_shown = True
 
+    def follow(self, picture: Picture, code: str) -> None:
+        """Catch up once the controls have come to rest, since a PNG is too slow for each change."""
+        if self._pending:
+            self._pending.cancel()
+        if self._is_shown:
+            with suppress(RuntimeError):  # no event loop, and so no notebook
+                self._pending = asyncio.get_running_loop().call_later(
+                    SECONDS_TO_SETTLE, self._update, picture, code
+                )
 
-def cell_map(picture: Picture) -> str:
-    """One focusable group for each element, with a transparent box wherever it is drawn."""
-    canvas, boxes = picture.canvas, defaultdict(list)
-    for mark in canvas.marks:
-        if isinstance(mark, Box) and mark.key in canvas.notes:
-            boxes[mark.key].append(
-                f'<i style="left:{mark.x / canvas.width:.2%};top:{mark.y / canvas.height:.2%};'
-                f'width:{mark.width / canvas.width:.2%};height:{mark.height / canvas.height:.2%}">'
-                "</i>"
-            )
-    cells = "".join(
-        f'<div class="tg-cell" tabindex="0" aria-label="{escape(printable(canvas.notes[key]))}">'
-        f"{''.join(boxes[key])}<b>{html_text(canvas.notes[key])}</b></div>"
-        for key in sorted(boxes)  # type: ignore[type-var]
-    )
-    return f'<div role="figure" aria-label="{escape(picture.alt)}">{cells}</div>'
+    def _update(self, picture: Picture, code: str) -> None:
+        self._pending = None
+        self.show(picture, code, update=True)
