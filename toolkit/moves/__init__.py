@@ -2,4 +2,6 @@
 
 from toolkit.on_demand import on_demand
 
-__getattr__ = on_demand(__name__, {"explain": "moves.explaining:explain"})
+__getattr__ = on_demand(
+    __name__, {"explain": "moves.explaining:explain", "follow": "show.flow:follow"}
+)

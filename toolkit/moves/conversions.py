@@ -15,7 +15,7 @@ _COMMON = ["float32", "float16", "bfloat16", "int64", "uint8", "int8", "int16", 
 Rule = Callable[[NDArray[Any]], NDArray[Any]]
 
 
-def _rules(row: Format, from_float: bool) -> dict[str, Rule]:
+def rules_into(row: Format, from_float: bool) -> dict[str, Rule]:
     """The ways in which libraries convert to a type, by what each does to the values."""
 
     def convert(x: NDArray[Any]) -> NDArray[Any]:
@@ -55,7 +55,7 @@ def narrowing(expected: NDArray[Any], got: NDArray[Any]) -> tuple[Format, str, b
     for row in dict.fromkeys([own, *(FORMATS[name] for name in others)]):
         if row.kind == "string":
             continue
-        for how, rule in _rules(row, row_of(expected).is_float).items():
+        for how, rule in rules_into(row, row_of(expected).is_float).items():
             fits = _equal(rule(before[sample]), after[sample]).all()
             if fits and _equal(rule(before), after).all():
                 return row, *_damage(row, how, before[changed], after[changed], own)

@@ -1,7 +1,7 @@
 """`tk.explain`: names what turned one tensor into another, and checks each claim by applying it."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 import toolkit as tk
 from toolkit.errors import brief, counted, refusal
-from toolkit.formats import BFLOAT16, FORMATS, STRING, Format, format_of
+from toolkit.formats import STRING, Format, format_of
 from toolkit.moves import wording
-from toolkit.moves.closeness import Closeness, default_tolerance, measure, row_of
+from toolkit.moves.closeness import Closeness, default_tolerance, half_type, measure, row_of
 from toolkit.moves.conversions import narrowing, rereadings, rescalings
 from toolkit.moves.orders import Digit, Order
 from toolkit.moves.shuffles import Shuffle
+from toolkit.on_demand import imported
 from toolkit.ops.arrays import as_array, is_torch, plain
 
 LIMIT = 1 << 26  # elements
@@ -34,12 +35,23 @@ class Explanation:
     code: str | None = None
     through: Format | None = None  # the type of a cast
     order: Order | None = None  # of a move with a pattern
+    closeness: Closeness | None = None  # element by element, if the shapes are equal
 
     def __str__(self) -> str:
         return f"{self.what[0].upper()}{self.what[1:]}."
 
     def __repr__(self) -> str:
         return f"{self} To mend it: {self.code}" if self.code not in (None, "got") else str(self)
+
+    @cached_property
+    def picture(self) -> Any:
+        return imported("toolkit.show.explanation").picture_of(self)
+
+    def _repr_html_(self) -> str:
+        return self.picture._repr_html_()
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        return self.picture._repr_png_()
 
     def code_for(self, name: str) -> str | None:
         """The code, with `name` in place of `got`."""
@@ -88,7 +100,6 @@ class _Case:
     ) -> None:
         self.raw, self.given = (expected, got), given if is_torch(given) else got
         self.expected, self.got, self.tolerance = plain(expected), plain(got), tolerance
-        self.nothing = Explanation(self.expected, self.got)
         self.rows = row_of(expected), row_of(got)
         self.is_numeric = STRING not in self.rows
         self.is_real = self.is_numeric and "c" not in (expected.dtype.kind, got.dtype.kind)
@@ -101,21 +112,8 @@ class _Case:
     @cached_property
     def precision(self) -> Format | None:
         """A half type that all of got's values fit, though neither dtype says so."""
-        got = self.got.ravel()
-        if self.tolerance is not None or got.dtype not in (np.float32, np.float64):
-            return None
-
-        def fits(x: NDArray[Any], row: Format) -> bool:
-            return all(((y.astype(row.dtype) == y) | (y != y)).all() for y in (x[:4096], x))
-
-        for row in (BFLOAT16, FORMATS["float16"]):
-            if (
-                fits(got, row)
-                and (got % 1 > 0).sum() >= 8
-                and not fits(self.expected.ravel().real, row)
-            ):
-                return row
-        return None
+        row = half_type(self.got) if self.tolerance is None else None
+        return None if row and half_type(self.expected) else row
 
     def mends(self, code: str, exactly: bool = False) -> bool:
         mended = as_array("explain", eval(code, {"got": self.given, "np": np, "tk": tk}))
@@ -131,7 +129,8 @@ class _Case:
     def found(
         self, kind: Kind | None, what: str, code: str | None = None, **more: Any
     ) -> Explanation:
-        return replace(self.nothing, kind=kind, what=what, code=code, **more)
+        near = self.closeness if self.is_aligned else None
+        return Explanation(self.expected, self.got, kind, what, code, closeness=near, **more)
 
     @cached_property
     def cast(self) -> tuple[Format, str, bool] | None:
@@ -180,8 +179,7 @@ class _Case:
             )
         if self.got.size < 2:
             return None
-        rows = [row for row in (*self.rows, self.precision) if row]
-        default = max(default_tolerance(row, row) for row in rows)
+        default = default_tolerance(*self.rows, self.precision or self.rows[0])
         tolerance = self.tolerance if default and self.tolerance is not None else default
         shuffle = Shuffle(self.expected, self.got, 0 if exactly else tolerance)
         if not shuffle.is_possible:

@@ -54,6 +54,23 @@ def places(order: Order, flat: NDArray[np.intp]) -> NDArray[np.intp]:
     return total
 
 
+def sources(order: Order, flat: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Where in `expected` the elements are that `got` has at `flat`."""
+    total = np.zeros_like(flat)
+    for inner, digit in zip(inner_sizes(order), order, strict=True):
+        index, done = flat // digit.stride % digit.extent, 0
+        for run in digit.runs:
+            along = (index - run.start) * run.step
+            total += ((along >= 0) & (along < len(run))) * (done + along) * inner
+            done += len(run)
+    return total
+
+
+def inner_sizes(order: Order) -> list[int]:
+    """Each digit's stride in `expected`."""
+    return [prod(digit.extent for digit in order[:k]) for k in range(len(order))]
+
+
 def strides_of(shape: Shape) -> set[int]:
     return {prod(shape[k:]) for k in range(len(shape) + 1)}
 

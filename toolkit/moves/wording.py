@@ -3,22 +3,17 @@
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from math import prod
-from operator import mul
 
-from toolkit.moves.orders import Digit, Order, strides_of
+from toolkit.moves.orders import Digit, Order, inner_sizes, strides_of
 from toolkit.ops.arrays import Shape
 
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"]
 
 
-def _inner_sizes(order: Order) -> list[int]:
-    return [1, *accumulate((digit.extent for digit in order), mul)][:-1]
-
-
-def _cut_at_axes(order: Order, shape: Shape, of_got: bool = False) -> Order:
+def cut_at_axes(order: Order, shape: Shape, of_got: bool = False) -> Order:
     """The same order, with each digit that spans several of a tensor's axes cut between them."""
     cut = []
-    for inner, digit in zip(_inner_sizes(order), order, strict=True):
+    for inner, digit in zip(inner_sizes(order), order, strict=True):
         base, done = digit.stride if of_got else inner, 1
         for edge in sorted(strides_of(shape)):
             if digit.step and edge > base and edge % base == 0 == digit.extent % (edge // base):
@@ -73,7 +68,7 @@ def _listed(numbers: tuple[int, ...]) -> str:
 
 def code(order: Order, expected: Shape, got: Shape, for_torch: bool) -> str:
     """The expression in `got` that gives `expected`, in the fewest calls."""
-    cuts = _cut_at_axes(order, expected), _cut_at_axes(order, got, of_got=True)
+    cuts = cut_at_axes(order, expected), cut_at_axes(order, got, of_got=True)
     ways = [_code(cut, expected, got, for_torch) for cut in (*cuts, *map(_widened, cuts))]
     return min(ways, key=lambda way: way.count("("))
 
@@ -122,8 +117,8 @@ def _index(runs: tuple[range, ...]) -> str:
 
 def words(order: Order, expected: Shape, got: Shape) -> str:
     """What was done to `expected`, in terms of its own axes."""
-    order = _cut_at_axes(order, expected)
-    digits = list(zip(_inner_sizes(order), order, strict=True))
+    order = cut_at_axes(order, expected)
+    digits = list(zip(inner_sizes(order), order, strict=True))
     clauses = [_reordered(d, inner, expected) for inner, d in digits[::-1] if d.step != 1]
     if moved := [(inner, digit) for inner, digit in digits if digit.stride != inner]:
         clauses.append(_permuted(order, moved, expected, got))
@@ -187,7 +182,7 @@ def _permuted(order: Order, moved: list[tuple[int, Digit]], expected: Shape, got
             if extents[1] == 2:
                 return f"{axis} has in neighbouring pairs what belongs in two halves{groups}"
             return f"{axis} has in two halves what belongs in neighbouring pairs{groups}"
-        pairs = zip(_inner_sizes(order), order, strict=True)
+        pairs = zip(inner_sizes(order), order, strict=True)
         inside = [digit for at, digit in pairs if stride <= at < outer]
         has, wants = (_shape([d for d in axes if d in inside]) for axes in (lying, wanted))
         if has != wants:
