@@ -1,4 +1,4 @@
-"""The picture of a wrong answer: what was expected, above what came."""
+"""The picture of a wrong answer: what was given and expected, above what came."""
 
 from collections.abc import Sequence
 
@@ -17,19 +17,19 @@ MOST_ARRAYS = 5
 
 
 def expected_and_got(
-    title: str,
     caption: str,
     given: Sequence[np.ndarray],
     expected: Sequence[np.ndarray],
     got: Sequence[np.ndarray],
+    names: tuple[str, str] = ("expected", "got"),
 ) -> Picture:
     drawing = Canvas()
-    sides = [("given", given, ()), ("expected", expected, ()), ("got", got, expected)]
-    for name, arrays, others in sides[not given :]:
+    sides = [("given", given, ()), (names[0], expected, ()), (names[1], got, expected)]
+    for name, arrays, others in sides if given else sides[1:]:
         partners = [*others, *[None] * MOST_ARRAYS]
-        panels = flow(map(_panel, arrays[:MOST_ARRAYS], partners)) if arrays else note("nothing")
+        panels = flow(map(_panel, arrays[:MOST_ARRAYS], partners)) if arrays else note("no array")
         drawing.below(heading(name, "").below(panels, 2), 12)
-    return Picture(title, drawing, caption)
+    return Picture(f"{names[0].capitalize()} and {names[1]}", drawing, caption)
 
 
 def _panel(x: np.ndarray, expected: np.ndarray | None) -> Canvas:
@@ -38,7 +38,7 @@ def _panel(x: np.ndarray, expected: np.ndarray | None) -> Canvas:
 
     def cell(index: Index) -> Cell:
         if wrong is not None and wrong[index]:
-            return Cell(f"≠ {label(x[index], 6)}", theme.ALARM_FILL)
+            return Cell(f"✗ {label(x[index], 6)}", theme.ALARM_FILL)
         return Cell(label(x[index], 6))
 
     window = window_on(x.shape, lambda index: [cell(index).label], tallest=190)

@@ -20,7 +20,8 @@ class Exercise:
     To predict, `solution` is a literal, `truth` computes it, and a mistake is [literal, message].
     Otherwise `solution` defines a function called `name`, and `cases` lists its arguments; a CUDA
     kernel's begin with its grid and block. To mend, the learner starts from the first mistake.
-    Each of `require` is a condition on `got` and `args`, and what to say if it is false.
+    Each of `require` is a condition, and what to say if the values are right but it is false. It
+    sees `got`, `args`, a CUDA kernel's `trace`, and `used`: the names of what the answer called.
     """
 
     name: str

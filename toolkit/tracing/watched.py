@@ -1,110 +1,184 @@
-"""Arrays that note who touches which element, for a kernel that is being traced."""
+"""The threads of a traced launch, and arrays that note which of them touches what."""
 
-import operator
-import sys
-import threading
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from toolkit.tracing.arithmetic import number_as
+from toolkit.tracing.records import WARP, Access, Extents, Log, Region, Site, Stopped
 
 
-class Access(NamedTuple):
-    array: str
-    kind: str  # read, write or atomic
-    place: tuple[int, ...]  # the index, as the kernel gave it
-    element: int | None  # flat, in the whole array; None if it was out of bounds
-    thread: int
+@dataclass(eq=False)
+class Thread:
+    launch: "Launch"
     block: int
-    phase: int  # how many barriers the thread had passed
-    line: int
-    instruction: int
+    rank: int  # within its block
+    number: int  # within the grid
+    site: Site
+    path: tuple[int, ...] = ()  # the steps that called the function it is in
+    step: int = 0
+    lines: int = 0
+    phase: int = 0
+    syncwarps: Extents = (0,) * WARP
+
+    @property
+    def lane(self) -> int:
+        return self.rank % WARP
+
+    @property
+    def instruction(self) -> int:
+        return hash((self.path, self.step))
+
+    def stopped(self, kind: str, words: str) -> Stopped:
+        return Stopped(kind, f"Thread {self.number} {words}", self.site)
 
 
-class Log:
-    def __init__(self) -> None:
-        self.accesses: list[Access] = []
-        self.arrays: dict[str, np.ndarray] = {}
-        self.shared: set[str] = set()
-        self.me = threading.local()
+@dataclass
+class Launch:
+    grid: Extents  # x, y and z
+    block: Extents
+    dynamic_bytes: int
+    log: Log
+    lines: int = 0
+    memory: dict[object, Any] = field(default_factory=dict)  # kept, so no address is used twice
+    me: Thread = field(init=False)  # the thread that is running
 
-    def enter(self, block: int, thread: int) -> None:
-        vars(self.me).update(block=block, thread=thread, phase=0)
-
-    def watch(self, name: str, data: Any, is_shared: bool = False) -> Any:
+    def watch(self, name: str, data: object, space: str = "global") -> Any:
         if isinstance(data, tuple):
-            return tuple(self.watch(f"{name}[{k}]", item) for k, item in enumerate(data))
+            items = [self.watch(f"{name}[{k}]", item, space) for k, item in enumerate(data)]
+            return getattr(data, "_make", tuple)(items)
         if not isinstance(data, np.ndarray):
             return data
-        name = next((known for known, array in self.arrays.items() if array is data), name)
-        self.arrays[name] = data
-        if is_shared:
-            self.shared.add(name)
-        return Watched(self, name, data, np.arange(data.size).reshape(data.shape))
+        if id(data) not in self.memory:
+            region = Region(data.shape, data.itemsize, data.ctypes.data, space)
+            self.log.arrays.setdefault(name, region)
+            self.memory[id(data)] = Watched(Whole(self, name, data), data)
+        return self.memory[id(data)]
+
+
+@dataclass
+class Whole:
+    """An array as the kernel first got it, which all of its views refer back to."""
+
+    launch: Launch
+    name: str
+    data: np.ndarray
+
+    @cached_property
+    def address(self) -> int:
+        return self.data.ctypes.data
+
+    @cached_property
+    def _elements(self) -> dict[int, int]:
+        offsets = np.dot(self.data.strides, np.indices(self.data.shape).reshape(self.data.ndim, -1))
+        return {offset: element for element, offset in enumerate(offsets.tolist())}
+
+    def element_at(self, address: int) -> int:
+        offset, size = address - self.address, self.data.itemsize
+        if self.data.flags.c_contiguous:
+            return offset // size
+        return self._elements[offset - offset % size]
 
 
 class Watched:
-    """A read out of bounds gives 0 and a write is dropped, so that the trace can go on."""
+    """A read out of bounds gives 0 and a write is dropped, so that the trace can go on.
 
-    def __init__(self, log: Log, name: str, data: np.ndarray, elements: np.ndarray) -> None:
-        self._log, self._name, self.data, self._elements = log, name, data, elements
-        self.shape, self.size, self.ndim, self.dtype = data.shape, data.size, data.ndim, data.dtype
-        self.strides, self.itemsize = data.strides, data.itemsize
+    `row` holds the indices given so far, as in `x[i][j]`: taking a row touches no memory.
+    """
+
+    def __init__(self, whole: Whole, data: np.ndarray, row: Extents = ()) -> None:
+        self.whole, self._data, self._row, self._address = whole, data, row, data.ctypes.data
+        self.shape, self.strides = data.shape[len(row) :], data.strides[len(row) :]
+        self.dtype, self.itemsize, self.ndim = data.dtype, data.itemsize, len(self.shape)
+        self.size = int(np.prod(self.shape))
 
     def __len__(self) -> int:
-        return len(self.data)
+        return self.shape[0]
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
 
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(list(self.flat), self.dtype).reshape(self.shape)
+
+    @property
+    def flat(self) -> Iterator[Any]:
+        return (self[index] for index in np.ndindex(self.shape))
+
+    @property
+    def T(self) -> "Watched":
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> "Watched":
+        return Watched(self.whole, self._part().transpose(*axes))
+
     def reshape(self, *shape: Any) -> "Watched":
-        parts = self.data.reshape(*shape, copy=False), self._elements.reshape(*shape)
-        return Watched(self._log, self._name, *parts)
+        return Watched(self.whole, self._part().reshape(*shape, copy=False))
 
-    def ravel(self) -> "Watched":
-        return self.reshape(-1)
+    def view(self, dtype: DTypeLike) -> "Watched":
+        return Watched(self.whole, self._part().view(dtype))
 
-    def view(self, dtype: Any) -> "Watched":
-        data = self.data.view(getattr(dtype, "name", dtype))
-        if data.shape != self.shape:
-            raise TypeError("trace follows a view only if its elements keep their size")
-        return Watched(self._log, self._name, data, self._elements)
+    def fill(self, value: object) -> None:
+        self[...] = value
 
-    def _part(self, index: Any) -> "Watched | None":
+    def _part(self) -> np.ndarray:
+        if any(not -n <= k < n for k, n in zip(self._row, self._data.shape, strict=False)):
+            raise self.whole.launch.me.stopped(
+                "out of bounds",
+                f"takes {self.whole.name}{list(map(int, self._row))} at {{site}}, outside its "
+                f"shape {self._data.shape}. Guard the index with an if.",
+            )
+        return self._data[self._row] if self._row else self._data
+
+    def _view(self, index: tuple[Any, ...]) -> "Watched | None":
         """A row or a slice, if that is what `index` picks."""
-        parts = index if isinstance(index, tuple) else (index,)
-        if len(parts) >= self.ndim and not any(isinstance(part, slice) for part in parts):
-            return None
-        return Watched(self._log, self._name, self.data[index], self._elements[index])
+        if all(isinstance(k, int | np.integer) for k in index):
+            is_row = len(index) < self.ndim
+            return Watched(self.whole, self._data, self._row + index) if is_row else None
+        if isinstance(index[0], int | np.integer):
+            return Watched(self.whole, self._data, self._row + index[:1])._view(index[1:])
+        return Watched(self.whole, self._part()[index])
 
-    def locate(self, index: Any, kind: str) -> tuple[int, ...] | None:
-        try:
-            place = tuple(map(operator.index, index if isinstance(index, tuple) else (index,)))
-        except TypeError:
-            raise TypeError(
-                f"{self._name}[{index}]: an index must be whole. Divide with //"
-            ) from None
-        if len(place) != self.ndim:
-            raise IndexError(f"{self._name} has shape {self.shape}, but got {len(place)} indices")
-        is_inside = all(-n <= k < n for k, n in zip(place, self.shape, strict=True))
-        element = int(self._elements[place]) if is_inside else None
-        frame, me = sys._getframe(1), self._log.me
-        while frame.f_back and "__traced__" not in frame.f_globals:
-            frame = frame.f_back
-        who = me.thread, me.block, me.phase, frame.f_lineno, frame.f_lasti
-        self._log.accesses.append(Access(self._name, kind, place, element, *who))
-        return place if is_inside else None
+    def _locate(self, index: tuple[Any, ...], kind: str) -> Extents | None:
+        whole, data, given = self.whole, self._data, self._row + index
+        place, memory, element = tuple(map(int, given)), range(0), None
+        if all(-n <= k < n for k, n in zip(place, data.shape, strict=True)):
+            steps = zip(place, data.shape, data.strides, strict=True)
+            address = self._address + sum(k % n * stride for k, n, stride in steps)
+            memory, element = range(address, address + self.itemsize), whole.element_at(address)
+        # A Python int was written out in the source, as in x[-1], and so is meant.
+        wrapped = any(k < 0 and type(k) is not int for k in given)
+        me = whole.launch.me
+        who = me.number, me.block, me.phase, me.site.line, me.instruction, me.site
+        rest = data.shape, memory, wrapped, me.lane, me.syncwarps
+        whole.launch.log.accesses.append(Access(whole.name, kind, place, element, *who, *rest))
+        return None if element is None else place
 
     def __getitem__(self, index: Any) -> Any:
-        if (part := self._part(index)) is not None:
-            return part
-        place = self.locate(index, "read")
-        value = self.dtype.type(0) if place is None else self.data[place]
-        is_short = self.dtype.kind in "iu" and self.itemsize < 8
-        return np.int64(value) if is_short else value  # as compiled code widens it
+        index = index if isinstance(index, tuple) else (index,)
+        if (view := self._view(index)) is not None:
+            return view
+        place = self._locate(index, "read")
+        return self.dtype.type(0) if place is None else self._data[place]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if (part := self._part(index)) is not None:
-            for each in np.ndindex(part.shape):
-                part[each] = value if np.isscalar(value) else value[each]
-        elif (place := self.locate(index, "write")) is not None:
-            self.data[place] = np.asarray(value).astype(self.dtype)  # wraps, as a GPU does
+        index = index if isinstance(index, tuple) else (index,)
+        if (view := self._view(index)) is not None:
+            values = np.broadcast_to(value, view.shape)
+            for each in np.ndindex(view.shape):
+                view[each] = values[each]
+        elif (place := self._locate(index, "write")) is not None:
+            self._data[place] = number_as(self.dtype.type, value)
+
+    def update(self, index: Any, change: Any) -> Any:
+        """An atomic: store `change(old)`, and give the old value."""
+        place = self._locate(index if isinstance(index, tuple) else (index,), "atomic")
+        if place is None:
+            return self.dtype.type(0)
+        old = self._data[place]
+        self._data[place] = number_as(self.dtype.type, change(old))
+        return old

@@ -1,0 +1,81 @@
+"""Takes a kernel through Numba's CUDA compiler as far as LLVM, which needs no GPU or toolkit."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.cuda import compiler, dispatcher, implementation, is_available
+from numba.cuda.cudadrv import nvvm
+
+_DEVICE = SimpleNamespace(compute_capability=(7, 5))
+_NVVM = SimpleNamespace(
+    data_layout="e-i64:64-i128:128-v16:16-v32:32-n16:32:64", get_ir_version=lambda: (2, 0, 3, 1)
+)
+_Dispatcher = dispatcher.CUDADispatcher
+_call_template = _Dispatcher.get_call_template
+_SHARED_SPACE = 3  # LLVM's number for it
+
+
+class Compiled(NamedTuple):
+    """Numba's intermediate code, with the type of each variable and of each operation."""
+
+    blocks: dict[int, Any]
+    types: dict[str, types.Type]
+    signatures: dict[object, Any]
+    shared_bytes: int
+
+
+def compiled(
+    function: FunctionType, arguments: tuple[types.Type, ...], result: types.Type | None = None
+) -> Compiled:
+    """Compiled anew if a global that the function names has been set to something else."""
+    names = function.__code__.co_names
+    return _compiled(
+        function, arguments, result, tuple(map(id, map(function.__globals__.get, names)))
+    )
+
+
+@lru_cache(256)
+def _compiled(
+    function: FunctionType, arguments: tuple[types.Type, ...], result: types.Type | None, _: object
+) -> Compiled:
+    with global_compiler_lock, _stand_ins(), warnings.catch_warnings(action="ignore"):
+        made = compiler.compile_cuda(
+            function, result, arguments, nvvm_options={}, cc=_DEVICE.compute_capability
+        )
+        shared = {
+            value.name: made.target_context.get_abi_sizeof(value.value_type)
+            for module in made.library.modules
+            for value in module.global_values
+            if getattr(value, "addrspace", 0) == _SHARED_SPACE
+        }
+    typed = made.type_annotation
+    return Compiled(typed.blocks, typed.typemap, typed.calltypes, sum(shared.values()))
+
+
+@contextmanager
+def _stand_ins() -> Iterator[None]:
+    """The compiler asks the GPU for its generation, and the toolkit for its sizes of types."""
+    with ExitStack() as stack:
+        if not is_available():
+            stack.enter_context(patch.object(dispatcher, "get_current_device", lambda: _DEVICE))
+            if implementation == "Built-in":
+                stack.enter_context(patch.object(_Dispatcher, "get_call_template", _folding))
+        if not nvvm.is_available():
+            stack.enter_context(patch.object(nvvm, "NVVM", lambda: _NVVM))
+        yield
+
+
+def _folding(function: Any, kinds: Any, keywords: Any) -> Any:
+    """Numba's built-in target cannot pass keywords, defaults or *args, and numba-cuda can.
+
+    In Numba 0.68 that takes away min and max. A GPU would be used with numba-cuda, so we follow it.
+    """
+    _, folded = function._compiler.fold_argument_types(kinds, keywords)
+    return _call_template(function, tuple(folded), {})
