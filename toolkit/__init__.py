@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from toolkit.ops.bits import bitcast, pack, unpack
     from toolkit.ops.cast import cast
     from toolkit.ops.cat import cat
+    from toolkit.ops.quantize import dequantize, quantize
+    from toolkit.ops.quantized import Quantized
     from toolkit.ops.report import cast_report
     from toolkit.ops.split import split
     from toolkit.tracing.picture import trace
@@ -42,6 +44,9 @@ __getattr__ = on_demand(
         "formats": "formats",
         "kernels": "kernels",
         "pack": "ops.bits:pack",
+        "quantize": "ops.quantize:quantize",
+        "dequantize": "ops.quantize:dequantize",
+        "Quantized": "ops.quantized:Quantized",
         "split": "ops.split:split",
         "unpack": "ops.bits:unpack",
         "check": "course.checking:check",
@@ -61,9 +66,34 @@ __getattr__ = on_demand(
 )
 
 __all__ = [
-    "Model", "Outputs", "Pipeline", "TensorList", "ToolkitError", "audit", "bench", "bitcast",
-    "cast", "cast_report", "cat", "check", "compare", "diff", "explore", "infer", "inspect", "load",
-    "match_outputs", "pack", "samples", "show", "split", "trace", "unpack",
+    "Model",
+    "Outputs",
+    "Pipeline",
+    "Quantized",
+    "TensorList",
+    "ToolkitError",
+    "audit",
+    "bench",
+    "bitcast",
+    "cast",
+    "cast_report",
+    "cat",
+    "check",
+    "compare",
+    "dequantize",
+    "diff",
+    "explore",
+    "infer",
+    "inspect",
+    "load",
+    "match_outputs",
+    "pack",
+    "quantize",
+    "samples",
+    "show",
+    "split",
+    "trace",
+    "unpack",
 ]  # fmt: skip
 
 

@@ -119,6 +119,26 @@ FORMATS = {row.name: row for row in (
     Format("float4_e2m1fn",   "FLOAT4E2M1",     23, "float",  4, 23,  1,   1, "none", ("e2m1", "float4", "fp4")),
     Format("string",          "STRING",          8, "string", 0,  9, aliases=("str", "object")),
 )}
+
+
+@dataclass(frozen=True)
+class BlockFormat:
+    """Narrow elements, with one narrow scale for each `block` of them."""
+
+    name: str
+    element: Format
+    block: int
+    scale: Format
+
+
+BLOCK_FORMATS = {name: BlockFormat(name, FORMATS[element], block, FORMATS[scale]) for name, element, block, scale in (
+    ("mxfp8_e4m3", "float8_e4m3fn", 32, "float8_e8m0fnu"),
+    ("mxfp8_e5m2", "float8_e5m2",   32, "float8_e8m0fnu"),
+    ("mxfp6_e2m3", "float6_e2m3fn", 32, "float8_e8m0fnu"),
+    ("mxfp6_e3m2", "float6_e3m2fn", 32, "float8_e8m0fnu"),
+    ("mxfp4",      "float4_e2m1fn", 32, "float8_e8m0fnu"),
+    ("nvfp4",      "float4_e2m1fn", 16, "float8_e4m3fn"),
+)}
 # fmt: on
 
 BOOL, INT64, UINT8, UINT64 = (FORMATS[name] for name in ("bool", "int64", "uint8", "uint64"))
@@ -194,6 +214,12 @@ def _resolve_name(call: str, spelling: str) -> Format:
             call,
             f"{spelling!r} means 32 bits to ONNX and 64 bits to NumPy.",
             "Write 'float32' or 'float64'.",
+        )
+    if name.lower().startswith(("mxfp", "nvfp")):
+        known = [n for n in BLOCK_FORMATS if n.startswith(name.lower())] or list(BLOCK_FORMATS)
+        calls = " or ".join(f"tk.quantize(x, {n!r})" for n in known)
+        raise refusal(
+            call, f"{brief(spelling)} is not one type: its blocks have scales.", f"Use {calls}."
         )
     # Only with its byte order is a NumPy code unmistakable: a bare "f8" might mean float8.
     found = _resolve_type(name) if name[:1] in ("<", ">", "=", "|") else _BY_NAME.get(name.lower())

@@ -1,5 +1,6 @@
 """The installed onnx package's own node tests, on the elements that ONNX defines."""
 
+import math
 import warnings
 
 import numpy as np
@@ -9,25 +10,38 @@ from onnx.backend.test.case.node import collect_testcases
 
 import toolkit as tk
 from tests import exact
-from toolkit.ops.report import UNDEFINED
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
-    CASES = [
-        case
-        for case in collect_testcases(None)
-        if "expanded" not in case.name
-        and len(case.model.graph.node) == 1
-        and case.model.graph.node[0].op_type in ("Cast", "CastLike", "BitCast", "Split", "Concat")
+    SINGLE = [
+        c
+        for c in collect_testcases(None)
+        if "expanded" not in c.name and len(c.model.graph.node) == 1
     ]
+CASES = [
+    c
+    for c in SINGLE
+    if c.model.graph.node[0].op_type in ("Cast", "CastLike", "BitCast", "Split", "Concat")
+]
+SCALED = [c for c in SINGLE if c.model.graph.node[0].op_type.lower().endswith("quantizelinear")]
 
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def is_defined(value, to):
+    """By the words of ONNX's Cast, and not by asking the code under test."""
+    if to in exact.INTEGERS and isinstance(value, float):
+        low, high = exact.integer_range(to)
+        return math.isfinite(value) and low <= (round(value) if high < 16 else int(value)) <= high
+    if value != value:  # for float4, the expected value depends on the version of ml_dtypes
+        return to[:6] not in ("float6", "float4")
+    return to != "float8_e8m0fnu" or not exact.is_negative(value)
+
+
 def test_the_cases_were_found():
-    assert len(CASES) >= 140
+    assert len(CASES) >= 140 and len(SCALED) >= 27
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -55,15 +69,45 @@ def test_node_case(device, case):
             "opset": opset,
         }
         results = [tk.cast(x, to, device=device, **options)]
-        defined = tk.cast_report(x, to, **options).fates != UNDEFINED
-        if (
-            results[0].dtype.name == "float4_e2m1fn"
-            and np.float32("nan").astype(results[0].dtype) != 6
-        ):
-            defined &= ~np.isnan(x)  # the expected values come from an ml_dtypes that gives -0
+        defined = np.reshape(
+            [is_defined(v, wanted[0].dtype.name) for v in exact.values_of(x)], x.shape
+        )
+        assert defined.any()
 
     for got, want in zip(results, wanted, strict=True):
         want = np.asarray(want)
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         pairs = zip(exact.values_of(got[defined]), exact.values_of(want[defined]), strict=True)
         assert all(exact.same(*pair) for pair in pairs), (got, want)
+
+
+@pytest.mark.parametrize("case", SCALED, ids=lambda case: case.name)
+def test_scaled_node_case(device, case):
+    (node,) = case.model.graph.node
+    given = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    inputs, wanted = ([np.asarray(as_array(x)) for x in side] for side in case.data_sets[0])
+    x, scale, zero_point = [*inputs, None, None][:3]
+    how = (
+        {"axis": given.get("axis", 1), "block": given.get("block_size")}
+        if np.size(scale) > 1
+        else {}
+    )
+    if node.op_type == "DynamicQuantizeLinear":
+        q = tk.quantize(x, "uint8", device=device)
+        results = [q.values, q.scale, q.zero_point]
+    elif node.op_type == "QuantizeLinear":
+        results = [
+            tk.quantize(
+                x, wanted[0].dtype, scale=scale, zero_point=zero_point, device=device, **how
+            ).values
+        ]
+    else:
+        results = [
+            tk.dequantize(tk.Quantized(x, scale, zero_point, **how), scale.dtype, device=device)
+        ]
+    for got, want in zip(results, wanted, strict=True):
+        assert (got.dtype, got.shape, exact.values_of(got)) == (
+            want.dtype,
+            want.shape,
+            exact.values_of(want),
+        )

@@ -52,7 +52,7 @@ def cache_folder() -> str | None:
 def _variant(value: Any) -> object:
     """A function's name and what it closes over, in words that are the same in every process."""
     function = getattr(value, "py_func", value)
-    if not callable(function):
+    if not callable(function) or isinstance(function, type):
         return value
     return function.__name__, [_variant(cell.cell_contents) for cell in function.__closure__ or ()]
 

@@ -46,6 +46,10 @@ class Host:
         for piece, index in zip(pieces, places, strict=True):
             arrays.assign(*((whole[index], piece) if joining else (piece, whole[index])))
 
+    def scratch(self, shape: Shape, dtype: np.dtype) -> Any:
+        """Memory for a kernel to write, which is not among the results."""
+        return arrays.allocate(self.call, shape, dtype)
+
     def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
         return tensor[index]
 

@@ -71,11 +71,14 @@ class Gpu(Host):
     def _empty(self, shape: Shape, dtype: np.dtype) -> tuple[DeviceArray, Any]:
         return empty(self.call, shape, dtype, self._stream, self._library, self._gpu)
 
+    def scratch(self, shape: Shape, dtype: np.dtype) -> DeviceArray:
+        return self._empty(shape, dtype)[0]
+
     def source(self, tensor: Any, strided: bool = False) -> DeviceArray:
         if isinstance(tensor, DeviceArray):
             return tensor.on(self._stream).packed(self._library)
         host = arrays.plain(tensor, self.call)
-        sent, _ = self._empty(host.shape, host.dtype)
+        sent = self.scratch(host.shape, host.dtype)
         driver.transfer(sent.address, host, self._stream, to_host=False)
         return sent
 
@@ -112,7 +115,7 @@ class Gpu(Host):
                 start, stop = out.address, out.address + out.nbytes
                 if not any(low < stop and start < high for low, high in read):
                     return out.on(self._stream)
-            return self._empty(out.shape, dtype)[0]
+            return self.scratch(out.shape, dtype)
 
         return [*map(workspace, self.outs)]
 

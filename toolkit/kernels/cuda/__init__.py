@@ -7,5 +7,6 @@ use `while`, because a `range` with a run-time step costs each thread a division
 from toolkit.kernels.cuda.cast import run_cast
 from toolkit.kernels.cuda.copy import run_copy, run_restride
 from toolkit.kernels.cuda.pack import run_pack
+from toolkit.kernels.cuda.scaled import LONGEST_BLOCK, run_scaled
 
-__all__ = ["run_cast", "run_copy", "run_pack", "run_restride"]
+__all__ = ["LONGEST_BLOCK", "run_cast", "run_copy", "run_pack", "run_restride", "run_scaled"]

@@ -1,0 +1,157 @@
+"""What quantising does to one block and to one element. The CPU and CUDA compile this very text.
+
+All of the arithmetic is in float32, as ONNX has it. `f32` says so to plain Python.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from toolkit.kernels.machine import as_float32, f32, float32_bits, i32, inlined, u32
+from toolkit.kernels.routes import Rule
+from toolkit.kernels.rules import (
+    MAGNITUDE32,
+    Codec,
+    float32_to_integer,
+    float32_to_small,
+    small_to_float32,
+)
+
+TINIEST32, MANTISSA32 = 2.0**-149, 0x7F_FFFF
+
+
+class Limits(NamedTuple):
+    lowest: float  # of an element
+    largest: float
+    global_scale: float = 1.0  # every block's scale is multiplied by it
+
+
+class Recipe(NamedTuple):
+    """The rules that one kernel is compiled with."""
+
+    read: Rule  # an element's bits to a float32's
+    choose: Callable[[float, float, Limits, Codec], tuple[float, float]] | None  # None: as given
+    apply: Callable[[float, float, float], float] | None  # None: only measure
+    write: Rule
+    has_zeros: bool  # without zero points, only magnitudes are measured
+
+
+# A block's range. Integer maxima vectorise where a float's would not, and they notice NaN.
+
+
+@inlined
+def widened(low: int, high: int, bits: int, keeps_sides: bool) -> tuple[int, int]:
+    """Take in one more float32. As unsigned, the negative ones are the largest. Start from 0, 0."""
+    if keeps_sides:
+        return max(u32(low), u32(bits)), max(i32(high), i32(bits))
+    return u32(low), max(i32(high), i32(bits & MAGNITUDE32))
+
+
+@inlined
+def ends(low: int, high: int) -> tuple[float, float]:
+    """How far the range reaches below zero, and above it."""
+    return as_float32(i32(low & MAGNITUDE32) if i32(low) < 0 else i32(0)), as_float32(high)
+
+
+# From a block's range to its scale and zero point. Without one, `above` is the largest magnitude.
+
+
+@inlined
+def the_range(below: float, above: float, _: Limits, __: Codec) -> tuple[float, float]:
+    return above, below
+
+
+@inlined
+def symmetric(below: float, above: float, of: Limits, _: Codec) -> tuple[float, float]:
+    """The largest magnitude lands on the type's largest value."""
+    return _ratio(above, of.largest), f32(0)
+
+
+@inlined
+def asymmetric(below: float, above: float, of: Limits, _: Codec) -> tuple[float, float]:
+    """The range, which holds 0, is stretched over the whole type."""
+    steps = f32(of.largest - of.lowest)
+    scale = _ratio(f32(below + above), steps)
+    scale = scale if scale < np.inf else f32(f32(below / steps) + f32(above / steps))
+    return scale, min(_nearest(f32(of.lowest + f32(below / scale))), of.largest)
+
+
+@inlined
+def power_below(below: float, above: float, of: Limits, _: Codec) -> tuple[float, float]:
+    """MX's own rule: line the exponents up. The top of the block's last octave is clipped."""
+    octaves = (float32_bits(above) >> 23) - (float32_bits(of.largest) >> 23)
+    return _power_of_two(octaves), f32(0)
+
+
+@inlined
+def power_above(below: float, above: float, of: Limits, _: Codec) -> tuple[float, float]:
+    """The least power of two that clips nothing."""
+    gap = float32_bits(above) - float32_bits(of.largest)
+    return _power_of_two((gap + MANTISSA32) >> 23), f32(0)
+
+
+@inlined
+def small_float(below: float, above: float, of: Limits, kind: Codec) -> tuple[float, float]:
+    """NVFP4's: a scale that is itself a small float, and not a subnormal one."""
+    wanted = f32(f32(above / of.largest) / of.global_scale)
+    bits = max(float32_bits(wanted), i32((128 - kind.bias) << 23))
+    return as_float32(small_to_float32(float32_to_small(bits, kind), kind)), f32(0)
+
+
+@inlined
+def _ratio(size: float, limit: float) -> float:
+    return max(f32(size / limit), f32(TINIEST32)) if size > 0 else f32(1)
+
+
+@inlined
+def _power_of_two(exponent: int) -> float:
+    return as_float32(max(i32(min(exponent + 127, 254) << 23), i32(0x40_0000)))
+
+
+@inlined
+def settled(scale: float, below: float, above: float) -> float:
+    """A block that holds NaN or infinity has no scale."""
+    return scale if (below < np.inf) & (above < np.inf) else f32(np.nan)
+
+
+# One element
+
+
+@inlined
+def divided(value: float, scale: float, _: float) -> float:
+    return f32(value / scale)
+
+
+@inlined
+def divided_by_a_power_of_two(value: float, scale: float, _: float) -> float:
+    """Its reciprocal is exact, and is worked out once for the block."""
+    return f32(value * f32(f32(1) / scale))
+
+
+@inlined
+def divided_and_rounded(value: float, scale: float, zero_point: float) -> float:
+    return f32(_nearest(f32(value / scale)) + zero_point)
+
+
+@inlined
+def multiplied(value: float, scale: float, zero_point: float) -> float:
+    return f32(f32(value - zero_point) * scale)
+
+
+@inlined
+def _nearest(value: float) -> float:
+    """Ties to even: beside so large a number, a float32 has no room for a fraction."""
+    large = f32(1.5 * 2**23)
+    return f32(f32(value + large) - large)
+
+
+@inlined
+def saturated_integer(bits: int, to: Codec) -> int:
+    return i32(float32_to_integer(bits, to) & ((1 << to.bits) - 1))
+
+
+@inlined
+def with_nan_of(bits: int, result: float) -> int:
+    """The result's bits. Devices disagree on a NaN that arithmetic has touched, so keep the old."""
+    return float32_bits(result) if result == result else i32(bits | 0x7FC0_0000)

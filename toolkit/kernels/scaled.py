@@ -1,0 +1,158 @@
+"""The CPU kernels of quantize and dequantize.
+
+A tensor is seen as (outer, length, inner). Each run of `block` along the middle axis has one scale
+and one zero point. A few blocks are measured and then converted, while they are still in the cache.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+from numba import njit
+
+from toolkit.kernels.cache import cached
+from toolkit.kernels.instructions import LINE, prefetch
+from toolkit.kernels.machine import as_float32, f32, fit, i32, inlined, u32, u64, words
+from toolkit.kernels.pool import spread
+from toolkit.kernels.rules import Codec, as_codec
+from toolkit.kernels.scale_rules import Limits, Recipe, ends, settled, widened, with_nan_of
+
+LONGEST_BLOCK = 1 << 15  # elements that stay in the cache between the two looks
+TILE = 2048  # elements of short blocks that are taken together
+
+Layout = tuple[int, int, int]  # length, inner, block
+
+
+@cache
+def steps_of(recipe: Recipe) -> tuple[Callable, Callable, Callable]:
+    """Measuring an element, choosing a scale, and converting an element. CUDA shares them."""
+    read, rule, apply, write, has_zeros = recipe
+
+    @inlined
+    def measure(low: int, high: int, element: int, a: Codec) -> tuple[int, int]:
+        return widened(low, high, read(int(element), a), has_zeros)
+
+    @inlined
+    def choose(low: int, high: int, limits: Limits, c: Codec) -> tuple[float, float]:
+        below, above = ends(int(low), int(high))
+        scale, zero = rule(below, above, limits, c)  # type: ignore[misc]
+        return settled(scale, below, above), zero
+
+    @inlined
+    def convert(element: int, scale: float, zero: float, limits: Limits, a: Codec, b: Codec) -> int:
+        bits, scale = read(int(element), a), f32(f32(scale) * limits.global_scale)
+        return write(with_nan_of(bits, apply(as_float32(bits), scale, f32(zero))), b)  # type: ignore[misc]
+
+    return measure, choose, convert
+
+
+@inlined
+def as_limits(numbers: np.ndarray | tuple[float, ...]) -> Limits:
+    return Limits(f32(numbers[0]), f32(numbers[1]), f32(numbers[2]))
+
+
+@cache
+def runs_kernel(recipe: Recipe, longest: int) -> Callable[..., None]:
+    """Told that no block is over `longest`, the compiler picks vectors that a short one fills."""
+    (measure, choose, convert), has_zeros = steps_of(recipe), recipe.has_zeros
+    chooses, converts = recipe.choose is not None, recipe.apply is not None
+
+    @cached
+    @njit(nogil=True, error_model="numpy")
+    def scale_runs(
+        source: np.ndarray, target: np.ndarray, scales: np.ndarray, zeros: np.ndarray,
+        numbers: np.ndarray, codecs: np.ndarray, layout: Layout, first: int, stop: int,
+    ) -> None:  # fmt: skip
+        """For blocks whose elements lie side by side."""
+        a, b, c = as_codec(codecs[0]), as_codec(codecs[1]), as_codec(codecs[2])
+        limits, (length, _, block) = as_limits(numbers), layout
+        blocks, together = -(-length // block), max(1, TILE // block)
+        low, high = np.empty(together, np.uint32), np.empty(together, np.int32)
+        starts = np.empty(together + 1, np.int64)
+        row, along = first // blocks * length, first % blocks * block
+        for base in range(first, stop, together):
+            count = min(together, stop - base)
+            for k in range(count):
+                starts[k], along = row + along, along + block
+                row, along = (row + length, 0) if along >= length else (row, along)
+            starts[count] = row + along
+            if chooses:
+                for k in range(count):
+                    start, found = starts[k], (u32(0), i32(0))
+                    for i in range(min(starts[k + 1] - start, longest)):
+                        found = measure(found[0], found[1], source[u64(start + i)], a)
+                    low[k], high[k] = found
+                for k in range(count):
+                    scales[u64(base + k)], zero = choose(low[k], high[k], limits, c)
+                    if has_zeros:
+                        zeros[u64(base + k)] = zero
+            if converts:
+                for k in range(count):
+                    start, own = starts[k], u64(base + k)
+                    scale, zero = scales[own], zeros[own] if has_zeros else f32(0)
+                    for line in range(2):  # of the next tile, which arithmetic would leave waiting
+                        prefetch(source, (start + TILE) * source.itemsize + line * LINE)
+                    for i in range(min(starts[k + 1] - start, longest)):
+                        at = u64(start + i)
+                        target[at] = fit(convert(source[at], scale, zero, limits, a, b), target)
+
+    return scale_runs
+
+
+@cache
+def columns_kernel(recipe: Recipe) -> Callable[..., None]:
+    (measure, choose, convert), has_zeros = steps_of(recipe), recipe.has_zeros
+    chooses, converts = recipe.choose is not None, recipe.apply is not None
+
+    @cached
+    @njit(nogil=True, error_model="numpy")
+    def scale_columns(
+        source: np.ndarray, target: np.ndarray, scales: np.ndarray, zeros: np.ndarray,
+        numbers: np.ndarray, codecs: np.ndarray, layout: Layout, first: int, stop: int,
+    ) -> None:  # fmt: skip
+        """For blocks that run down the columns: `inner` of them at once, a row at a time."""
+        a, b, c = as_codec(codecs[0]), as_codec(codecs[1]), as_codec(codecs[2])
+        limits, (length, inner, block) = as_limits(numbers), layout
+        blocks = -(-length // block)
+        low, high = np.empty(inner, np.uint32), np.empty(inner, np.int32)
+        for k in range(first, stop):
+            top = k // blocks * length + k % blocks * block
+            rows = range(top, min(top + block, (k // blocks + 1) * length))
+            if chooses:
+                low[:], high[:] = 0, 0
+                for row in rows:
+                    for i in range(inner):
+                        found = measure(low[i], high[i], source[u64(row * inner + i)], a)
+                        high[i] = found[1]
+                        if has_zeros:
+                            low[i] = found[0]
+                for i in range(inner):
+                    scales[u64(k * inner + i)], zero = choose(low[i], high[i], limits, c)
+                    if has_zeros:
+                        zeros[u64(k * inner + i)] = zero
+            if converts:
+                for row in rows:
+                    for i in range(inner):
+                        at, own = u64(row * inner + i), u64(k * inner + i)
+                        scale, zero = scales[own], zeros[own] if has_zeros else f32(0)
+                        target[at] = fit(convert(source[at], scale, zero, limits, a, b), target)
+
+    return scale_columns
+
+
+def run_scaled(
+    source: np.ndarray, target: np.ndarray, scales: np.ndarray, zeros: np.ndarray,
+    recipe: Recipe, limits: Limits, codecs: tuple[Codec, ...], layout: Layout,
+) -> None:  # fmt: skip
+    """`scales` and `zeros` are flat float32, which the recipe reads or fills."""
+    _, inner, block = layout
+    kernel = (
+        runs_kernel(recipe, 32 if block <= 32 else sys.maxsize)
+        if inner == 1
+        else columns_kernel(recipe)
+    )
+    arrays = words(source), words(target, writable=True), scales, zeros
+    numbers = np.array(limits, np.float32), np.array(codecs, np.int32), layout
+    traffic = source.nbytes + target.nbytes
+    spread(lambda a, b: kernel(*arrays, *numbers, a, b), len(scales) // inner, traffic)

@@ -1,0 +1,149 @@
+"""Casts with a scale, by ONNX's QuantizeLinear and the MX and NVFP4 formats."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from toolkit.errors import flag, one_of, refusal
+from toolkit.formats import BLOCK_FORMATS, FLOAT32, BlockFormat, Format, resolve
+from toolkit.kernels import scale_rules
+from toolkit.ops.blocks import Blocks
+from toolkit.ops.cast import cast
+from toolkit.ops.devices import place
+from toolkit.ops.quantized import (
+    Quantized,
+    checked_scale,
+    checked_zero_point,
+    grouping,
+    is_element,
+    scale_shape,
+)
+from toolkit.ops.report import cast_and_report
+
+SCALE_RULES = {"floor": scale_rules.power_below, "ceil": scale_rules.power_above}
+
+
+def quantize(
+    x: ArrayLike,
+    to: object,
+    *,
+    axis: int | None = None,
+    block: int | None = None,
+    scale: ArrayLike | None = None,
+    zero_point: ArrayLike | None = None,
+    symmetric: bool | None = None,
+    scale_rule: str = "floor",
+    device: str | None = None,
+) -> Quantized:
+    """`saturate(round(x / scale) + zero_point)`, in a narrow type or a block format like "mxfp4".
+
+    There is one scale, or one for each index of `axis`, or one for each `block` along it. One that
+    is not given is worked out: with a zero point if the type is unsigned or `symmetric` is False.
+    `scale_rule` ("floor" or "ceil") is for the MX formats, whose scales are powers of two.
+
+    >>> q = quantize([[1.0, -0.4], [0.01, 0.02]], "int4", axis=0)
+    >>> q.values.tolist(), q.scale.shape
+    ([[7, -3], [4, 7]], (2,))
+    >>> dequantize(quantize([0.3, 11.0], "mxfp4")).tolist()
+    [0.0, 12.0]
+    """
+    call = "quantize"
+    site, (before,) = place(call, [x], device)
+    element, scheme = target_of(call, to)
+    axis, block = grouping(
+        call, before.shape, axis, scheme.block if scheme and block is None else block
+    )
+    choose = _scale_rule(element, scheme, symmetric, scale_rule)
+    shape, zeros = scale_shape(before.shape, axis, block), None
+    blocks = Blocks(site, before, element, axis, block, scheme.scale if scheme else FLOAT32)
+    apply = scale_rules.divided if element.is_float else scale_rules.divided_and_rounded
+    if choose in SCALE_RULES.values():
+        apply = scale_rules.divided_by_a_power_of_two
+
+    if scale is not None:
+        scales = checked_scale(call, "scale", scale, shape)
+        scales = _held_exactly(scales, scheme) if scheme else scales
+        zeros = None if zero_point is None else checked_zero_point(call, zero_point, shape, element)
+        return Quantized(blocks.with_given(apply, scales, zeros), scales, zeros, axis, block)
+    if zero_point is not None:
+        raise refusal(call, "zero_point is given without its scale.", "Give both, or neither.")
+
+    global_scale = None
+    if scheme and scheme.scale.kind == "float":  # its scales have a short range, and are scaled too
+        reach = Blocks(site, blocks.x, element, None, None).ranges().max()
+        global_scale = np.float32(reach) / np.float32(scheme.scale.largest * element.largest)
+        global_scale = (
+            max(global_scale, np.finfo(np.float32).smallest_normal) if reach else np.float32(1)
+        )
+        blocks.limits = blocks.limits._replace(global_scale=float(global_scale))
+    values, scales, found = blocks.with_chosen(choose, apply)
+    scales = cast(scales, scheme.scale) if scheme else scales
+    zeros = cast(found, element).reshape(shape) if choose is scale_rules.asymmetric else None
+    return Quantized(values, scales.reshape(shape), zeros, axis, block, global_scale)
+
+
+def dequantize(quantized: Quantized, to: object = "float32", *, device: str | None = None) -> Any:
+    """The numbers that `quantized` stands for, worked out in float32 and then cast to `to`."""
+    call, target = "dequantize", resolve("dequantize", to)
+    if not isinstance(quantized, Quantized):
+        cause = f"the input is a {type(quantized).__name__}."
+        raise refusal(
+            call, cause, "Pass what tk.quantize returned, or tk.Quantized(values, scale)."
+        )
+    if target.kind != "float":
+        raise refusal(call, f"{target.name} is not a float type.", "Choose one, such as 'float32'.")
+    site, (values,) = place(call, [quantized.values], device)
+    blocks = Blocks(site, values, target, quantized.axis, quantized.block)
+    if quantized.global_scale is not None:
+        blocks.limits = blocks.limits._replace(global_scale=float(quantized.global_scale))
+    return blocks.with_given(scale_rules.multiplied, quantized.scale, quantized.zero_point)
+
+
+def target_of(call: str, to: object) -> tuple[Format, BlockFormat | None]:
+    """The type of the elements, and the block format if `to` names one."""
+    scheme = BLOCK_FORMATS.get(to.strip().lower()) if isinstance(to, str) else to
+    if isinstance(scheme, BlockFormat):
+        return scheme.element, scheme
+    if not is_element(row := resolve(call, to)):
+        raise refusal(
+            call,
+            f"{row.name} is not a type that takes a scale.",
+            "Choose an integer of 16 bits or fewer, a signed float of 8 or fewer, or one of "
+            f"{', '.join(BLOCK_FORMATS)}. For any other, use tk.cast.",
+        )
+    return row, None
+
+
+def _scale_rule(
+    element: Format, scheme: BlockFormat | None, symmetric: object, rule: object
+) -> Any:
+    is_symmetric = element.signed if symmetric is None else flag("quantize", "symmetric", symmetric)
+    power = SCALE_RULES[one_of("quantize", "scale_rule", rule, SCALE_RULES)]
+    if is_symmetric != element.signed and element.kind != "int":
+        cause = (
+            "has no zero point"
+            if element.is_float
+            else "has no negative values, and needs a zero point"
+        )
+        raise refusal(
+            "quantize", f"{element.name} {cause}.", "Drop symmetric=, or choose a signed integer."
+        )
+    if scheme and scheme.scale.kind == "scale":
+        return power
+    if rule != "floor":
+        raise refusal("quantize", "scale_rule is for the MX formats alone.", "Drop it.")
+    if scheme:
+        return scale_rules.small_float
+    return scale_rules.symmetric if is_symmetric else scale_rules.asymmetric
+
+
+def _held_exactly(scales: np.ndarray, scheme: BlockFormat) -> np.ndarray:
+    held, report = cast_and_report(scales, scheme.scale)
+    if report.worst:
+        raise refusal(
+            "quantize",
+            f"scale{list(report.worst[0])} is not a {scheme.scale.name}, as {scheme.name} needs.",
+            f"Round them with tk.cast(scale, {scheme.scale.name!r}), in shape {scales.shape}.",
+        )
+    return held
