@@ -59,7 +59,11 @@ def described(value: object, depth: int = 0) -> str:
         if value.ndim == 0:
             return brief(value.item())
         is_small = depth > 0 and 0 < value.size <= 4
-        return f"array({value.tolist()})" if is_small else f"an array, {typed_shape(np.asarray(value))}"
+        return (
+            f"array({value.tolist()})"
+            if is_small
+            else f"an array, {typed_shape(np.asarray(value))}"
+        )
     if isinstance(value, dict | list | tuple) and depth < 3:
         items = [described(item, depth + 1) for item in list(value)[:12]]
         if isinstance(value, dict):
@@ -87,7 +91,11 @@ def difference(got: Any, want: Any, names: Sequence[str] = ()) -> Difference | N
     if not isinstance(want, np.ndarray):
         got = got[()] if isinstance(got, np.ndarray) else got
         is_single = np.isscalar(got) or got is None or isinstance(got, np.generic)
-        if is_single and not isinstance(got, np.void) and (got == want or (got != got and want != want)):
+        if (
+            is_single
+            and not isinstance(got, np.void)
+            and (got == want or (got != got and want != want))
+        ):
             return None
         return Difference(f"Expected {described(want)} but got {described(got)}.")
     if not isinstance(got, np.ndarray | np.generic):
