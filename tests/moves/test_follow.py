@@ -1,7 +1,9 @@
 import functools
 import random
+import threading
 from collections import deque
 
+import numba
 import numpy as np
 import pytest
 
@@ -50,6 +52,17 @@ def through_opaque_objects(x):
     return out
 
 
+def on_a_thread(x):
+    out = np.zeros_like(x)
+
+    def work():
+        out[:] = x[::-1]
+
+    (thread := threading.Thread(target=work)).start()
+    thread.join()
+    return out
+
+
 def out_of_a_helper(x):
     def turned(y):
         x = np.rot90(y).copy()
@@ -76,6 +89,7 @@ MOVES = [
     into_a_buffer,
     through_an_alias,
     through_opaque_objects,
+    on_a_thread,
     out_of_a_helper,
     decorated,
 ]
@@ -118,7 +132,7 @@ def test_steps_have_their_lines_and_kinds_and_pick_up_after_arithmetic():
     assert flow.result[0][0].tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("to", ["float64", "float16", "int32", "int8", "uint8", "bool"])
+@pytest.mark.parametrize("to", ["float64", "float16", "int32", "int8", "uint8", "bool", "str"])
 def test_casts_are_followed(to):
     flow = tk.follow(lambda x: x.T.astype(to), ZEROS)
     assert (sources(flow), kinds(flow)) == (INDICES.T.tolist(), [("result", "cast")])
@@ -135,7 +149,7 @@ def test_what_values_decide_is_said_and_never_drawn(x):
         lambda x: np.sort(x),
         lambda x: x.max(0),
         lambda x: np.maximum(x, 0),
-        lambda x: np.clip(x, -99, 99),
+        lambda x: np.clip(x, -9999, 9999),
         lambda x: np.where(x > 0, x, x[::-1]),
         lambda x: np.random.default_rng().permutation(x.ravel()),
     ]
@@ -272,6 +286,11 @@ def test_code_with_no_source_or_with_other_source(tmp_path):
         assert [(step.lineno, step.line) for step in flow.steps] == [(2, ""), (3, "")]
 
 
+def test_a_compiled_function_is_followed_without_being_entered():
+    flipped = numba.njit(lambda x: x[::-1].copy())
+    assert sources(tk.follow(flipped, ZEROS)) == INDICES[::-1].tolist()
+
+
 def test_refusals(monkeypatch):
     flow = tk.follow(np.transpose, ZEROS)
     monkeypatch.setattr(following, "MOST_ELEMENTS", 100)
@@ -279,6 +298,7 @@ def test_refusals(monkeypatch):
     for call, words in [
         (lambda: tk.follow(ZEROS), "Pass the function itself"),
         (lambda: tk.follow(np.transpose, [1, 2]), "no input is a tensor"),
+        (lambda: tk.follow(np.transpose, np.zeros(3, "i4,f4")), "Pass numbers or text"),
         (lambda: tk.follow(np.transpose, np.zeros(101)), "limit is 100.*small input"),
         (lambda: tk.follow(lambda x: np.tile(x, 9), ZEROS), "more than 100 elements.*small input"),
         (lambda: tk.follow(np.transpose, ZEROS, colour_by=2), "no axis 2"),

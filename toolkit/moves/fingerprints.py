@@ -1,6 +1,7 @@
 """Recognises an element by the values that it had in many runs."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from toolkit.formats import FORMATS, STRING
 from toolkit.moves.closeness import row_of
 from toolkit.moves.conversions import Rule, rules_into
+from toolkit.ops.cast import cast
 
 # The types that values may have been through on the way, as in `x.half().float()`.
 _PASSING = ["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int64", "uint8"]
@@ -76,12 +78,11 @@ def conversions(source: np.dtype, runs: Sequence[NDArray[Any]]) -> Iterator[Rule
     before, after = row_of(np.empty(0, source)), row_of(runs[0])
     if source.name == target.name or before is after is STRING:
         yield None
-    elif "c" in (source.kind, target.kind) or STRING in (before, after):
-        if target.kind in "cUT":
-            yield lambda x: x.astype(target)
-    else:
+    elif STRING in (before, after) or target.kind == "c":
+        yield partial(_spelt, target)
+    elif source.kind != "c":
         yield from _through(after.name, source, target)
-    if "c" in (source.kind, target.kind) or STRING in (before, after) or not after.is_float:
+    if "c" in (source.kind, target.kind) or before is STRING or not after.is_float:
         return
     for name in _PASSING:
         row = FORMATS[name]
@@ -99,6 +100,12 @@ def _through(name: str, source: np.dtype, target: np.dtype) -> Iterator[Rule]:
     for rule in rules.values():
         for via in wide if row_of(np.empty(0, source)).bits > 16 else [np.float32]:
             yield partial(_converted, via or source, rule, target)
+
+
+def _spelt(target: np.dtype, x: NDArray[Any]) -> NDArray[Any]:
+    with suppress(ValueError, TypeError, OverflowError):
+        return cast(x, STRING) if target.kind == "O" else x.astype(target)
+    return np.zeros(x.shape, target)
 
 
 def _converted(via: DTypeLike, rule: Rule, target: np.dtype, x: NDArray[Any]) -> NDArray[Any]:

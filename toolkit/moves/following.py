@@ -20,7 +20,7 @@ from toolkit.moves import probes
 from toolkit.moves.closeness import row_of
 from toolkit.moves.lineage import Lineage
 from toolkit.moves.recording import MOST_ELEMENTS, MOST_LINES, Run
-from toolkit.moves.state import Stopped, stop_if_on_gpu, tensors_in, with_tensors
+from toolkit.moves.state import Stopped, is_followable, stop_if_on_gpu, tensors_in, with_tensors
 from toolkit.moves.steps import Step
 from toolkit.ops.arrays import as_array
 
@@ -40,13 +40,12 @@ class Followed:
             raise refusal("follow", f"the first argument is {brief(function)}.", mend)
         self._function, self._arguments = function, (inputs, keywords)
         given = _named(function, inputs, keywords)
-        named = {id(x): (name, x) for key in given for name, x in tensors_in(given[key], key)}
-        self._names, self._tensors = ([pair[k] for pair in named.values()] for k in (0, 1))
-        _check(self._names, self._tensors)
+        named = [pair for key, value in given.items() for pair in tensors_in(value, key)]
+        self._tensors = list({id(x): x for _, x in named}.values())
+        names = {id(x): name for name, x in reversed(named)}
         try:
-            for tensor in self._tensors:
-                stop_if_on_gpu(tensor)
-            real = self._run(None, [], MOST_LINES)
+            _check(named)
+            real = self._run(0, [], MOST_LINES)
         except Stopped as stop:
             cause, mend, *_ = (*stop.args, _SMALLER)
             raise refusal("follow", f"{cause}.", mend) from None
@@ -62,7 +61,8 @@ class Followed:
                 if not lineage.wants_more:
                     break
         self.inputs, self.steps = lineage.inputs, lineage.steps
-        self.held = [name for name, x in zip(self._names, ranges, strict=True) if x == "held"]
+        pairs = zip(self._tensors, ranges, strict=True)
+        self.held = [names[id(x)] for x, within in pairs if within == "held"]
         self.branches = any(
             not run.error and real.events.keys() - run.events.keys() for run in runs
         )
@@ -77,17 +77,12 @@ class Followed:
         """
         latest = {step.name: step for step in (*self.inputs, *self.steps)}
         step = latest[known_names("source", "name", [name], latest)[0]]
-        at = [
-            whole_number("source", "an index", k)
-            for k in (index if np.iterable(index) else [index])
-        ]
-        if len(at) != len(step.shape) or not all(
-            -n <= k < n for k, n in zip(at, step.shape, strict=True)
-        ):
-            raise refusal(
-                "source", f"{name} has shape {step.shape}, with no element {brief(index)}."
-            )
-        origin = int(step.origins.reshape(step.shape)[tuple(at)])
+        given = index if np.iterable(index) else [index]
+        at = tuple(whole_number("source", "an index", k) for k in given)
+        fits = all(-n <= k < n for k, n in zip(at, step.shape, strict=False))
+        if not fits or len(at) != len(step.shape):
+            raise refusal("source", f"{name} has shape {step.shape}, and no element {brief(at)}.")
+        origin = int(step.origins.reshape(step.shape)[at])
         if not 0 <= origin < step.first:
             return None
         root, place = self.element(origin)
@@ -98,10 +93,10 @@ class Followed:
         step = everything[bisect(everything, number, key=lambda step: step.first) - 1]
         return step, tuple(map(int, np.unravel_index(number - step.first, step.shape)))
 
-    def _run(self, number: int | None, ranges: list[probes.Range], most_lines: int) -> Run:
+    def _run(self, number: int, ranges: list[probes.Range], most_lines: int) -> Run:
         copies = probes.copies(self._tensors)
         for place, within in enumerate(ranges):
-            probes.fill(copies[place][1], within, number or 0, place)
+            probes.fill(copies[place][1], within, number, place)
         others = {id(x): copy for x, (copy, _) in zip(self._tensors, copies, strict=True)}
         inputs, keywords = with_tensors(self._arguments, others)
         run = Run(self._function, _named(self._function, inputs, keywords), most_lines)
@@ -141,11 +136,16 @@ def _named(function: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> 
     return {"input": inputs[0] if len(inputs) == 1 else inputs, **keywords}
 
 
-def _check(names: list[str], tensors: list[Any]) -> None:
-    if not tensors:
+def _check(named: list[tuple[str, Any]]) -> None:
+    if not named:
         mend = "Pass NumPy arrays or torch tensors after the function: tk.follow(f, x)."
         raise refusal("follow", "no input is a tensor.", mend)
-    size = sum(as_array("follow", x, name).size for name, x in zip(names, tensors, strict=True))
+    size = 0
+    for name, tensor in named:
+        stop_if_on_gpu(tensor)
+        if not is_followable(array := as_array("follow", tensor, name)):
+            raise refusal("follow", f"{name} holds {array.dtype}.", "Pass numbers or text.")
+        size += array.size
     if size > MOST_ELEMENTS:
         cause = f"the inputs hold {size:,} elements, and the limit is {MOST_ELEMENTS:,}."
         raise refusal("follow", cause, _SMALLER)

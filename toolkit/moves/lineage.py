@@ -45,6 +45,7 @@ class Lineage:
             tensor = Tracked(step, event.scope, seen, alike)
             if is_input:
                 self.inputs.append(step)
+                self._is_alias(tensor, made)
             elif statement.allocates and not is_written:
                 step.origins[:] = CONSTANT
             elif seen.name == statement.updated:

@@ -63,9 +63,11 @@ def fill(array: NDArray[Any], within: Range, run: int, place: int) -> None:
         values = rng.integers(10**9, size=shape).astype(str).astype(object)
     elif row.is_integer:
         reach = 2**20 if kind == "extreme" else 1000
-        low = 0 if kind == "positive" else int(max(row.lowest, -reach))
-        values = rng.integers(low, int(min(row.largest, reach)), shape, endpoint=True)
-        values = values * (rng.random(shape) < 0.5) if kind == "sparse" else values
+        low, high = int(max(row.lowest, -reach)), int(min(row.largest, reach))
+        values = rng.integers(0 if kind == "positive" else low, high, shape, endpoint=True)
+        if kind in ("sparse", "extreme"):
+            instead = rng.choice([low, high], shape) if kind == "extreme" else 0
+            values = np.where(rng.random(shape) < 0.5, values, instead)
     else:
         values = _floats(rng, kind, shape, np.float32 if array.itemsize <= 4 else np.float64)
         if array.dtype.kind == "c":
@@ -86,7 +88,7 @@ def _floats(rng: np.random.Generator, kind: str, shape: tuple[int, ...], dtype: 
         return even * 0.9973  # the factor fills the low bits, which the generator leaves empty
     values = (even - 0.5) * (-3.47 if kind == "opposite" else 3.47)
     if kind == "extreme":
-        return values * np.exp(28 * rng.random(shape, dtype) - 14)
+        return values * np.array([1e-6, 1e3, 1e6, 1e6], dtype)[rng.integers(4, size=shape)]
     if kind == "sparse":
         return 70 * values * (rng.random(shape, np.float32) < 0.5)
     return 70 * values if kind == "large" else values

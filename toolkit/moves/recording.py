@@ -3,7 +3,7 @@
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from inspect import ismodule, unwrap
+from inspect import isfunction, ismodule, unwrap
 from types import CodeType, FrameType
 from typing import Any
 
@@ -15,6 +15,8 @@ from toolkit.moves.events import RESULT, Event, Ids, Scope, Shot, Sighting, unio
 from toolkit.moves.state import (
     Saved,
     Stopped,
+    closed_over,
+    is_followable,
     is_layer,
     is_library,
     is_tensor,
@@ -26,7 +28,7 @@ from toolkit.moves.statements import Statement, statements_of
 from toolkit.ops.arrays import as_array
 
 MOST_ELEMENTS, MOST_TENSORS, MOST_LINES = 1 << 24, 1000, 50_000
-_NEVER_ENTERED = {"torch", "numpy", "einops", "toolkit", "functools"}
+_NEVER_ENTERED = {"torch", "numpy", "einops", "numba", "toolkit"}
 
 
 class Run:
@@ -46,7 +48,7 @@ class Run:
         self._sources: dict[CodeType, dict[int, Statement]] = {}
         inner = unwrap(getattr(function, "forward", function))
         self._code, self._globals = (getattr(inner, k, None) for k in ("__code__", "__globals__"))
-        self._packages = {_package(function), _package(type(function))} - _NEVER_ENTERED
+        self._packages = {_package(inner)} - _NEVER_ENTERED
         self._stack = [Scope("", 0)]
         self._returned: tuple[object, Statement, Ids] = None, Statement(0), None
         self._note(self._stack[0], _flattened(inputs, objects=True), set())
@@ -159,7 +161,8 @@ class Run:
             self._returned = value, scope.now, handed
 
     def _inside(self, value: object) -> Ids:
-        known = {id(x) for _, x in tensors_in(value)} & self._latest.keys()
+        held = closed_over(value) if isfunction(value) else value
+        known = {id(x) for _, x in tensors_in(held)} & self._latest.keys()
         return union(known, self._holds.get(id(value), (None, set()))[1])
 
     def _hold(self, value: object, ids: Ids) -> None:
@@ -178,6 +181,8 @@ class Run:
             try:
                 live = as_array("follow", tensor)
             except ToolkitError:  # sparse, say, or inside vmap
+                continue
+            if not is_followable(live):
                 continue
             before, shot = scope.seen.get(name), self._shot(tensor, live)
             stays = bool(

@@ -11,7 +11,7 @@ from functools import cache, partial
 from inspect import isfunction, ismethod, ismodule
 from numbers import Number
 from pathlib import Path
-from types import CodeType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from toolkit.errors import ToolkitError
-from toolkit.formats import UNSIGNED
+from toolkit.formats import UNSIGNED, format_of
 from toolkit.ops.arrays import as_array, is_on_device, is_torch
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1] / "_")[:-1], "<frozen")
@@ -44,6 +44,10 @@ def is_unchanged(live: NDArray[Any], before: NDArray[Any]) -> bool:
 
 def is_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_torch(value)
+
+
+def is_followable(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "fc" or format_of(array.dtype) is not None
 
 
 def is_layer(value: object) -> bool:
@@ -108,6 +112,18 @@ def memory_of(tensor: Any) -> range:
 
 def overlap(first: range, second: range) -> bool:
     return first.start < second.stop and second.start < first.stop
+
+
+def closed_over(function: FunctionType) -> list[Any]:
+    return [cell.cell_contents for cell in _cells(function)]
+
+
+def _cells(function: FunctionType) -> list[CellType]:
+    filled = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a name that has no value yet
+            filled.append((cell, cell.cell_contents)[0])
+    return filled
 
 
 def global_names(code: CodeType) -> set[str]:
@@ -189,10 +205,11 @@ class Saved:
         elif ismethod(value):
             return value.__self__, value.__func__
         elif isfunction(value):
-            cells = [cell for cell in value.__closure__ or () if cell != type(cell)()]
-            self.undo += [partial(setattr, c, "cell_contents", c.cell_contents) for c in cells]
-            held = [cell.cell_contents for cell in cells]
-            return [] if is_library(value.__code__.co_filename) else [*held, value.__defaults__]
+            self.undo += [
+                partial(setattr, c, "cell_contents", c.cell_contents) for c in _cells(value)
+            ]
+            if not is_library(value.__code__.co_filename):
+                return *closed_over(value), value.__defaults__, value.__kwdefaults__
         elif isinstance(value, type):
             return vars(value).values() if _is_users(value) else ()
         elif is_stateful or _may_hold_state(value):

@@ -17,6 +17,7 @@ _ARITHMETIC = re.compile(
 )
 _LIBRARIES = {"np", "numpy", "torch", "F", "nn.functional", "torch.nn.functional"}
 _SEQUENCES = re.compile("split|chunk|unbind|list|size|nonzero")
+_ASSIGNMENTS = ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr
 _BODIES = {"body", "orelse", "finalbody", "handlers", "cases"}
 _LOADS = {"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL"}
 
@@ -42,7 +43,7 @@ class Statement:
     def targets(self) -> dict[str, bool]:
         """What it surely assigns, such as `self.cache`, and whether it writes into it."""
         found = {}
-        is_simple = len(self.nodes) == 1 and isinstance(self.nodes[0], ast.stmt)
+        is_simple = len(self.nodes) == 1 and isinstance(self.nodes[0], _ASSIGNMENTS)
         for node in self.everything if is_simple else ():
             if isinstance(getattr(node, "ctx", None), ast.Store):
                 whole = node

@@ -65,7 +65,7 @@ def remarks(step: Step) -> Iterator[str]:
     if step.doubt:
         yield DOUBTS[step.doubt]
     elif step.values.size and (step.origins == CONSTANT).all():
-        yield "It is the same whatever the inputs hold."
+        yield "It was the same for every input that was tried."
     elif step.kind == "view" and step.is_own.any():
         yield "It reads memory as another type, or memory with no name."
     if step.dropped:
