@@ -95,7 +95,9 @@ def rereadings(
     wanted, held = (np.ascontiguousarray(x).reshape(-1).view(np.uint8) for x in (expected, got))
     name, is_wide = expected.dtype.name, expected.itemsize > 1
     reshape = "" if expected.shape == got.shape else f".reshape({expected.shape})"
-    if not wanted.any():  # zeros are the same bytes in every type
+    start = 8 * SAMPLED  # a whole number of elements of any type
+    # Zeros are the same bytes in every type.
+    if wanted[:start].sum() != held[:start].sum() or not wanted.any():
         return
     if row_of(expected).is_narrow or is_torch:
         reread = f"tk.unpack(tk.pack(got), {name!r}, {expected.shape})"

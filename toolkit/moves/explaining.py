@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -13,7 +13,14 @@ import toolkit as tk
 from toolkit.errors import brief, counted, refusal
 from toolkit.formats import STRING, Format, format_of
 from toolkit.moves import wording
-from toolkit.moves.closeness import Closeness, default_tolerance, half_type, measure, row_of
+from toolkit.moves.closeness import (
+    Closeness,
+    default_tolerance,
+    half_type,
+    measure,
+    numbers,
+    row_of,
+)
 from toolkit.moves.conversions import narrowing, rereadings, rescalings
 from toolkit.moves.orders import Digit, Order
 from toolkit.moves.shuffles import Shuffle
@@ -35,7 +42,6 @@ class Explanation:
     code: str | None = None
     through: Format | None = None  # the type of a cast
     order: Order | None = None  # of a move with a pattern
-    closeness: Closeness | None = None  # element by element, if the shapes are equal
 
     def __str__(self) -> str:
         return f"{self.what[0].upper()}{self.what[1:]}."
@@ -100,6 +106,7 @@ class _Case:
     ) -> None:
         self.raw, self.given = (expected, got), given if is_torch(given) else got
         self.expected, self.got, self.tolerance = plain(expected), plain(got), tolerance
+        self.found = partial(Explanation, self.expected, self.got)
         self.rows = row_of(expected), row_of(got)
         self.is_numeric = STRING not in self.rows
         self.is_real = self.is_numeric and "c" not in (expected.dtype.kind, got.dtype.kind)
@@ -116,21 +123,10 @@ class _Case:
         return None if row and half_type(self.expected) else row
 
     def mends(self, code: str, exactly: bool = False) -> bool:
-        mended = as_array("explain", eval(code, {"got": self.given, "np": np, "tk": tk}))
-        return (
-            mended.shape == self.expected.shape
-            and (
-                measure(
-                    self.expected, plain(mended), 0 if exactly else self.tolerance, self.precision
-                )
-            ).agrees
-        )
-
-    def found(
-        self, kind: Kind | None, what: str, code: str | None = None, **more: Any
-    ) -> Explanation:
-        near = self.closeness if self.is_aligned else None
-        return Explanation(self.expected, self.got, kind, what, code, closeness=near, **more)
+        mended = plain(as_array("explain", eval(code, {"got": self.given, "np": np, "tk": tk})))
+        tolerance = 0 if exactly else self.tolerance
+        is_aligned = mended.shape == self.expected.shape
+        return is_aligned and measure(self.expected, mended, tolerance, self.precision).agrees
 
     @cached_property
     def cast(self) -> tuple[Format, str, bool] | None:
@@ -138,20 +134,31 @@ class _Case:
         return narrowing(self.expected, self.got) if is_possible else None
 
     def same(self) -> Explanation | None:
-        if not self.is_aligned or not self.closeness.agrees:
+        if not self.is_aligned or self._is_far_off() or not self.closeness.agrees:
             return None
         if self.tolerance is None and self.cast:
             row, what, left_range = self.cast
             if left_range or row is not self.rows[1] or not row.is_float:
                 return self.found("cast", what, through=row)
+        # The measure lets a value beyond a type's range agree with that type's limit.
+        if self.is_real and (row := self.rows[1]).is_float and row.largest < self.rows[0].largest:
+            sizes = abs(numbers(self.expected))
+            if count := int(np.sum((sizes > 1.1 * row.largest) & (sizes < np.inf))):
+                what = f"the values went through {row.name}: {counted(count, 'element')} overflowed"
+                return self.found("cast", what, through=row)
         if self.closeness.worst is None:
             return self.found("same", "they are the same", "got")
         # Neighbours in a long ramp are within the tolerance of each other, yet can be moved.
-        may_be_moved = self.tolerance is None and self.expected.dtype == self.got.dtype
-        if may_be_moved and (moved := self.moved(exactly=True)):
+        if self.tolerance is None and (moved := self.moved(exactly=True)):
             return moved
         what = f"they are the same within {self.closeness.tolerance:.1g} ({self.closeness})"
         return self.found("same", what, "got")
+
+    def _is_far_off(self) -> bool:
+        """Whether a sample shows as much, which spares measuring a large tensor."""
+        step = self.got.size // 4096 | 1
+        pair = (x.reshape(-1)[::step] for x in (self.expected, self.got))
+        return step > 100 and measure(*map(plain, pair), self.tolerance).share > 0.5
 
     def bitcast(self) -> Explanation | None:
         if self.is_numeric:
@@ -172,35 +179,32 @@ class _Case:
         def code(order: Order) -> str:
             return wording.code(order, *shapes, is_torch(self.given))
 
-        in_order = (Digit.whole(self.got.size, 1),) if self.got.size > 1 else ()
-        if not self.is_aligned and self.mends(code(in_order)):
+        def named(order: Order, caveat: str = "") -> Explanation:
             return self.found(
-                "moved", wording.words(in_order, *shapes), code(in_order), order=in_order
+                "moved", wording.words(order, *shapes) + caveat, code(order), order=order
             )
+
         if self.got.size < 2:
-            return None
+            return named(()) if not self.is_aligned and self.mends(code(())) else None
         default = default_tolerance(*self.rows, self.precision or self.rows[0])
         tolerance = self.tolerance if default and self.tolerance is not None else default
         shuffle = Shuffle(self.expected, self.got, 0 if exactly else tolerance)
+        in_order, is_exact = (Digit.whole(self.got.size, 1),), shuffle.is_exact
+        if not self.is_aligned and self.mends(code(in_order), is_exact):
+            return named(in_order)
         if not shuffle.is_possible:
             return None
-        if not shuffle.is_exact and (cast := self.narrowed()):
+        if not is_exact and not self._is_far_off() and (cast := self.narrowed()):
             return cast
-        if found := shuffle.order(lambda order: order != in_order and self.mends(code(order))):
-            order, has_rivals = found
-            what = wording.words(order, *shapes)
-            if has_rivals:
-                what += " (the simplest move that fits: with so many equal values, others do too)"
-            return self.found("moved", what, code(order), order=order)
-        if shuffle.is_certain and not exactly and (shuffle.is_exact or not self._is_near()):
-            return self.found(
-                "moved", "the same elements are in other places, in no pattern that was found"
-            )
-        return None
-
-    def _is_near(self) -> bool:
-        """Whether the elements are nearly in place, so that a few errors would explain the rest."""
-        return self.is_aligned and self.closeness.share < 0.5
+        if found := shuffle.order(lambda to: to != in_order and self.mends(code(to), is_exact)):
+            rivals = " (the simplest move that fits: with so many equal values, others do too)"
+            return named(found[0], rivals if found[1] else "")
+        # With noise, a few wrong values among many that are in place would look like a shuffle.
+        share = self.closeness.share if self.is_aligned else 1
+        if exactly or not shuffle.is_certain or (share < 0.5 and not is_exact):
+            return None
+        which = f"{round(share * self.got.size):,} of the" if 0 < share < 0.5 else "the same"
+        return self.found("moved", f"{which} elements are in other places, in no pattern found")
 
     def narrowed(self) -> Explanation | None:
         if self.cast:
@@ -224,25 +228,16 @@ class _Case:
     def unknown(self) -> Explanation:
         expected, got = self.expected, self.got
         if not self.is_aligned:
-            sizes = f"{got.size:,} elements against {expected.size:,}"
-            how = (
-                "no order of the elements that was tried fits"
-                if got.size == expected.size
-                else sizes
-            )
+            how = f"{got.size:,} elements against {expected.size:,}"
+            how = "no order that was tried fits" if got.size == expected.size else how
             return self.found(None, f"the shape is {got.shape} in place of {expected.shape}: {how}")
         near, index = self.closeness, self.closeness.worst or ()
+        extent = (
+            f"they differ in {round(near.share * got.size):,} of {counted(got.size, 'element')}"
+        )
         if near.column:
             extent = f"index {near.column[1]} of axis {near.column[0]} is wrong for its size"
-        else:
-            extent = (
-                f"they differ in {round(near.share * got.size):,} of {counted(got.size, 'element')}"
-            )
         rms = f", with a relative RMS error of {near.rms:.2g}" if near.rms < np.inf else ""
-        values = [
-            brief(x[index]) if STRING in self.rows else f"{x[index]!s}" for x in (got, expected)
-        ]
-        worst = f"The worst is at {index}: {values[0]} in place of {values[1]}"
-        return self.found(
-            None, f"{extent}{rms}. {worst}. No move, cast or scale that was tried fits"
-        )
+        spelt = str if self.is_numeric else lambda text: brief(str(text))
+        worst = f"The worst is at {index}: {spelt(got[index])} in place of {spelt(expected[index])}"
+        return self.found(None, f"{extent}{rms}. {worst}. No move, cast or scale was found to fit")

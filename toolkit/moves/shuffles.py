@@ -11,7 +11,7 @@ from toolkit.formats import STRING
 from toolkit.moves.closeness import measure, numbers, row_of, typical_size
 from toolkit.moves.orders import Order, Search, places
 
-SAMPLED = 2048
+SAMPLED, MANY = 2048, 64
 
 
 class Shuffle:
@@ -23,7 +23,7 @@ class Shuffle:
         self.sorted = [np.sort(x) for x in self.flat]
         first, second = self.sorted
         self.is_exact = bool(((first == second) | (first != first) & (second != second)).all())
-        self.steps = min((np.flatnonzero(x[1:] != x[:-1])[:64] for x in self.sorted), key=len)
+        self.counts = min(map(_counts, self.sorted), key=len)
 
     @property
     def is_possible(self) -> bool:
@@ -35,7 +35,7 @@ class Shuffle:
     @property
     def is_certain(self) -> bool:
         """Whether the bags alone prove a shuffle. Large samples of one source are alike too."""
-        if len(self.steps) < 4:
+        if len(self.counts) < 5:
             return False
         if self.is_exact:
             return True
@@ -50,9 +50,8 @@ class Shuffle:
     def evidence(self) -> float:
         """How unlikely it is, in bits, that a wrong order fits. Distinct values leave no doubt."""
         size = len(self.flat[0])
-        if len(self.steps) == min(64, size - 1):
+        if len(counts := self.counts) == min(MANY, size):
             return inf
-        counts = np.diff([-1, *self.steps, size - 1])
         arrangements = (lgamma(size + 1) - sum(lgamma(n + 1) for n in counts)) / log(2)
         return arrangements - (2 if len(counts) > 3 else 8)
 
@@ -83,6 +82,14 @@ class Shuffle:
             else:
                 return best, True
         return None if best is None else (best, False)
+
+
+def _counts(rising: NDArray[Any]) -> list[int]:
+    """How often each value occurs, for no more than the first `MANY`."""
+    ends = [0]
+    while ends[-1] < len(rising) and len(ends) <= MANY:
+        ends.append(int(rising.searchsorted(rising[ends[-1]], "right")))
+    return np.diff(ends).tolist()
 
 
 def _comparable(expected: NDArray[Any], got: NDArray[Any]) -> list[NDArray[Any]]:
@@ -124,9 +131,13 @@ def _marks(first: NDArray[Any]) -> Iterator[NDArray[Any]]:
     if first.dtype.kind == "u":
         yield first
         return
-    for mark in (lambda: first, lambda: np.cos(2 * first) / 2, lambda: np.sin(3 * first) / 3):
-        values = mark()
-        yield values - values.mean()
+    values = np.subtract(first, first.mean())
+    yield values
+    for wave, pace in (np.cos, 2), (np.sin, 3):  # each in the memory of the one before
+        wave(np.multiply(first, pace, out=values), out=values)
+        values -= values.mean()
+        values /= pace
+        yield values
 
 
 def _telling_places(flat: NDArray[Any], usual: float) -> NDArray[np.intp]:

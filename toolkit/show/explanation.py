@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from toolkit.moves.closeness import differences, numbers, typical_size
+from toolkit.moves.closeness import differences, measure, numbers, typical_size
 from toolkit.moves.explaining import Explanation
 from toolkit.moves.orders import Order, inner_sizes, places, sources
 from toolkit.moves.wording import cut_at_axes
@@ -78,15 +78,16 @@ def _index(flat: int, shape: tuple[int, ...]) -> str:
 
 def _values(found: Explanation) -> Canvas:
     """Side by side in one window if the shapes allow, with the worst element in view."""
-    expected, got, near = found.expected, found.got, found.closeness
-    if near is None:
+    expected, got = found.expected, found.got
+    if expected.shape != got.shape:
         return _plain("expected", expected).below(_plain("got", got))
+    near = measure(expected, got)
     window = window_on(
         got.shape, lambda index: (f"≠ {label(x[index], 5)}" for x in (expected, got)), tallest=240
     )
     window, drawing = _around(window, near.worst or ()), Canvas()
     part = [x[np.ix_(*window.shown)] if x.ndim else x for x in (expected, got)]
-    wrong = _strays(found, *part)
+    wrong = _strays(found, near.tolerance, *part)
     marked = {at for at, is_wrong in zip(window.indices(), wrong.flat, strict=True) if is_wrong}
 
     def cell(index: Index) -> Cell:
@@ -103,14 +104,16 @@ def _values(found: Explanation) -> Canvas:
     return drawing.below(window_note(window, got.size), 4)
 
 
-def _strays(found: Explanation, expected: NDArray[Any], got: NDArray[Any]) -> NDArray[np.bool_]:
+def _strays(
+    found: Explanation, tolerance: float, expected: NDArray[Any], got: NDArray[Any]
+) -> NDArray[np.bool_]:
     """Where nothing explains the difference, marks on mere rounding noise would hide it."""
     wrong = differences(got, expected)
-    if found.kind or not found.closeness or not found.closeness.tolerance:
+    if found.kind or not tolerance:
         return wrong
     a, b = numbers(expected), numbers(got)
     with np.errstate(all="ignore"):
-        room = found.closeness.tolerance * (abs(a) + typical_size(numbers(found.expected)))
+        room = tolerance * (abs(a) + typical_size(numbers(found.expected)))
         return wrong & ~(abs(a - b) < room)
 
 
