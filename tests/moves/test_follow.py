@@ -237,6 +237,14 @@ def test_dropped_and_repeated_elements_are_counted():
     assert "Dropped on the way: 2 of the 12 in x. Repeated: 4 of the 12 in x." in flow.caption
 
 
+def test_an_input_that_is_dropped_whole_is_named():
+    def slide(cache, new):
+        joined = np.concatenate([new, cache])
+        return joined[-3:]
+
+    assert "4 of the 4 in new" in tk.follow(slide, ZEROS, ZEROS[:1].copy()).caption
+
+
 def test_an_error_keeps_the_steps_so_far():
     def broken(x):
         y = x.T.copy()

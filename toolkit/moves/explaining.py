@@ -157,8 +157,8 @@ class _Case:
     def _is_far_off(self) -> bool:
         """Whether a sample shows as much, which spares measuring a large tensor."""
         step = self.got.size // 4096 | 1
-        pair = (x.reshape(-1)[::step] for x in (self.expected, self.got))
-        return step > 100 and measure(*map(plain, pair), self.tolerance).share > 0.5
+        expected, got = (x.reshape(-1)[::step] for x in (self.expected, self.got))
+        return step > 100 and measure(expected, got, self.tolerance).share > 0.5
 
     def bitcast(self) -> Explanation | None:
         if self.is_numeric:

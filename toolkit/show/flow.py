@@ -96,9 +96,9 @@ class _Sheet:
         return self.key().below(drawing, 10)
 
     def key(self) -> Canvas:
-        meanings = {"·": "a constant", "+": "computed there", "?": "of doubtful origin"}
+        meanings = {"·": "a constant", "new": "computed there", "?": "of doubtful origin"}
         signs = "".join(
-            f" {sign} is {what}." for sign, what in meanings.items() if sign in self.signs
+            f" “{sign}” is {what}." for sign, what in meanings.items() if sign in self.signs
         )
         return note(
             f"Each element keeps the number that it starts with.{signs}" if self.places else ""
@@ -150,7 +150,7 @@ class _Sheet:
             return Cell(
                 f"{root.letter}{number}", fill(root.hues(np.array([number]))[0]), key=origin
             )
-        self.signs.add(sign := {CONSTANT: "·", UNSURE: "?"}.get(origin, "+"))
+        self.signs.add(sign := {CONSTANT: "·", UNSURE: "?"}.get(origin, "new"))
         return Cell(sign)
 
 

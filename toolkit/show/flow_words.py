@@ -36,7 +36,7 @@ def _account(found: Followed, results: list[Step]) -> Iterator[str]:
     origins = np.concatenate([step.origins for step in results])
     counts = np.bincount(origins[origins >= 0], minlength=results[0].first)
     earlier = [step for step in (*found.inputs, *found.steps) if not step.is_result]
-    uses = ((step, counts[step.origins[step.is_own]]) for step in earlier)
+    uses = [(step, counts[step.origins[step.is_own]]) for step in earlier]
     taken = [(step, times) for step, times in uses if times.any()]
     is_doubted = any(step.doubt for step in results)
     shares = [
@@ -46,8 +46,15 @@ def _account(found: Followed, results: list[Step]) -> Iterator[str]:
         ("constant", np.sum(origins == CONSTANT)),
         ("of doubtful origin", np.sum(origins == UNSURE)),
     ]
-    listed = ", ".join(f"{count:,} {what}" for what, count in shares if count)
+    listed = ", ".join(
+        f"{'all' if count == len(origins) else f'{count:,}'} {what}"
+        for what, count in shares
+        if count
+    )
     yield f"The result has {counted(len(origins), 'element')}{listed and ': '}{listed}."
+    if any(step.dropped for step in found.steps):  # perhaps the whole of something that was moved
+        moved = {parent for step in found.steps for parent in step.parents}
+        taken += [(step, times) for step, times in uses if step in moved and not times.any()]
     for step, times in taken[:3]:
         # An element that goes into arithmetic is not dropped, though it is never seen again.
         later = (other for other in found.steps if other.first > step.first)
@@ -71,4 +78,4 @@ def remarks(step: Step) -> Iterator[str]:
     if step.dropped:
         yield f"This line drops {counted(step.dropped, 'element')}."
     if step.repeated:
-        yield f"{counted(step.repeated, 'element')} more, by repeating."
+        yield f"Repeats add {counted(step.repeated, 'element')}."
