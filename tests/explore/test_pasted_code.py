@@ -18,7 +18,7 @@ path, images = tk.samples.DIGITS_MODEL, tk.samples.digits().images[:2]
 OPENINGS = [
     "split()", "split(np.arange(9), 2)", "split(mine.T, at=[1], names=['a', 'b'])", "split(np.random.rand(4, 2))",
     "cat()", "cat([mine, mine[:1]])", "cat(k * mine for k in (1, 2))", "cast()", "cast(x=mine[0])", "bits()", "bits(np.float32(0.1))",
-    "outputs()", "outputs(path, images)", "outputs(path)", "nodes()", "nodes(path, images)",
+    "outputs()", "outputs(path, images)", "outputs(path)", "nodes()", "nodes(path, images)", "quantize()", "quantize(mine[0], 'mxfp4')",
 ]  # fmt: skip
 TYPED = {
     "shape": ["6", "2, 0", "2, 3, 4", "x"], "numbers": ["1", "1, 2", ""], "shapes": ["2; 3", "1, 2; 3", "2, 1, 2; 2, 1, 2"],
@@ -42,6 +42,8 @@ def run(cell, scope):
 
 def raw(result):
     result = getattr(result, "result", result)
+    if isinstance(result, tk.Quantized):
+        result = result.values, result.scale, tk.dequantize(result)
     arrays = map(np.asarray, result if isinstance(result, tuple) else [result])
     return getattr(result, "names", None), [(x.dtype, x.shape, x.tobytes()) for x in arrays]
 
@@ -61,7 +63,10 @@ def change(explorer, data):
     else:
         control = explorer.controls[name]
     if hasattr(control, "options"):
-        values = FEW_TYPES if name in ("to", "from") else [value for _, value in control.options]
+        values = [value for _, value in control.options]
+        values = (
+            [value for value in FEW_TYPES if value in values] if name in ("to", "from") else values
+        )
     else:
         values = range(control.min, control.max + 1) if hasattr(control, "max") else TYPED.get(name, [not control.value])  # fmt: skip
     control.value = data.draw(st.sampled_from(values))

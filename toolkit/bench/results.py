@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import log2
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from toolkit.scene import theme
@@ -46,7 +46,8 @@ class Results(Report):
         worst = min(ratios, key=lambda case: ratios[case])
         return (
             f"With {outputs} outputs, the geometric mean over the fastest peer is "
-            f"{geometric_mean(ratios.values()):.2f}x. The lowest is {ratios[worst]:.2f}x ({worst})."
+            f"{geometric_mean(ratios.values()):.2f}x, and the median "
+            f"{median(ratios.values()):.2f}x. The lowest is {ratios[worst]:.2f}x ({worst})."
         )
 
     def table(self, outputs: str) -> Table:
@@ -56,10 +57,12 @@ class Results(Report):
         for case, row in self.timings.items():
             times = [f"{getattr(row[n], outputs) * 1e3:.3g}" if n in row else "-" for n in names]
             ratio = self.speedup(case, outputs)
-            of_copy = getattr(row[COPY], outputs) / getattr(row[OURS], outputs)
-            last = f"{row[OURS].compile:.1f}" if outputs == "preallocated" else None
-            ratios = f"{ratio:.2f}x" if ratio else "-", f"{of_copy:.0%}"
-            rows.append([case, *times, *ratios, *filter(None, [last])])
+            rows.append([case, *times, f"{ratio:.2f}x" if ratio else "-"])
+            if outputs == "preallocated":  # a fresh copy's time says more of the allocator
+                rows[-1] += (
+                    f"{row[COPY].preallocated / row[OURS].preallocated:.0%}",
+                    f"{row[OURS].compile:.1f}",
+                )
         more = ["over best peer", "of copy speed", "compile, s"]
         return Table([f"{outputs}, ms", *names, *more][: len(rows[0])], rows)
 

@@ -1,26 +1,27 @@
 """Runs the cases, checking each answer before it is timed."""
 
 import platform
-import time
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 
 from toolkit.bench import contenders
 from toolkit.bench.cases import CASES, USUAL_SIZE, Case
-from toolkit.bench.clock import median_seconds, seconds
+from toolkit.bench.clock import after_a_rest, in_turns, seconds
 from toolkit.bench.contenders import Contender
 from toolkit.bench.results import COPY, OURS, YOURS, Results, Timing
 from toolkit.errors import known_names, one_of, refusal, whole_number
+from toolkit.kernels import processor
 from toolkit.kernels.pool import thread_count
 from toolkit.moves.closeness import differences
 from toolkit.on_demand import imported
 from toolkit.ops.devices import gpu_module
 from toolkit.progress import progress
 
-LARGEST_SIZE, ROUNDS = 1 << 30, 5
+LARGEST_SIZE = 1 << 30
 
 
 class Bench:
@@ -28,10 +29,10 @@ class Bench:
 
     def __init__(self) -> None:
         self.peers = contenders.on_host()
-        self.plain_copy = contenders.plain_copy
+        self.plain_copy, self.time = contenders.plain_copy, after_a_rest
         used = ["numba", "numpy", "ml_dtypes", "onnxruntime", *{"torch"} & self.peers.keys()]
         self.setting = (
-            f"{platform.processor() or platform.machine()}, {thread_count()} threads (NumPy uses "
+            f"{_processor()}, {thread_count()} threads (NumPy uses "
             f"one); {', '.join(f'{name} {version(name)}' for name in used)}"
         )
 
@@ -41,9 +42,11 @@ class Bench:
     def fetch(self, array: Any) -> np.ndarray:
         return array
 
-    def time(self, call: Callable[[], Any], repeats: int) -> float:
-        time.sleep(0.02)  # the last contender's threads may still be spinning
-        return median_seconds(call, repeats, patience=0.1)
+
+def _processor() -> str:
+    vectors = "AVX-512" if processor.HAS_WIDE_VECTORS else "no AVX-512"
+    stores = "streaming stores" if processor.STREAMS else "ordinary stores"
+    return f"{platform.machine()} {binding.get_host_cpu_name()} ({vectors}, {stores})"
 
 
 def run(
@@ -104,12 +107,8 @@ def _race(
             )
     entries[COPY] = bench.plain_copy(sum(x.nbytes for x in (*inputs, *wanted))), [], []
 
-    # In turns, so that a busy moment on the machine does not fall on one contender alone.
-    rounds = [
-        [[bench.time(way, repeats) for way in ways] for ways, *_ in entries.values()]
-        for _ in range(ROUNDS)
-    ]
+    times = in_turns([way for ways, *_ in entries.values() for way in ways], repeats, bench.time)
     return {
         name: Timing(filled, fresh, max(firsts.get(name, 0) - filled, 0.0))
-        for name, (filled, fresh) in zip(entries, np.median(rounds, 0).tolist(), strict=True)
+        for name, filled, fresh in zip(entries, times[::2], times[1::2], strict=True)
     }

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from toolkit.bench import CASES, latency, run
+from toolkit.bench import CASES, latency, quantizing, run
 from toolkit.errors import refusal
 
 
@@ -10,9 +10,16 @@ def bench(options: Namespace) -> None:
     if options.latency:
         print(latency(options.size) if options.size else latency())
         return
+    if options.cases == ["quantize"]:
+        print(quantizing(options.size) if options.size else quantizing())
+        return
     chosen = [name for name in CASES if any(word in name for word in options.cases or [""])]
     if not chosen:
-        raise refusal("bench", "no case has those words.", f"The cases are {', '.join(CASES)}.")
+        raise refusal(
+            "bench",
+            "no case has those words.",
+            f"The cases are {', '.join(CASES)}, or quantize alone.",
+        )
     results = run(chosen, size=options.size, device=options.device)
     print(results)
     if options.plot:

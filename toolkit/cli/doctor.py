@@ -39,6 +39,10 @@ def _compute(device: str) -> None:
     trials: dict[str, tuple[ArrayLike, ArrayLike]] = {
         "cast": (tk.cast([0.3, 470.0], "e4m3", device=device).astype(float), [0.3125, 448]),
         "bitcast": (tk.bitcast(x, "int32", device=device), x.view(np.int32)),
+        "quantize": (
+            tk.dequantize(tk.quantize(x - 3, "mxfp4", device=device), device=device),
+            x - 3,
+        ),
         "pack": (unpacked.astype(float), x),
     }
     for sizes in ([5, 0, 7], [2] * 6, [1, 1, 1]):
@@ -87,7 +91,7 @@ def _cuda() -> str:
     except tk.ToolkitError as error:
         raise LookupError(f"{error.cause} The course needs none") from None
     _compute("cuda")
-    return f"cast, split, cat, bitcast and pack ran on {gpu.driver.gpu_name()}"
+    return f"cast, split, cat, bitcast, pack and quantize ran on {gpu.driver.gpu_name()}"
 
 
 CHECKS = (
@@ -124,3 +128,4 @@ def _warm() -> None:
             tk.cast(x, target)
         if 0 < FORMATS[source].bits < 8:
             tk.unpack(tk.pack(x), source, x.shape)
+    tk.show.quantize(np.ones((2, 2), np.float32), "uint4", axis=1)

@@ -5,9 +5,11 @@ from toolkit.explore.node_picker import NodesExplorer
 from toolkit.explore.numbers import BitsExplorer, CastExplorer
 from toolkit.explore.ordering import OutputsExplorer
 from toolkit.explore.pieces import CatExplorer, SplitExplorer
+from toolkit.explore.scaling import QuantizeExplorer
 from toolkit.explore.stepping import PipelineExplorer
 
 split, cat, cast, bits = SplitExplorer, CatExplorer, CastExplorer, BitsExplorer
 outputs, pipeline, nodes = OutputsExplorer, PipelineExplorer, NodesExplorer
+quantize = QuantizeExplorer
 
-__all__ = ["bits", "cast", "cat", "held", "nodes", "outputs", "pipeline", "split"]
+__all__ = ["bits", "cast", "cat", "held", "nodes", "outputs", "pipeline", "quantize", "split"]

@@ -147,8 +147,9 @@ def run_scaled(
 ) -> None:  # fmt: skip
     """`scales` and `zeros` are flat float32, which the recipe reads or fills."""
     _, inner, block = layout
+    is_short = block <= 32 and source.size >= 1 << 18  # a small tensor would not repay a compile
     kernel = (
-        runs_kernel(recipe, 32 if block <= 32 else sys.maxsize)
+        runs_kernel(recipe, 32 if is_short else sys.maxsize)
         if inner == 1
         else columns_kernel(recipe)
     )

@@ -1,0 +1,116 @@
+"""The picture of quantising: which elements share a scale, and what that costs them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from toolkit.errors import ToolkitError, counted
+from toolkit.ops.arrays import as_array
+from toolkit.scene import theme
+from toolkit.scene.canvas import Bitmap, Box, Canvas, Key, flow, legend, note
+from toolkit.scene.grid import Axes, Cell, grid, heading
+from toolkit.scene.labels import label, subscript, typed_shape
+from toolkit.scene.picture import Picture
+from toolkit.scene.window import Index, window_on
+from toolkit.show.scale_lines import group_lines, scheme_bars
+from toolkit.show.scale_trial import Trial
+from toolkit.show.tensors import refused, window_note
+
+MOST_AS_CELLS, MAP_WIDTH, MAP_HEIGHT = 128, 320, 200
+SIGNS = {"flushed": "now zero", "saturated": "clipped to the grid's end"}
+
+
+def quantize(x: ArrayLike, to: object = "int8", *, compare: bool = True, **how: Any) -> Picture:
+    """Draw `tk.quantize` with these arguments. `compare` adds other schemes, on the same tensor."""
+    before = as_array("quantize", x)
+    try:
+        trial = Trial(x, to, how)
+    except ToolkitError as error:
+        return refused("quantize", [before], error, Axes())
+    q, title = trial.quantized, f"Quantize {typed_shape(before)} to {trial.name}"
+    if not before.size:
+        return Picture(title, note("empty: no elements"), "There is nothing to scale.", q)
+    drawing = _grids(trial) if before.size <= MOST_AS_CELLS else _maps(trial)
+    lines, remark = group_lines(trial, 3 if before.size <= MOST_AS_CELLS else 1)
+    drawing.below(lines, 18)
+    if compare and trial.is_finite:
+        drawing.below(scheme_bars(trial), 18)
+    caption = (
+        f"{counted(q.scale.size, 'scale')}, {q.bits_per_value:.3g} bits a value, and an error of "
+        f"{trial.loss:.1%} (relative RMS). {remark}"
+    )
+    if not trial.is_finite:
+        caption += " NaN and infinity are left out of the error."
+    return Picture(title, drawing, caption.strip(), q)
+
+
+def _grids(trial: Trial) -> Canvas:
+    q = trial.quantized
+
+    def old(index: Index) -> Cell:
+        colour = theme.piece_colour(trial.group(index))
+        return Cell(label(trial.x[index]), colour, key=Key("x", index))
+
+    def new(index: Index) -> Cell:
+        sign = theme.FATES[fate][0] if (fate := trial.fate(index)) in SIGNS else ""
+        return Cell(sign + label(trial.back[index]), old(index).fill, key=Key("back", index))
+
+    def scale(index: Index) -> Cell:
+        group = int(np.ravel_multi_index(index, q.scale.shape)) if index else 0
+        return Cell(
+            label(float(q.scale[index])), theme.piece_colour(group), key=Key("scale", group)
+        )
+
+    window = window_on(trial.x.shape, lambda i: [old(i).label, new(i).label], q.axis, tallest=200)
+    scales = window_on(q.scale.shape, lambda index: [scale(index).label], tallest=200)
+    whole = "" if q.global_scale is None else f", times {label(float(q.global_scale))}"
+    axes = Axes(marked=q.axis)
+    drawing = flow([
+        heading("x", "coloured by scale").below(grid(window, old, axes), 4),
+        heading("scale", q.scale.dtype.name + whole).below(grid(scales, scale), 4),
+        heading("read back", "by tk.dequantize").below(grid(window, new, axes), 4),
+    ])  # fmt: skip
+    for index in np.ndindex(trial.x.shape):
+        group = trial.group(index)
+        drawing.link(Key("x", index), Key("back", index))
+        drawing.link(Key("scale", group), Key("back", index))
+        drawing.notes[Key("x", index)] = drawing.notes[Key("back", index)] = trial.story(index)
+        drawing.notes[Key("scale", group)] = (
+            f"{trial.group_name(group)}: {trial.scale_words(group)}"
+        )
+    seen = {trial.fate(index) for index in window.indices()}
+    signs = [(theme.FATES[fate][0], theme.PLAIN, SIGNS[fate]) for fate in SIGNS if fate in seen]
+    return drawing.below(window_note(window, trial.x.size), 4).below(legend(signs), 8)
+
+
+def _maps(trial: Trial) -> Canvas:
+    shape = trial.x.shape
+    rows, columns = (shape[0], trial.x.size // shape[0]) if len(shape) > 1 else (1, shape[0])
+    sides = {"each element's scale": trial.scales, "where the error lies": abs(trial.error)}
+    drawing = flow(_map(name, values.reshape(rows, columns)) for name, values in sides.items())
+    across = "axis 1" if len(shape) == 2 else "the other axes"
+    layout = f"Axis 0 runs down, and {across} across." if len(shape) > 1 else "Axis 0 runs across."
+    if rows > MAP_HEIGHT or columns > MAP_WIDTH:
+        layout += " A pixel shows the largest of its elements."
+    worst = tuple(map(int, np.unravel_index(abs(trial.error).argmax(), shape)))
+    drawing.notes[Key("map", "where the error lies")] = f"The largest: {trial.story(worst)}"
+    return drawing.below(note(f"{layout} The largest error is at x{subscript(worst)}."), 6)
+
+
+def _map(name: str, values: np.ndarray) -> Canvas:
+    for axis, most in enumerate((MAP_HEIGHT, MAP_WIDTH)):
+        starts = np.arange(0, values.shape[axis], -(-values.shape[axis] // most))
+        values = np.maximum.reduceat(values, starts, axis)
+    top = float(values.max())
+    shades = np.array([[247, 244, 232], [238, 136, 102], [70, 10, 30]])
+    share = np.sqrt(values / (top or 1))  # so that one outlier does not leave the rest blank
+    pixels = np.stack([np.interp(share, [0, 0.5, 1], channel) for channel in shades.T], -1)
+    height = min(MAP_HEIGHT, max(40, MAP_WIDTH * len(values) // values.shape[1]))
+    # Whole pixels, since a browser would blur the edges of the blocks.
+    zoomed = pixels.repeat(-(-height // len(values)), 0).repeat(-(-MAP_WIDTH // values.shape[1]), 1)
+    body, key = Canvas(), Key("map", name)
+    body.add(Box(0, 0, MAP_WIDTH + 2, height + 2, theme.RULE, key=key))
+    body.add(Bitmap(1, 1, MAP_WIDTH, height, zoomed.astype(np.uint8), key))
+    body.notes[key] = f"From {label(float(values.min()))} to {label(top)}."
+    return heading(name, "").below(body, 4).below(note(f"Pale is 0, and dark is {label(top)}."), 2)
