@@ -9,7 +9,7 @@ lab: $(VENV)/.installed
 	$(BIN)/tensorglass lab $(ARGS)
 
 test: $(VENV)/.installed-tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/.installed-tests
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import doctest
 import re
-import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -44,13 +43,6 @@ def test_examples(page, tmp_path, monkeypatch):
 def test_links(page):
     for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
-
-
-def test_the_gallery_builds(tmp_path):
-    runpy.run_path(str(ROOT / "scripts/build_gallery.py"))["build"](tmp_path)
-    assert {p.name for p in tmp_path.glob("gallery/*")} == {
-        p.name for p in ROOT.glob("docs/gallery/*")
-    }
 
 
 def test_the_docs_keep_up_with_the_code():

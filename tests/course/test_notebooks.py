@@ -1,8 +1,11 @@
+import ast
+import re
 import subprocess
 import sys
 
 import nbformat
 import pytest
+from nbclient import NotebookClient
 from playwright.sync_api import expect
 
 from tests.browser import jupyterlab
@@ -15,10 +18,21 @@ WITH_EXERCISES = [
 ]
 
 
-def pictures(book):
-    return sum(
-        "image/png" in out.get("data", {}) for cell in book.cells for out in cell.get("outputs", [])
-    )
+DRAWS = re.compile(
+    r"^(tk\.(show|explore|compare)\.\w+\(|tk\.(trace|follow|explain)\(|plt\.show|.*\.plot\(\)$)"
+)
+
+
+def blank_cells(book):
+    """Those whose last statement should have drawn, and did not."""
+    return [
+        cell.source
+        for cell in book.cells
+        if cell.cell_type == "code"
+        and (statements := ast.parse(cell.source).body)
+        and DRAWS.match(ast.unparse(statements[-1]))
+        and not any("image/png" in out.get("data", {}) for out in cell.outputs)
+    ]
 
 
 @pytest.mark.parametrize("name", lessons())
@@ -29,22 +43,29 @@ def test_the_committed_notebook_is_current_and_light(name):
     assert [c.source for c in committed.cells] == [c.source for c in made.cells], (
         "run `make notebooks`"
     )
-    assert pictures(committed) and path.stat().st_size < 500_000
+    assert not blank_cells(committed) and path.stat().st_size < 500_000
     assert b"jupyter.widget" not in path.read_bytes()
 
 
 @pytest.mark.notebooks
 @pytest.mark.parametrize("name", lessons())
-def test_a_student_can_run_all_with_nothing_answered(name):
-    assert pictures(notebooks.executed(notebooks.notebook(name)))
-
-
-@pytest.mark.notebooks
-@pytest.mark.parametrize("name", WITH_EXERCISES)
-def test_the_solutions_pass_strictly(name, monkeypatch):
-    monkeypatch.setenv("TENSORGLASS_STRICT", "1")
-    text = nbformat.writes(notebooks.executed(notebooks.notebook(name, solved=True)))
-    assert text.count("✓ Right") == sum(isinstance(part, Exercise) for part in lessons()[name])
+def test_a_student_runs_all_with_nothing_answered_and_then_solves_it(name):
+    book, solved = notebooks.notebook(name), notebooks.notebook(name, solved=True)
+    answers = [new.source for old, new in zip(book.cells, solved.cells, strict=True) if old != new]
+    assert len(answers) == sum(isinstance(part, Exercise) for part in lessons()[name])
+    book.cells += map(nbformat.v4.new_code_cell, answers)
+    NotebookClient(book, timeout=300, store_widget_state=False).execute()
+    outputs = [output for cell in book.cells for output in cell.get("outputs", [])]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    assert blank_cells(book) == []
+    verdicts = [
+        repr(cell.outputs)
+        for cell in book.cells
+        if 'tk.check("' in cell.source and "outputs" in cell
+    ]
+    assert ["✓ Right" in verdict for verdict in verdicts] == [False] * len(answers) + [True] * len(
+        answers
+    )
 
 
 def test_the_solutions_are_tidy(tmp_path):
@@ -68,7 +89,7 @@ def test_the_tour_and_its_slider_in_jupyterlab(tmp_path):
     nbformat.write(notebooks.notebook("00_tour"), tmp_path / "tour.ipynb")
     with jupyterlab(tmp_path) as run_all:
         page = run_all("tour.ipynb")
-        expect(page.locator(".jp-RenderedImage img")).to_have_count(7, timeout=60_000)
+        expect(page.locator(".tg-explorer svg").first).to_be_visible(timeout=60_000)
         page.locator(".tg-explorer").locator("[role=slider], .ui-slider-handle").press("ArrowRight")
         expect(page.locator(".tg-code")).to_contain_text("parts=4", timeout=60_000)
         assert page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count() == 0
