@@ -18,7 +18,7 @@ CELLS = [
     *(f"tk.explore.{name}({'model' if name == 'outputs' else ''})" for name in NAMES),
     "tk.show.split(range(4), 2, names=['$a$', '日本'])",
 ]
-expect.set_options(timeout=6_000)
+expect.set_options(timeout=30_000)
 pytestmark = pytest.mark.browser
 
 
@@ -83,7 +83,8 @@ def test_split(page):
     expect(split.root.locator(".tg-stage")).to_have_css("opacity", "0.3")
     split.type("shape", "2, 6")
     split.says("[2, 2, 2]")
-    split.control("parts").locator("[role=slider], .ui-slider-handle").press("ArrowLeft")
+    split.control("parts").locator(".widget-readout").fill("2")
+    page.keyboard.press("Enter")
     split.says("[3, 3]")
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from toolkit import show
-from toolkit.bench import contenders
+from toolkit.bench import contenders, following
 from toolkit.bench.cases import CASES, USUAL_SIZE
 from toolkit.bench.clock import median_seconds
 from toolkit.models.matching import match_outputs
@@ -24,7 +24,7 @@ from toolkit.ops.split import split
 from toolkit.progress import progress
 from toolkit.tables import Document, Report, Table
 
-Figure = tuple[str, str, str]  # what, measured, target
+Figure = tuple[str, str]  # what, measured
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,12 +32,13 @@ class Figures(Report):
     rows: list[Figure]
 
     def document(self) -> Document:
-        return [Table(("what", "measured", "target"), self.rows)]
+        return [Table(("what", "measured"), self.rows)]
 
 
 def latency(size: int = USUAL_SIZE) -> Figures:
     """Measure each of them once. It takes about a minute."""
     groups = [_small_calls(), _start_up(), _repaints(), _text(size // 16), _large(size)]
+    groups.append(following.figures(size))
     return Figures([row for group in progress(groups, "latency", "groups") for row in group])
 
 
@@ -49,7 +50,7 @@ def _small_calls() -> Iterator[Figure]:
         "cat": partial(cat, [x[:1], x[1:]], 1),
     }
     for name, call in calls.items():
-        yield f"{name} of 24 elements", f"{median_seconds(call, 2000) * 1e6:.1f} µs", "under 20 µs"
+        yield f"{name} of 24 elements", f"{median_seconds(call, 2000) * 1e6:.1f} µs"
 
 
 def _start_up() -> Iterator[Figure]:
@@ -58,36 +59,36 @@ def _start_up() -> Iterator[Figure]:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
         return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
 
-    picture = "import toolkit as tk; tk.show.split(range(7), 3).png"
+    picture = "import toolkit as tk; tk.show.split(range(7), 3)._repr_html_()"
     with tempfile.TemporaryDirectory() as cache:
         taken = in_new_process("import numpy", "import toolkit", cache)
-        yield "import toolkit, beyond NumPy", f"{taken:.2f} s", "under 0.3 s"
-        for state, target in (("cold", 5), ("cached", 2)):
+        yield "import toolkit, beyond NumPy", f"{taken:.2f} s"
+        for state in ("cold", "cached"):
             taken = in_new_process("pass", picture, cache)
-            yield f"import and first picture, {state}", f"{taken:.1f} s", f"under {target} s"
+            yield f"import and first picture, {state}", f"{taken:.1f} s"
 
 
 def _repaints() -> Iterator[Figure]:
+    """From setting a control until the new picture and code are ready to send."""
     from toolkit import explore
 
-    changes: dict[str, tuple[str, list[Any]]] = {
-        "split": ("count", [2, 3]),
-        "cat": ("reverse", [True, False]),
-        "cast": ("saturate", [False, True]),
-        "bits": ("value", ["0.7", "0.3"]),
-        "outputs": ("flatten", [True, False]),
-        "pipeline": ("prefetch", [3, 2]),
-    }
-    for name, (control, values) in changes.items():
-        change = partial(_set_next, getattr(explore, name)().controls[control], cycle(values))
-        yield (
-            f"repaint explore.{name}",
-            f"{median_seconds(change, 20) * 1e3:.0f} ms",
-            "under 150 ms",
-        )
+    grid = np.arange(400).reshape(20, 20) % 100
+    changes: list[tuple[str, Any, str, list[object]]] = [
+        ("split", explore.split(), "count", [2, 3]),
+        ("cat", explore.cat(), "reverse", [True, False]),
+        ("cast", explore.cast(), "saturate", [False, True]),
+        ("bits", explore.bits(), "value", ["0.7", "0.3"]),
+        ("outputs", explore.outputs(), "flatten", [True, False]),
+        ("pipeline", explore.pipeline(), "prefetch", [3, 2]),
+        ("nodes", explore.nodes(), "node", [1, 2]),
+        ("split of 400 cells", explore.split(grid, axis=1), "count", [2, 3]),
+    ]
+    for name, explorer, control, values in changes:
+        change = partial(_set_next, explorer.controls[control], cycle(values))
+        yield f"repaint explore.{name}", f"{median_seconds(change, 30) * 1e3:.1f} ms"
 
 
-def _set_next(control: Any, values: Iterator[Any]) -> None:
+def _set_next(control: Any, values: Iterator[object]) -> None:
     control.value = next(values)
 
 
@@ -102,34 +103,31 @@ def _text(size: int) -> Iterator[Figure]:
             theirs, ours = (
                 median_seconds(partial(f, source, to), 3) for f in (np.ndarray.astype, cast)
             )
-            yield f"{name}, {size:,} elements", f"{theirs / ours:.1f}x NumPy's astype", "1x or more"
+            yield f"{name}, {size:,} elements", f"{theirs / ours:.1f}x NumPy's astype"
 
 
 def _large(size: int) -> Iterator[Figure]:
     for name in ("float64 to float16", "split NHWC channels"):
-        times = []
-        for elements in (size // 2, size * 5):
-            inputs, outs = CASES[name].tensors(elements)
-            fill, _ = contenders.ours(CASES[name], inputs, outs)
-            times.append(median_seconds(fill, 9))
+        inputs, outs = CASES[name].tensors(size)
+        fill, _ = contenders.ours(CASES[name], inputs, outs)
+        fill()  # or the compiler's memory would be counted
         extra = _peak_bytes(fill) / sum(out.nbytes for out in outs)
-        yield f"{name}, at ten times the size", f"{times[1] / times[0]:.1f}x the time", "about 10x"
-        yield f"{name}, extra memory", f"{extra:.2%} of the output", "under 5%"
+        yield f"{name}, extra memory", f"{extra:.2%} of the output"
     x = np.random.default_rng(0).standard_normal((16, size // 16), np.float32)
     for name, draw in (
         ("cast", partial(show.cast, x, "e4m3")),
         ("split", partial(show.split, x, 4)),
     ):
-        taken = median_seconds(lambda draw=draw: draw().png, 1)  # type: ignore[misc]
-        yield f"show.{name} of {size:,} elements", f"{taken:.2f} s", "under 2 s"
+        taken = median_seconds(lambda draw=draw: draw()._repr_html_(), 1)  # type: ignore[misc]
+        yield f"show.{name} of {size:,} elements", f"{taken:.2f} s"
     reference = [x[k % 16] + k for k in range(100)]
     taken = median_seconds(
         partial(match_outputs, reference, [r * 1.00001 for r in reference[::-1]]), 1
     )
-    yield f"match 100 outputs of {size // 16:,}", f"{taken:.1f} s", "a few seconds"
+    yield f"match 100 outputs of {size // 16:,}", f"{taken:.1f} s"
 
 
-def _peak_bytes(call: Callable[[], Any]) -> int:
+def _peak_bytes(call: Callable[[], object]) -> int:
     tracemalloc.start()
     try:
         call()

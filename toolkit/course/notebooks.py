@@ -1,5 +1,7 @@
 """Makes a lesson's student or solution notebook, and runs it."""
 
+import base64
+import io
 from pathlib import Path
 
 import nbformat
@@ -8,6 +10,7 @@ from nbformat import NotebookNode, v4
 from toolkit.course.source import KINDS, Code, Exercise, lessons
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
+HEAVIEST_PNG = 110_000
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
@@ -57,7 +60,21 @@ def executed(book: NotebookNode, *, live: bool = False) -> NotebookNode:
                 data.pop(WIDGET, None)
                 if "image/png" in data and not live:
                     data.pop("text/html", None)
+                    data["image/png"] = _lightened(data["image/png"])
     return book
+
+
+def _lightened(text: str) -> str:
+    """A PNG in base64, with fewer pixels if it is as heavy as a photograph."""
+    from PIL import Image
+
+    from toolkit.scene.figures import packed
+
+    png = base64.b64decode(text)
+    if len(png) <= HEAVIEST_PNG:
+        return text
+    image = Image.open(io.BytesIO(png)).convert("RGB")
+    return base64.b64encode(packed(image, HEAVIEST_PNG, has_photo=True)).decode()
 
 
 def as_bytes(book: NotebookNode) -> bytes:

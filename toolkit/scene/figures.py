@@ -88,16 +88,22 @@ def image_of(canvas: Canvas) -> Image.Image:
 
 
 def png_of(canvas: Canvas, most_bytes: int = MOST_BYTES) -> bytes:
-    """With a palette, which takes a third of the bytes. A photograph gets a full and fitted one."""
-    image = image_of(canvas)
+    has_photo = any(isinstance(mark, Bitmap) for mark in canvas.marks)
+    return packed(image_of(canvas), most_bytes, has_photo)
+
+
+def packed(image: Image.Image, most_bytes: int, has_photo: bool) -> bytes:
+    """A PNG with a palette, for a third of the bytes. A photograph gets a full and fitted one."""
     palette = None
-    if any(isinstance(mark, Bitmap) for mark in canvas.marks):
+    if has_photo:
         sample = image.resize((image.width // 4, image.height // 4), Image.Resampling.NEAREST)
         palette = sample.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
     while True:
-        stream = io.BytesIO()
         indexed = image.quantize(96, Image.Quantize.FASTOCTREE, 0, palette, Image.Dither.NONE)
-        indexed.save(stream, "png")
+        colours = np.array(indexed.getpalette(), np.uint8).reshape(-1, 3)
+        colours[np.asarray(indexed)[0, 0]] = 255  # the paper, which its neighbours would tint
+        indexed.putpalette(colours.tobytes())
+        indexed.save(stream := io.BytesIO(), "png")
         if stream.tell() <= most_bytes:
             return stream.getvalue()
         shrink = 0.95 * (most_bytes / stream.tell()) ** 0.5

@@ -86,7 +86,12 @@ def zoom_for(sides: list[int], width: float) -> float:
 
 
 def levels_text(levels: Levels) -> str:
-    return f"{label(float(levels[0]))} to {label(float(levels[1]))}"
+    """With as few digits as tell the two apart."""
+    for digits in range(2 if max(map(abs, levels)) < 100 else 3, 9):
+        low, high = (label(float(f"{level:.{digits}g}"), digits) for level in levels)
+        if low != high:
+            break
+    return f"{low} to {high}"
 
 
 def tile(
@@ -108,7 +113,8 @@ def tile(
 
 def _range(x: np.ndarray, percent: float) -> Levels:
     """Of a sample of the finite values, less that `percent` at each end if any range is left."""
-    sample = cast(x[tuple(slice(None, None, n // 128 + 1) for n in x.shape)][:16], FLOAT32)
+    most = 128 if x.size < 1 << 22 else 32  # on each axis
+    sample = cast(x[tuple(slice(None, None, n // most + 1) for n in x.shape)], FLOAT32)
     finite = sample[np.isfinite(sample)].astype(np.float64)
     if finite.size == 0:
         return 0, 1

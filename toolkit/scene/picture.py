@@ -17,7 +17,7 @@ from toolkit.scene.svg import svg_of
 from toolkit.tables import html_page, printable
 
 MOST_BYTES = 385_000  # of HTML, which leaves room for a page around it
-SMALLEST_STILL = 40_000
+SMALLEST_STILL, LARGEST_STILL = 40_000, 140_000  # bytes of the PNG within the HTML
 NARROWEST = 460  # the room for a caption over a small drawing
 
 
@@ -108,6 +108,7 @@ class Picture:
         spare = (MOST_BYTES - len(live.fragment(self.markup(self._still(b""))).encode())) * 3 // 4
         if spare < SMALLEST_STILL:
             return self._still(self.png)
+        spare = min(spare, LARGEST_STILL)
         png = self.png if len(self.png) <= spare else figures.png_of(self.canvas, spare)
         return live.fragment(self.markup(self._still(png)))
 

@@ -13,7 +13,7 @@ Index = tuple[int, ...]
 
 NARROWEST_CELL, WIDEST_CELL = 30, 200
 GRID_ROOM = theme.ROOM - 100  # less row numbers and gaps
-MOST_CELLS, MOST_LINES, TALLEST = 400, 4, 520
+MOST_CELLS, MOST_LINES, TALLEST = 400, 4, 590
 
 
 @dataclass(frozen=True)

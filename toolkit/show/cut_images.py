@@ -13,7 +13,8 @@ from toolkit.scene.labels import typed_shape
 from toolkit.show.cut import Cut
 from toolkit.show.cut_layout import WHOLE, arranged, left_out, runs_panel
 
-MOST_TILES, LARGE = 6, 280
+MOST_TILES = 6
+BESIDE_PIECES, BESIDE_CHANNELS, CHANNEL_SHARE = 280, 340, 0.4  # how wide a photograph is drawn
 COLOURS = ("red", "green", "blue")
 
 
@@ -34,7 +35,8 @@ class CutImages:
         else:
             wanted = sorted(cut.wanted[:MOST_TILES])
             self.places = [(k, 0) if self.letter == "N" else (0, k) for k in wanted]
-        self.zoom = zoom_for(sides, min(LARGE, theme.ROOM / len(self.places) - 2 * FRAME - 12))
+        widest = BESIDE_CHANNELS if self.parts_colours else BESIDE_PIECES
+        self.zoom = zoom_for(sides, min(widest, theme.ROOM / len(self.places) - 2 * FRAME - 12))
         if self.letter in "HW" and len(self.places) > 1:
             self.zoom /= 2
 
@@ -102,7 +104,7 @@ class CutImages:
         start, stop = cut.starts[number : number + 2]
         images, depth, zoom, places = self.style.nchw(piece), self.depth, self.zoom, self.places
         if self.parts_colours and stop - start < 3:
-            depth, zoom, places = 1, zoom * 0.58, [(0, c) for c in range(start, stop)]
+            depth, zoom, places = 1, zoom * CHANNEL_SHARE, [(0, c) for c in range(start, stop)]
         tiles = []
         for n, c in places if piece.size else ():
             own = (n - start if self.letter == "N" else n, c - start if self.letter == "C" else c)

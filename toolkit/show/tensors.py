@@ -33,7 +33,7 @@ def tensor(x: ArrayLike, *, layout: str | None = None) -> Picture:
         return Cell(label(array[index]), fill, key=Key("x", index))
 
     if style := ImageStyle.of(array, letters):
-        drawing = style.draw(array, side=400)
+        drawing = style.draw(array, side=452)
     else:
         drawing = compass(array.ndim, axes).below(grid(window, cell, axes), 6)
         drawing.below(window_note(window, array.size), 6)
