@@ -10,7 +10,8 @@ from toolkit.tracing.compiling import compiled
 from toolkit.tracing.meetings import Waiting, released
 from toolkit.tracing.reasons import refused
 from toolkit.tracing.records import MOST_SHARED_BYTES, Extents, Log, Site, Stopped
-from toolkit.tracing.stepping import Program, run, translated
+from toolkit.tracing.stepping import Call, run
+from toolkit.tracing.translating import Program, translated
 from toolkit.tracing.watched import Launch, Thread
 
 
@@ -27,7 +28,7 @@ def launched(
             code = compiled(function, tuple(map(numba.typeof, arguments.values())), numba.void)
         except Exception as error:  # the compiler has many ways to say no
             raise refused(error, function) from None
-        program = translated(code)
+        program = translated(code, Call)
         if (total := code.shared_bytes + (shared_bytes or 0)) > MOST_SHARED_BYTES:
             raise Stopped(
                 "too much shared memory",

@@ -95,12 +95,7 @@ def _exchange(name: str, threads: list[Thread], waiting: Waiting) -> dict[Thread
 def _past_the_barrier(waiting: Waiting, block: list[Thread]) -> dict[Thread, object]:
     first = min(waiting, key=lambda thread: thread.rank)
     for other in block:
-        if other not in waiting or other.instruction != first.instruction:
-            where = (
-                f"waits at another, at line {other.site.line}"
-                if other in waiting
-                else "ends without reaching it"
-            )
+        if where := _elsewhere(other, first) if other in waiting else "ends without reaching it":
             raise first.stopped(
                 "divergent barrier",
                 f"waits at the barrier at {{site}}, but thread {other.number} {where}. All of a "
@@ -110,3 +105,11 @@ def _past_the_barrier(waiting: Waiting, block: list[Thread]) -> dict[Thread, obj
         other.phase += 1
     votes = [any(meeting.arguments) for meeting in waiting.values()]
     return dict.fromkeys(block, BARRIERS[waiting[first].name](votes))
+
+
+def _elsewhere(thread: Thread, first: Thread) -> str:
+    if thread.site != first.site:
+        return f"waits at another, at line {thread.site.line}"
+    if thread.instruction != first.instruction:
+        return "comes to it by another call"
+    return "comes to it in another turn of the loop" if thread.turns != first.turns else ""

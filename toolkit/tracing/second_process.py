@@ -70,7 +70,7 @@ class _Pickler(cloudpickle.Pickler):
         spans: list[list[int]] = []
         for low, high in sorted(map(byte_bounds, arrays)):
             if not spans or low >= spans[-1][1]:
-                spans.append([low, high])
+                spans.append([low - low % 16, high])  # so that the copy is aligned alike
             spans[-1][1] = max(spans[-1][1], high)
         self.arrays = set(map(id, arrays))
         self.memory = {
@@ -81,7 +81,7 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self.arrays:
-            span = next(span for span in self.memory if value.ctypes.data in span)
+            span = next(span for span in reversed(self.memory) if value.ctypes.data in span)
             where = self.memory[span], value.ctypes.data - span.start, value.strides
             return _view, (value.flags.writeable, value.shape, value.dtype, *where)
         if type(value).__name__ == "FakeCUDAKernel":

@@ -6,19 +6,18 @@ must wait for others.
 
 import inspect
 import operator
-from collections.abc import Callable, Generator, Sequence
-from itertools import islice
+from collections.abc import Generator, Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numba import types
 
 from toolkit.tracing import cuda_calls
-from toolkit.tracing.arithmetic import FUNCTIONS, Conversion, Rubbish, conversion_to, same
+from toolkit.tracing.arithmetic import FUNCTIONS, Rubbish, conversion_to
 from toolkit.tracing.compiling import Compiled, compiled
 from toolkit.tracing.meetings import Meeting
-from toolkit.tracing.records import Site
+from toolkit.tracing.translating import Program, translated
 from toolkit.tracing.watched import Thread, Watched
 
 MOST_LINES_A_THREAD, MOST_LINES = 50_000, 1_000_000
@@ -26,124 +25,7 @@ MOST_LINES_A_THREAD, MOST_LINES = 50_000, 1_000_000
 Running = Generator[Meeting, Any, Any]
 
 
-class Step(NamedTuple):
-    """`target = action(*inputs)`. A "use" is a step on which an undefined value does harm."""
-
-    role: str  # compute, use, look up, call, argument, jump or return
-    site: Site
-    inputs: list[str]
-    action: Any
-    target: str = ""
-    finish: Conversion = same
-
-
-Program = dict[int, list[Step]]
-
-
-def translated(code: Compiled, helper: str = "") -> Program:
-    def step(statement: Any) -> Step:
-        site = Site(statement.loc.filename, statement.loc.line, helper)
-        if type(statement).__name__ != "Assign":
-            role, inputs, action = _statement(statement)
-            return Step(role, site, [v.name for v in inputs], action)
-        role, inputs, action = _expression(statement.value, statement.target, code)
-        target = statement.target.name
-        finish = conversion_to(code.types[target])
-        return Step(role, site, [v.name for v in inputs], action, target, finish)
-
-    return {
-        label: [step(s) for s in block.body if type(s).__name__ != "Del"]
-        for label, block in code.blocks.items()
-    }
-
-
-def _statement(s: Any) -> tuple[str, Sequence[Any], Any]:
-    match type(s).__name__:
-        case "Jump":
-            return "jump", [], lambda: s.target
-        case "Branch":
-            return "jump", [s.cond], lambda holds: s.truebr if holds else s.falsebr
-        case "Return":
-            return "return", [s.value], None
-        case "SetItem":
-            return "use", [s.target, s.index, s.value], operator.setitem
-        case "StaticSetItem":
-            return "use", [s.target, s.index_var, s.value], operator.setitem
-        case "Print":
-            return "look up", s.args, cuda_calls.say
-        case "StaticRaise" | "DynamicRaise" | "Raise":
-            return "look up", [], _raise
-    return "compute", [], _unknown
-
-
-def _expression(e: Any, target: Any, code: Compiled) -> tuple[str, Sequence[Any], Any]:
-    match getattr(e, "op", type(e).__name__):
-        case "Arg":
-            return "argument", [], e.index
-        case "Const" | "Global" | "FreeVar":
-            name = getattr(e, "name", "a constant")
-            return "look up", [], lambda me: cuda_calls.look_up(me, name, e.value)
-        case "Var":
-            return "compute", [e], same
-        case "cast" | "getiter" | "iternext" | "pair_first" | "pair_second":
-            return "compute", [e.value], _SIMPLE[e.op]
-        case "exhaust_iter":
-            return "compute", [e.value], lambda items: tuple(islice(items, e.count))
-        case "null" | "undef":
-            unset = Rubbish(f"{target.unversioned_name}, which was never set")
-            return "compute", [], lambda: unset
-        case "build_tuple":
-            return "compute", e.items, lambda *items: items
-        case "getattr":
-            return "look up", [e.value], lambda me, owner: cuda_calls.attribute(me, owner, e.attr)
-        case "getitem":
-            return "use", [e.value, e.index], operator.getitem
-        case "static_getitem" if e.index_var is not None:
-            return "use", [e.value, e.index_var], operator.getitem
-        case "static_getitem":
-            return "compute", [e.value], operator.itemgetter(e.index)
-        case "unary":
-            return "compute", [e.value], _operation(e.fn, code.signatures[e])
-        case "binop" | "inplace_binop":
-            function = e.fn if e.op == "binop" else e.immutable_fn
-            return "compute", [e.lhs, e.rhs], _operation(function, code.signatures[e])
-        case "call":
-            inputs = [e.func, *e.args, *dict(e.kws).values(), *filter(None, [e.vararg])]
-            return "call", inputs, _Call(e, target, code)
-    return "compute", [], _unknown
-
-
-def _next(items: Any) -> tuple[Any, bool]:
-    return next(((item, True) for item in items), (Rubbish("the end of a loop"), False))
-
-
-_SIMPLE: dict[str, Callable[[Any], Any]] = {
-    "cast": same,
-    "getiter": iter,
-    "iternext": _next,
-    "pair_first": operator.itemgetter(0),
-    "pair_second": operator.itemgetter(1),
-}
-
-
-def _raise(me: Thread) -> None:
-    raise me.stopped("error", "raises an error at {site}. On a GPU it would just stop, unseen.")
-
-
-def _unknown() -> None:
-    raise NotImplementedError
-
-
-def _operation(function: Callable[..., Any], signature: Any) -> Callable[..., Any]:
-    kinds, result = signature.args, signature.return_type
-    if len(kinds) == 2 and all(isinstance(kind, types.Integer) for kind in (*kinds, result)):
-        kinds = result, result  # NumPy would take signed with unsigned to a float
-    before, after = [conversion_to(kind) for kind in kinds], conversion_to(result)
-    apply = FUNCTIONS.get(function, function)
-    return lambda *values: after(apply(*map(operator.call, before, values)))
-
-
-class _Call:
+class Call:
     def __init__(self, call: Any, target: Any, code: Compiled) -> None:
         self.kind, self.signature = code.types[call.func.name], code.signatures[call]
         self.count, self.keywords = len(call.args), list(dict(call.kws))
@@ -166,9 +48,9 @@ class _Call:
         if not name and isinstance(function, FunctionType) and (body := self._body(function)):
             given = inspect.signature(function).bind(*values, **keywords)
             given.apply_defaults()
-            outer, me.path = me.path, (*me.path, me.step)
+            outer, me.path = (me.path, me.turns), (*me.path, me.step)
             result = yield from run(me, body, list(given.arguments.values()))
-            me.path = outer
+            me.path, me.turns = outer
             return self.after(result)
         if not keywords and len(values) == len(self.before):
             values = tuple(map(operator.call, self.before, values))
@@ -190,7 +72,7 @@ class _Call:
                 for maker in filter(inspect.isfunction, makers)
             )
             code = compiled(function, kinds) if is_own else None
-            self.bodies[function] = translated(code, function.__name__) if code else None
+            self.bodies[function] = translated(code, Call, function.__name__) if code else None
         return self.bodies[function]
 
 
@@ -208,10 +90,13 @@ def _library_call(function: Any, values: Sequence[Any], keywords: dict[str, Any]
 
 def run(me: Thread, program: Program, arguments: Sequence[object]) -> Running:
     variables: dict[str, Any] = {}
-    label = min(program)
+    turns: dict[int, int] = {}
+    label, outer_turns = min(program), me.turns
     while True:
         _count_line(me)
-        for step in program[label]:
+        turns = {loop: turns.get(loop, 0) + (loop == label) for loop in program[label].loops}
+        me.turns = *outer_turns, *turns.values()
+        for step in program[label].steps:
             role, site, names, action, target, finish = step
             if site.line != me.site.line:
                 _count_line(me)

@@ -21,6 +21,7 @@ class Thread:
     site: Site
     path: tuple[int, ...] = ()  # the steps that called the function it is in
     step: int = 0
+    turns: tuple[int, ...] = ()  # of each loop that it is in
     lines: int = 0
     phase: int = 0
     syncwarps: Extents = (0,) * WARP
@@ -103,11 +104,13 @@ class Watched:
         return (self[k] for k in range(len(self)))
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(list(self.flat), self.dtype).reshape(self.shape)
+        return np.array([self[index] for index in np.ndindex(self.shape)], self.dtype).reshape(
+            self.shape
+        )
 
     @property
-    def flat(self) -> Iterator[Any]:
-        return (self[index] for index in np.ndindex(self.shape))
+    def flat(self) -> "Watched":
+        return self.reshape(-1)
 
     @property
     def T(self) -> "Watched":
@@ -149,6 +152,12 @@ class Watched:
         if all(-n <= k < n for k, n in zip(place, data.shape, strict=True)):
             steps = zip(place, data.shape, data.strides, strict=True)
             address = self._address + sum(k % n * stride for k, n, stride in steps)
+            if address % self.dtype.alignment:
+                raise whole.launch.me.stopped(
+                    "misaligned",
+                    f"takes {self.dtype} at {{site}} from an address that is no multiple of "
+                    f"{self.dtype.alignment}, which stops a GPU. Start the view on such a byte.",
+                )
             memory, element = range(address, address + self.itemsize), whole.element_at(address)
         # A Python int was written out in the source, as in x[-1], and so is meant.
         wrapped = any(k < 0 and type(k) is not int for k in given)
