@@ -101,7 +101,9 @@ def test_a_sum_is_judged_as_the_installed_compiler_judges_it():
 
 
 def test_in_the_simulator():
-    chosen = "jitable or device or butterfly or misaligned or astype or each or overlapping or decorat"
+    chosen = (
+        "jitable or device or butterfly or misaligned or astype or each or overlapping or decorat"
+    )
     command = [sys.executable, "-m", "pytest", "-q", Path(__file__).parent, "-k", chosen]
     run = subprocess.run(
         command,

@@ -1,3 +1,5 @@
+import threading
+
 import numba
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from toolkit.formats import FORMATS
 from toolkit.kernels.cuda.cast import cast_kernel
 from toolkit.kernels.routes import route
 from toolkit.scene.canvas import Box, Key
+from toolkit.tracing import second_process
 from toolkit.tracing.picture import Panel
 
 
@@ -155,6 +158,13 @@ def test_the_packages_own_cast_kernel(source, target):
     kernel = cast_kernel(route(FORMATS[source], FORMATS[target]))
     assert not tk.trace(kernel, 1, 3, x.view(f"u{x.itemsize}"), out).faults
     assert out.tobytes() == expected.tobytes()
+
+
+def test_what_cannot_reach_the_second_python_is_refused():
+    kernel = kernel_of("out[i] = ALL")
+    kernel.py_func.__globals__["ALL"] = threading.Lock()
+    with pytest.raises(tk.ToolkitError, match="NUMBA_ENABLE_CUDASIM"):
+        second_process.launched(kernel.py_func, (1,), (1,), {}, None)
 
 
 def test_a_changed_global_is_seen_and_print_prints(capsys):

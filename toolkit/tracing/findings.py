@@ -60,6 +60,8 @@ def run_traced(
     arguments = {name: _argument(name, x) for name, x in given.arguments.items()}
     runner = second_process if second_process.is_needed() else imported("toolkit.tracing.launching")
     log = runner.launched(function, grid, block, arguments, shared_bytes)
+    for line in log.printed:
+        print(line)
     faults = *_not_a_kernel(kernel, function), *faults_in(log)
     return Findings(function.__name__, prod(grid), prod(block), log, faults, traffic_in(log))
 

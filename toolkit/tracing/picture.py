@@ -51,10 +51,7 @@ def trace(
     The arrays are NumPy's, and are written in place. `shared_bytes` is the launch's dynamic shared
     memory. Without it the kernel gets all that is free, and the caption says how much it used.
     """
-    found = run_traced(kernel, grid, block, args, shared_bytes)
-    for line in found.log.printed:
-        print(line)
-    return Trace(found)
+    return Trace(run_traced(kernel, grid, block, args, shared_bytes))
 
 
 def _caption(found: Findings) -> str:

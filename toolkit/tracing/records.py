@@ -17,7 +17,8 @@ Extents = tuple[int, ...]
 
 @cache
 def is_library(file: str) -> bool:
-    return "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return is_installed or file.startswith(sysconfig.get_path("stdlib"))
 
 
 class Site(NamedTuple):

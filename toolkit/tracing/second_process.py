@@ -23,6 +23,7 @@ from numba.core.typing.templates import builtin_registry
 from numba.extending import register_jitable
 from numpy.lib.array_utils import byte_bounds
 
+from toolkit.errors import refusal
 from toolkit.tracing.records import Log, is_library
 
 _SWITCHES = {"NUMBA_ENABLE_CUDASIM": "0", "NUMBA_DISABLE_JIT": "0"}
@@ -37,23 +38,36 @@ def launched(
     function: FunctionType, grid: object, block: object, arguments: dict[str, Any], shared: object
 ) -> Log:
     arrays = [array for array in _arrays(tuple(arguments.values())) if array.size]
+    try:
+        log, results = _ask(arrays, function, grid, block, arguments, shared)
+    except (TypeError, pickle.PickleError, EOFError, OSError) as error:
+        raise refusal(
+            "trace",
+            f"{function.__name__} could not be handed to the second Python that compiles it.",
+            "Let it name only numbers, arrays and functions, or unset NUMBA_ENABLE_CUDASIM and "
+            "NUMBA_DISABLE_JIT.",
+            detail=str(error),
+        ) from None
+    for array, result in zip(arrays, results, strict=True):
+        if array.flags.writeable:
+            array[...] = result
+    return log
+
+
+def _ask(arrays: list[np.ndarray], *launch: object) -> tuple[Log, list[np.ndarray]]:
     request = io.BytesIO()
-    _Pickler(request, arrays).dump((arrays, function, grid, block, arguments, shared))
+    _Pickler(request, arrays).dump((arrays, *launch))
     cells = {k: v for k, v in linecache.cache.items() if len(v) > 1 and not is_library(k)}
     with _one_at_a_time:
         worker = _worker()
         try:
             pickle.dump((sys.path, cells, request.getvalue()), worker.stdin)
             worker.stdin.flush()
-            log, results = pickle.load(worker.stdout)
+            return pickle.load(worker.stdout)
         except BaseException:  # after an interrupt, its answer would go to the next question
             worker.kill()
             _worker.cache_clear()
             raise
-    for array, result in zip(arrays, results, strict=True):
-        if array.flags.writeable:
-            array[...] = result
-    return log
 
 
 def _arrays(value: object) -> list[np.ndarray]:
