@@ -86,6 +86,7 @@ MOVES = [
     lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, 1),
     lambda x: np.einsum("ij->ji", x).copy(),
     lambda x: x[1, 2],
+    lambda x: np.concatenate([x] * x.ndim + [x[:1]]),
     into_a_buffer,
     through_an_alias,
     through_opaque_objects,

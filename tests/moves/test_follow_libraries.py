@@ -93,6 +93,16 @@ def test_a_training_module_is_followed_and_left_as_it_was():
     assert all(map(torch.equal, flow.result, module(x)))
 
 
+def test_what_a_submodule_keeps_is_followed_when_another_reads_it():
+    modules = torch.nn.ModuleList([Stateful().eval()])
+
+    def read(x):
+        modules[0](x)
+        return modules[0].keys.T.contiguous()
+
+    assert sources(tk.follow(read, torch.zeros(3, 4)), root="h") == [[2, 8, 14], [3, 9, 15]]
+
+
 def test_torchs_own_moves_and_picks():
     functional = torch.nn.functional
     for move, kind in [

@@ -45,7 +45,7 @@ def fills(picture):
         lambda: tk.explain(X, X.view("uint8")).picture,
         lambda: tk.explain(["<b>", "b"], ["a", "b"]).picture,
         lambda: tk.explain(3.0, [3.0]).picture,
-        lambda: tk.explain(3.0, 4.0).picture,
+        lambda: tk.explain(3.0, 4j).picture,
         lambda: tk.explain(X[:0], X[:0].T).picture,
         lambda: tk.explain(X[:0], X[:0]).picture,
     ],

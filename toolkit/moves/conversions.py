@@ -49,7 +49,7 @@ def narrowing(expected: NDArray[Any], got: NDArray[Any]) -> tuple[Format, str, b
     if not len(changed):
         return None
     sample = changed[:: len(changed) // SAMPLED + 1]
-    is_constant = bool((after == after[0]).all()) and len(after) > 1
+    is_constant = bool(_equal(after, after[:1]).all()) and len(after) > 1
     # Among so many types, a rare one would fit a few values by chance.
     others = [] if is_constant else [*_COMMON, *(FORMATS if len(sample) >= 4 else ())]
     for row in dict.fromkeys([own, *(FORMATS[name] for name in others)]):
@@ -57,6 +57,8 @@ def narrowing(expected: NDArray[Any], got: NDArray[Any]) -> tuple[Format, str, b
             continue
         for how, rule in rules_into(row, row_of(expected).is_float).items():
             fits = _equal(rule(before[sample]), after[sample]).all()
+            if row.kind == "uint" and row is not own and not after[changed].any():
+                continue  # negatives that became 0 say ReLU as much as they say unsigned
             if fits and _equal(rule(before), after).all():
                 return row, *_damage(row, how, before[changed], after[changed], own)
     return None
@@ -129,6 +131,7 @@ def rescalings(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[tuple[str,
     sample = np.r_[finite[:: len(finite) // SAMPLED + 1], np.flatnonzero((a == 0) & (b == 0))[:1]]
     if np.count_nonzero((a == 0) & (b != 0)) > len(a) // 2:  # mostly zeros, which were shifted
         sample = np.r_[sample, np.flatnonzero(a)[:SAMPLED]]
+    step = max(np.finfo(x.dtype).eps for x in (a, b))  # the factor itself was rounded
     a, b = a[sample].astype(float), b[sample].astype(float)
     if len(a) < 3 or not a.std() or not b.std():
         return
@@ -141,7 +144,7 @@ def rescalings(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[tuple[str,
         for digits in range(1, 18):
             shift, times, over = (float(f"{x:.{digits}g}") for x in (offset, factor, 1 / factor))
             errors = [np.sqrt(np.mean((b - k * a - shift) ** 2)) for k in (times, 1 / over)]
-            good = [x <= 1.5 * noise + 1e-15 * abs(b).max() for x in errors]
+            good = [x <= 1.5 * noise + step * abs(b).max() for x in errors]
             if any(good):
                 divides = good[1] and (not good[0] or abs(factor) < 1)
                 yield _scaling(over if divides else times, divides, shift)

@@ -138,7 +138,7 @@ class _Case:
             return None
         if self.tolerance is None and self.cast:
             row, what, left_range = self.cast
-            if left_range or row is not self.rows[1] or not row.is_float:
+            if left_range or row is not self.rows[1] or not row.is_float or row.bits <= 8:
                 return self.found("cast", what, through=row)
         # The measure lets a value beyond a type's range agree with that type's limit.
         if self.is_real and (row := self.rows[1]).is_float and row.largest < self.rows[0].largest:
@@ -146,6 +146,10 @@ class _Case:
             if count := int(np.sum((sizes > 1.1 * row.largest) & (sizes < np.inf))):
                 what = f"the values went through {row.name}: {counted(count, 'element')} overflowed"
                 return self.found("cast", what, through=row)
+        if (
+            self.tolerance is None and self.closeness.rms > 0.25
+        ):  # the coarsest types allow anything
+            return None
         if self.closeness.worst is None:
             return self.found("same", "they are the same", "got")
         # Neighbours in a long ramp are within the tolerance of each other, yet can be moved.

@@ -45,7 +45,7 @@ class Followed:
         names = {id(x): name for name, x in reversed(named)}
         try:
             _check(named)
-            real = self._run(0, [], MOST_LINES)
+            real = self._run(0, [], None)
         except Stopped as stop:
             cause, mend, *_ = (*stop.args, _SMALLER)
             raise refusal("follow", f"{cause}.", mend) from None
@@ -93,18 +93,18 @@ class Followed:
         step = everything[bisect(everything, number, key=lambda step: step.first) - 1]
         return step, tuple(map(int, np.unravel_index(number - step.first, step.shape)))
 
-    def _run(self, number: int, ranges: list[probes.Range], most_lines: int) -> Run:
+    def _run(self, number: int, ranges: list[probes.Range], real: Run | None) -> Run:
         copies = probes.copies(self._tensors)
         for place, within in enumerate(ranges):
             probes.fill(copies[place][1], within, number, place)
         others = {id(x): copy for x, (copy, _) in zip(self._tensors, copies, strict=True)}
         inputs, keywords = with_tensors(self._arguments, others)
-        run = Run(self._function, _named(self._function, inputs, keywords), most_lines)
+        run = Run(self._function, _named(self._function, inputs, keywords), real)
         return run.of(lambda: self._function(*inputs, **keywords))
 
     def _probe(self, number: int, ranges: list[probes.Range]) -> Run:
-        with suppress(Stopped):  # random values may keep a loop going for ever
-            return self._run(number, ranges, 4 * self._real.lines + 1000)
+        with suppress(Stopped):
+            return self._run(number, ranges, self._real)
         return Run(self._function, {})
 
     def _ranges(self) -> list[probes.Range]:

@@ -3,7 +3,7 @@
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from inspect import isfunction, ismodule, unwrap
+from inspect import ismodule, unwrap
 from types import CodeType, FrameType
 from typing import Any
 
@@ -15,7 +15,7 @@ from toolkit.moves.events import RESULT, Event, Ids, Scope, Shot, Sighting, unio
 from toolkit.moves.state import (
     Saved,
     Stopped,
-    closed_over,
+    contents,
     is_followable,
     is_layer,
     is_library,
@@ -35,17 +35,19 @@ class Run:
     """The `events` in order, and the `result` or `error`. What the function changed is put back."""
 
     def __init__(
-        self, function: Callable[..., Any], inputs: dict[str, Any], most_lines: int = MOST_LINES
+        self, function: Callable[..., Any], inputs: dict[str, Any], real: "Run | None" = None
     ) -> None:
         self.events: dict[int, Event] = {}
         self.result: Any = None
         self.error: Exception | None = None
         self.failure: tuple[object, Statement] = None, Statement(0)
         self.elements = self.bytes = self.tensors = self.lines = 0
-        self.saved, self._most_lines = Saved(), most_lines
+        self.saved, self._is_real = Saved(), real is None
+        # Random values may keep a loop going for ever.
+        self._most_lines = MOST_LINES if real is None else 4 * real.lines + 1000
         self._latest: dict[int, Shot] = {}
         self._holds: dict[int, tuple[object, Ids]] = {}  # what has gone into other objects
-        self._sources: dict[CodeType, dict[int, Statement]] = {}
+        self._sources: dict[CodeType, dict[int, Statement]] = real._sources if real else {}
         inner = unwrap(getattr(function, "forward", function))
         self._code, self._globals = (getattr(inner, k, None) for k in ("__code__", "__globals__"))
         self._packages = {_package(inner)} - _NEVER_ENTERED
@@ -131,13 +133,11 @@ class Run:
         return self._on_event
 
     def _begin(self, scope: Scope, frame: FrameType, statement: Statement) -> None:
-        values = {name: _value(frame, name) for name in statement.names}
-        carried = statement.carried(lambda name: is_tensor(_value(frame, name)))
-        scope.now, scope.takes_results = statement, bool(carried)
-        scope.mentioned = scope.carried = None
-        if statement.nodes:
-            inside = {name: self._inside(value) for name, value in values.items()}
-            scope.mentioned = union(*inside.values())
+        scope.now, scope.mentioned, scope.carried = statement, None, None
+        if statement.nodes and self._is_real:  # the other runs supply only values
+            inside = {name: self._inside(_value(frame, name)) for name in set(statement.names)}
+            carried = statement.carried(lambda path: is_tensor(_value(frame, path)))
+            scope.mentioned, scope.takes_results = union(*inside.values()), bool(carried)
             scope.carried = union(*(inside[name] for name in carried))
 
     def _finish(self, scope: Scope, frame: FrameType) -> None:
@@ -145,6 +145,8 @@ class Run:
             return
         targets = {path: _value(frame, path) for path in statement.targets}
         self._note(scope, _flattened(targets | _locals(frame)), scope.carried)
+        if not self._is_real:
+            return
         stored = union(scope.carried, *map(self._inside, targets.values()))
         for value in targets.values():
             self._hold(value, scope.carried)
@@ -161,8 +163,7 @@ class Run:
             self._returned = value, scope.now, handed
 
     def _inside(self, value: object) -> Ids:
-        held = closed_over(value) if isfunction(value) else value
-        known = {id(x) for _, x in tensors_in(held)} & self._latest.keys()
+        known = {id(x) for _, x in tensors_in(contents(value))} & self._latest.keys()
         return union(known, self._holds.get(id(value), (None, set()))[1])
 
     def _hold(self, value: object, ids: Ids) -> None:

@@ -111,7 +111,7 @@ def _hashed(flat: NDArray[Any]) -> NDArray[np.uint32]:
     if flat.dtype.kind == "f":
         flat = np.nan_to_num(flat + 0, copy=False, nan=0.123)  # one zero, and one NaN
     words = flat.view(f"u{min(flat.itemsize, 8)}")[:: -(-flat.itemsize // 8)]
-    mixed = (words ^ (words >> 29) * 3 if words.itemsize == 8 else words).astype(np.uint32)
+    mixed = (words * 0x9E3779B97F4A7C15 >> 32 if words.itemsize == 8 else words).astype(np.uint32)
     for _ in range(2):
         mixed *= 0x9E3779B1
         mixed ^= mixed >> 15

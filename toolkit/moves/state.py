@@ -114,8 +114,13 @@ def overlap(first: range, second: range) -> bool:
     return first.start < second.stop and second.start < first.stop
 
 
-def closed_over(function: FunctionType) -> list[Any]:
-    return [cell.cell_contents for cell in _cells(function)]
+def contents(value: Any) -> Any:
+    """What a function closes over, or a layer or other callable keeps. Else the value itself."""
+    if isfunction(value):
+        return [cell.cell_contents for cell in _cells(value)]
+    if is_layer(value):
+        return [x for part in value.modules() for x in vars(part).values()]
+    return _attributes(value) if callable(value) and _is_users(type(value)) else value
 
 
 def _cells(function: FunctionType) -> list[CellType]:
@@ -209,7 +214,7 @@ class Saved:
                 partial(setattr, c, "cell_contents", c.cell_contents) for c in _cells(value)
             ]
             if not is_library(value.__code__.co_filename):
-                return *closed_over(value), value.__defaults__, value.__kwdefaults__
+                return *contents(value), value.__defaults__, value.__kwdefaults__
         elif isinstance(value, type):
             return vars(value).values() if _is_users(value) else ()
         elif is_stateful or _may_hold_state(value):

@@ -18,6 +18,7 @@ _ARITHMETIC = re.compile(
 _LIBRARIES = {"np", "numpy", "torch", "F", "nn.functional", "torch.nn.functional"}
 _SEQUENCES = re.compile("split|chunk|unbind|list|size|nonzero")
 _ASSIGNMENTS = ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr
+_CONTAINERS = {ast.List, ast.Tuple, ast.Dict, ast.ListComp}
 _BODIES = {"body", "orelse", "finalbody", "handlers", "cases"}
 _LOADS = {"LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_DEREF", "LOAD_GLOBAL"}
 
@@ -80,6 +81,8 @@ class Statement:
         leave some values as they were."""
 
         def is_arithmetic(node: ast.AST) -> bool:
+            if isinstance(node, ast.BinOp) and {type(node.left), type(node.right)} & _CONTAINERS:
+                return False
             if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Mult):
                 return is_numeric(node.left) or is_numeric(node.right)  # lists add and repeat too
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
@@ -111,7 +114,8 @@ class Statement:
                 for child in ast.iter_child_nodes(node):
                     yield from used(child)
 
-        return {name for node in self.nodes for name in used(node)}
+        named = (node.value for node in self.everything if isinstance(node, ast.NamedExpr))
+        return {name for node in (*self.nodes, *named) for name in used(node)}
 
 
 def _path(node: ast.AST) -> str:

@@ -108,7 +108,7 @@ def _strays(
     found: Explanation, tolerance: float, expected: NDArray[Any], got: NDArray[Any]
 ) -> NDArray[np.bool_]:
     """Where nothing explains the difference, marks on mere rounding noise would hide it."""
-    wrong = differences(got, expected)
+    wrong = got != expected if got.dtype.kind == "c" else differences(got, expected)
     if found.kind or not tolerance:
         return wrong
     a, b = numbers(expected), numbers(got)

@@ -19,7 +19,7 @@ from toolkit.show.flow_cells import cells, fill
 from toolkit.show.flow_colours import Palette
 from toolkit.show.flow_words import remarks, summary
 
-MOST_CELLS, MOST_STEPS = 900, 40
+MOST_CELLS, MOST_STEPS = 700, 40
 
 
 def follow(
@@ -130,7 +130,7 @@ class _Sheet:
                 step.shape,
                 lambda flat: self.cell(step, flat),
                 lambda flat: self.palette.hues(step.origins[flat]),
-                300 if self.grids <= 8 and step.values.size <= 200 else 170,
+                300 if self.grids <= 8 and step.values.size <= 200 else 160,
                 wanted,
             )
             self.room -= window.size

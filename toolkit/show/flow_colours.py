@@ -1,7 +1,7 @@
 """Chooses a colour and a label for each element that a followed function moves."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from string import ascii_lowercase
 
 import numpy as np
@@ -105,21 +105,15 @@ def _even(extent: int, parts: int | None) -> list[int]:
 
 def _cuts(root: Step, moves: list[Step]) -> tuple[int, list[int]]:
     """The axis on which the first pieces are cut, and where. With no pieces, the last axis."""
+    size = root.values.size
+    parts = (step.moved - root.first for step in moves if len(step.moved) < size)
     pieces = [
-        step for step in moves if 0 < len(step.moved) < root.values.size and root in step.parents
+        np.unravel_index(x[(x >= 0) & (x < size)], root.shape) for x in islice(parts, MOST_BANDS)
     ]
     for axis in reversed(range(len(root.shape))):
-        extent, edges = root.shape[axis], {0}
-        for step in pieces[:MOST_BANDS]:
-            flat = step.moved[
-                (step.moved >= root.first) & (step.moved < root.first + root.values.size)
-            ]
-            is_taken = (
-                np.bincount(np.unravel_index(flat - root.first, root.shape)[axis], minlength=extent)
-                > 0
-            )
-            edges |= {*map(int, np.flatnonzero(np.diff(is_taken)) + 1)}
+        taken = [np.bincount(piece[axis], minlength=root.shape[axis]) > 0 for piece in pieces]
+        edges = sorted({0, *(int(k) + 1 for x in taken for k in np.flatnonzero(np.diff(x)))})
         if 1 < len(edges) <= MOST_BANDS:
-            return axis, sorted(edges)
+            return axis, edges
     axis = max((k for k, extent in enumerate(root.shape) if extent > 1), default=0)
     return axis, _even(root.shape[axis], None)
