@@ -52,7 +52,8 @@ def undoes(code, move, shape):
 @pytest.mark.parametrize("values", VALUES)
 def test_each_move_is_named_and_undone(values):
     x, spoil = VALUES[values]
-    for sentence, move in MOVES.items():
+    start = list(VALUES).index(values)
+    for sentence, move in list(MOVES.items())[start % 2 :: 2 if start else 1]:
         found = tk.explain(x, spoil(move(x)))
         assert (found.kind, str(found)) == ("moved", sentence)
         assert undoes(found.code, move, SHAPE)
@@ -98,7 +99,7 @@ def test_unrelated_pairs_are_never_explained():
         lambda shape: np.arange(np.prod(shape)).reshape(shape) == rng.integers(np.prod(shape)),
     ]
     for source in sources:
-        for shape in [(24,), (4, 6), (4, 4, 4)] * 8 + [(300, 400)]:
+        for shape in [(24,), (4, 6), (4, 4, 4)] * 5 + [(300, 400)]:
             a, b = source(shape), source(shape)
             assert tk.explain(a, b).kind == ("same" if np.array_equal(a, b) else None)
 

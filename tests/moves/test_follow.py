@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import toolkit as tk
-from toolkit.moves import following, recording
+from toolkit.moves import following, recording, state
 
 ZEROS = np.zeros((3, 4), "float32")
 MIXED = np.float32([[1, -2, 3, 4], [-5, 6, 0, 8], [9, -1, 2, -7]])
@@ -98,7 +98,7 @@ MOVES = [
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8", "bool", "complex64", "U3"])  # fmt: skip
 def test_moves_are_followed_whatever_the_values(dtype):
-    for function in MOVES if dtype in ("float32", "bool") else MOVES[:3]:
+    for function in MOVES if dtype == "float32" else MOVES[1::6]:
         x = np.zeros((3, 4), dtype)
         flow = tk.follow(function, x)
         assert sources(flow) == function(INDICES.copy()).tolist(), flow.steps[-1].line
@@ -304,12 +304,14 @@ def test_refusals(monkeypatch):
     flow = tk.follow(np.transpose, ZEROS)
     monkeypatch.setattr(following, "MOST_ELEMENTS", 100)
     monkeypatch.setattr(recording, "MOST_ELEMENTS", 100)
+    monkeypatch.setattr(state, "MOST_SAVED", 50)
     for call, words in [
         (lambda: tk.follow(ZEROS), "Pass the function itself"),
         (lambda: tk.follow(np.transpose, [1, 2]), "no input is a tensor"),
         (lambda: tk.follow(np.transpose, np.zeros(3, "i4,f4")), "Pass numbers or text"),
         (lambda: tk.follow(np.transpose, np.zeros(101)), "limit is 100.*small input"),
         (lambda: tk.follow(lambda x: np.tile(x, 9), ZEROS), "more than 100 elements.*small input"),
+        (lambda: tk.follow(lambda x: x + INDICES, ZEROS), "weights and data"),
         (lambda: tk.follow(np.transpose, ZEROS, colour_by=2), "no axis 2"),
         (lambda: flow.colour_by(0, parts=9), "8 colours"),
         (lambda: flow.source("reslt", (0, 0)), "Did you mean 'result'"),

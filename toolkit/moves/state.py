@@ -11,7 +11,7 @@ from functools import cache, partial
 from inspect import isfunction, ismethod, ismodule
 from numbers import Number
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from toolkit.errors import ToolkitError
 from toolkit.formats import UNSIGNED, format_of
 from toolkit.ops.arrays import as_array, is_on_device, is_torch
 
+MOST_SAVED = 1 << 31  # bytes, which are copied for each run
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1] / "_")[:-1], "<frozen")
 
 
@@ -127,7 +128,8 @@ def _cells(function: FunctionType) -> list[CellType]:
     filled = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a name that has no value yet
-            filled.append((cell, cell.cell_contents)[0])
+            _ = cell.cell_contents
+            filled.append(cell)
     return filled
 
 
@@ -142,6 +144,7 @@ class Saved:
     def __init__(self) -> None:
         self.met: dict[object, object] = {}
         self.tensors: list[Any] = []
+        self.bytes = 0
         self.undo: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
             partial(np.random.set_state, np.random.get_state()),
@@ -170,9 +173,7 @@ class Saved:
                 value = self.met[key] = variables[name]
                 self.undo.append(partial(variables.__setitem__, name, value))
                 self.add(value)
-                if ismodule(value) and not is_library(
-                    getattr(value, "__file__", None) or "<frozen"
-                ):
+                if ismodule(value) and _is_users(value):
                     self.add_globals(code, vars(value))
 
     def ignore(self, value: object) -> None:
@@ -192,6 +193,9 @@ class Saved:
         if is_tensor(value):
             self.tensors.append(value)
             stop_if_on_gpu(value)
+            self.bytes += len(memory_of(value)) and value.nbytes  # none if it cannot be read
+            if self.bytes > MOST_SAVED:
+                raise Stopped(f"the weights and data in its reach pass {MOST_SAVED >> 30} GiB")
             with suppress(ToolkitError):  # sparse, or a lazy layer's, which has no values yet
                 self.undo.append(_tensor_restorer(value))
         elif isinstance(value, dict | list | set | deque):
@@ -218,23 +222,18 @@ class Saved:
         elif isinstance(value, type):
             return vars(value).values() if _is_users(value) else ()
         elif is_stateful or _may_hold_state(value):
-            slots = {
-                k: v
-                for k, v in _attributes(value).items()
-                if k not in getattr(value, "__dict__", ())
-            }
+            own = getattr(value, "__dict__", {})
+            slots = {name: part for name, part in _attributes(value).items() if name not in own}
             self.undo += [partial(object.__setattr__, value, *slot) for slot in slots.items()]
-            return getattr(value, "__dict__", None), type(value), *slots.values()
+            return own, type(value), *slots.values()
         return ()
 
 
-def _is_users(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return (
-        kind.__module__ == "__main__"
-        or module is None
-        or not is_library(getattr(module, "__file__", None) or "<frozen")
-    )
+def _is_users(value: type | ModuleType) -> bool:
+    module = value if ismodule(value) else sys.modules.get(value.__module__)
+    if module is None or module.__name__ == "__main__":
+        return True
+    return not is_library(getattr(module, "__file__", None) or "<frozen")
 
 
 def _may_hold_state(value: object) -> bool:

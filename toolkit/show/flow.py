@@ -19,7 +19,7 @@ from toolkit.show.flow_cells import cells, fill
 from toolkit.show.flow_colours import Palette
 from toolkit.show.flow_words import remarks, summary
 
-MOST_CELLS, MOST_STEPS = 700, 40
+MOST_CELLS, MOST_STEPS, MOST_INPUTS = 700, 40, 12
 
 
 def follow(
@@ -77,8 +77,11 @@ class _Sheet:
         steps = [s for s in found.steps if not s.scope or s.doubt or self.has_cells(s)]
         left_out = max(0, len(steps) - MOST_STEPS)
         steps = steps[: MOST_STEPS - 4] + steps[MOST_STEPS - 4 + left_out :]
-        self.grids = sum(map(self.has_cells, [*found.inputs[:12], *steps]))
-        drawing.below(flow(map(self.panel, found.inputs[:12])))
+        inputs = sorted(found.inputs, key=lambda step: not self.has_cells(step))[:MOST_INPUTS]
+        self.grids = sum(map(self.has_cells, [*inputs, *steps]))
+        drawing.below(flow(self.panel(step) for step in found.inputs if step in inputs))
+        if more := len(found.inputs) - len(inputs):
+            drawing.below(note(f"Not drawn: {counted(more, 'more input')}."), 4)
         for (scope, lineno, line, is_result), group in groupby(
             steps, lambda step: (step.scope, step.lineno, step.line, step.is_result)
         ):
@@ -121,11 +124,8 @@ class _Sheet:
         )
         if self.has_cells(step) and (self.room > 0 or step.is_result) and self.room > -300:
             root = self.roots.get(step)
-            wanted = (
-                [k for edge in root.edges for k in (edge, edge + 1) if k < step.shape[-1]]
-                if root and root.axis == len(step.shape) - 1
-                else []
-            )
+            edges = root.edges if root and root.axis == len(step.shape) - 1 else []
+            wanted = [k for edge in edges for k in (edge, edge + 1) if k < step.shape[-1]]
             drawn, window = cells(
                 step.shape,
                 lambda flat: self.cell(step, flat),
