@@ -25,6 +25,7 @@ PICTURES = {
     "Cast many": 'tk.show.cast(tk.samples.weights()["hidden.weight"], "e4m3")',
     "Packing": 'tk.show.cast([1, -2, 3, 9.5, 2.5], "int4")',
     "Bits": 'tk.show.bits(0.3, "e4m3")',
+    "Quantize": 'tk.show.quantize(tk.samples.weights()["hidden.weight"], "int4", axis=1)',
     "Compare a split": "tk.compare.split(np.arange(7, dtype=np.float32), 3)",
     "Compare a cast": 'tk.compare.cast(np.float32([448, 464, 470, np.inf]), "e4m3")',
     "Fields": 'tk.show.outputs(model, images, ["odd", "high"], ["id", "prob"])',

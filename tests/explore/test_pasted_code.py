@@ -100,6 +100,7 @@ def test_a_pipelines_lines_keep_what_the_explorer_kept(source, keep, calls):
     explorer.controls["keep"].value = keep
     for call in calls:
         explorer.buttons[call].click()
+        assert explorer.error is None  # ipywidgets only logs what a button's callback raises
     run(explorer.code, scope)
     said = explorer.hint.partition("begin with: ")[2].split()
     assert [x.flat[0] for x in scope["kept"]] == list(map(float, said))
@@ -123,6 +124,9 @@ def test_a_name_is_dropped_when_it_means_something_else():
     scope["e"].controls["count"].value = 2
     for explorer in (scope["local"], scope["e"]):
         assert raw(eval(explorer.code, scope)) == raw(explorer.picture)
+    run("parts = [[1], [2]]; joined = tk.explore.cat(parts); parts.append([3])", scope)
+    scope["joined"].controls["reverse"].value = True
+    assert eval(scope["joined"].code, scope).tolist() == [2, 1]
     scope["e"].close()
     with pytest.raises(tk.ToolkitError, match="no open explorer"):
         eval(scope["e"].code, scope)

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from html import escape
 from pathlib import Path
-from typing import Any
+
+from nbformat import NotebookNode
 
 from toolkit.course import notebooks, source
 from toolkit.progress import progress
@@ -100,8 +101,10 @@ def _student_files() -> dict[str, bytes]:
     return {p.name: p.read_bytes() for p in sorted(notebooks.shipped_folder().glob("*.ipynb"))}
 
 
-def _cell_html(cell: Any) -> str:
+def _cell_html(cell: NotebookNode) -> str:
     from nbconvert.filters import markdown2html
+
+    from toolkit.scene.live import without_stills
 
     if cell.cell_type == "markdown":
         html = re.sub(r'<a class="anchor-link".*?</a>', "", markdown2html(cell.source))
@@ -112,6 +115,6 @@ def _cell_html(cell: Any) -> str:
         text = escape(data.get("text/plain", ""))
         if "image/png" in data and "text/html" not in data:
             parts.append(f'<img alt="{text}" src="data:image/png;base64,{data["image/png"]}">')
-        else:
-            parts.append(data.get("text/html") or f"<pre>{text}</pre>")
+        else:  # a page is never stripped, so its pictures need no PNG inside them
+            parts.append(without_stills(data.get("text/html", "")) or f"<pre>{text}</pre>")
     return "\n".join(parts)

@@ -10,7 +10,7 @@ from nbformat import NotebookNode, v4
 from toolkit.course.source import KINDS, Code, Exercise, lessons
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
-HEAVIEST_PNG = 110_000
+PNG_BYTES = 350_000  # in one notebook
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
@@ -50,31 +50,34 @@ def executed(book: NotebookNode, *, live: bool = False) -> NotebookNode:
 
     NotebookClient(book, timeout=300, record_timing=False, store_widget_state=False).execute()
     book.metadata = nbformat.from_dict({"kernelspec": _KERNEL, "language_info": {"name": "python"}})
+    bundles = []
     for cell in book.cells:
         if "outputs" in cell:
             cell.outputs = [out for out in cell.outputs if out.get("name") != "stderr"]
             if live:  # the still that follows each says how to get the controls
                 cell.outputs = [out for out in cell.outputs if WIDGET not in out.get("data", {})]
-            for output in cell.outputs:
-                data = output.get("data", {})
-                data.pop(WIDGET, None)
-                if "image/png" in data and not live:
-                    data.pop("text/html", None)
-                    data["image/png"] = _lightened(data["image/png"])
+            bundles += [output.data for output in cell.outputs if "data" in output]
+    for bundle in bundles:
+        bundle.pop(WIDGET, None)
+    if not live:
+        _keep_light_pngs([bundle for bundle in bundles if "image/png" in bundle])
     return book
 
 
-def _lightened(text: str) -> str:
-    """A PNG in base64, with fewer pixels if it is as heavy as a photograph."""
+def _keep_light_pngs(bundles: list[NotebookNode]) -> None:
+    """The heaviest, which are the photographs, give up pixels until all fit in PNG_BYTES."""
     from PIL import Image
 
     from toolkit.scene.figures import packed
 
-    png = base64.b64decode(text)
-    if len(png) <= HEAVIEST_PNG:
-        return text
-    image = Image.open(io.BytesIO(png)).convert("RGB")
-    return base64.b64encode(packed(image, HEAVIEST_PNG, has_photo=True)).decode()
+    spare = PNG_BYTES
+    for done, bundle in enumerate(sorted(bundles, key=lambda bundle: len(bundle["image/png"]))):
+        png, share = base64.b64decode(bundle["image/png"]), spare // (len(bundles) - done)
+        if len(png) > share:
+            png = packed(Image.open(io.BytesIO(png)).convert("RGB"), share, has_photo=True)
+        spare -= len(png)
+        bundle["image/png"] = base64.b64encode(png).decode()
+        bundle.pop("text/html", None)
 
 
 def as_bytes(book: NotebookNode) -> bytes:

@@ -41,7 +41,12 @@ class Given(Named):
     """The user's own argument: by their name or expression, for as long as that means the same."""
 
     def __init__(self, original: object, value: object = None) -> None:
-        self.original, self._token = original, secrets.token_hex(3)
+        self.original: object = original
+        self._token = secrets.token_hex(3)
+        # An array's later changes are drawn too, but a list's are not.
+        self._list = original if isinstance(original, list) and value is not None else None
+        if self._list is not None:
+            self.original = list(self._list)
         _held[self._token] = self
         frame = _caller()
         shell = get_ipython()
@@ -54,6 +59,7 @@ class Given(Named):
 
     def __repr__(self) -> str:
         holds = all(self._notebook.get(name, was) is was for name, was in self._meanings.items())
+        holds = holds and (self._list is None or _same(self._list, self.original))
         return self.text if self.text and holds else f"tk.explore.held({self._token!r})"
 
 

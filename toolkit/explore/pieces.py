@@ -153,7 +153,9 @@ class CatExplorer(_AxisExplorer):
     def draw(self, changed: str) -> Picture:
         tensors = self._tensors or self._typed()
         if self["reverse"]:
-            tensors = Named(f"({tensors})[::-1]", tensors.value[::-1])
+            is_tight = (spelling := repr(tensors)).isidentifier() or not self._tensors
+            spelling = spelling if is_tight else f"({spelling})"
+            tensors = Named(f"{spelling}[::-1]", tensors.value[::-1])
         place = self.axis_arguments(max(x.ndim for x in tensors.value), changed)
         drawn = self.drawn_by(show.cat, -1 if self["reverse"] else 1)
         picture = self.call("tk.cat", drawn, tensors, **place)

@@ -62,9 +62,10 @@ def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
             paths.append(Path(mark.offsets + origin))
         elif live_text:
             weight, points = "bold" if mark.face == "bold" else "normal", mark.size * POINTS
-            font = FontProperties(family=families(mark.face), weight=weight, size=points)
+            text = drawable(mark.text, mark.face)
+            font = FontProperties(family=families(text, mark.face), weight=weight, size=points)
             figure.text(
-                mark.x, mark.y + BASELINE * mark.size, drawable(mark.text, mark.face),
+                mark.x, mark.y + BASELINE * mark.size, text,
                 transform=pixels, color=mark.colour, font=font, parse_math=False, usetex=False,
             )  # fmt: skip
             continue

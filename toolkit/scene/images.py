@@ -11,7 +11,7 @@ from PIL import Image
 from toolkit.formats import FLOAT32, STRING, format_of
 from toolkit.ops.cast import cast
 from toolkit.scene import theme
-from toolkit.scene.canvas import Bitmap, Box, Canvas, flow, note
+from toolkit.scene.canvas import Bitmap, Box, Canvas, Key, flow, note
 from toolkit.scene.labels import label
 
 SHORTEST_IMAGE, MOST_TILES, FRAME = 24, 4, 4
@@ -69,11 +69,13 @@ class ImageStyle:
         count, channels, *sides = images.shape
         total = count * channels // depth
         side = min(side, theme.ROOM / min(total, MOST_TILES) - 2 * FRAME - 6)
-        tiles = []
+        tiles, scope = [], object()
         for n, c in islice(product(range(count), range(0, channels, depth)), MOST_TILES):
             planes = images[n, c : c + depth]
             levels = self.levels_for(planes)
-            tiles.append(tile(planes, levels, zoom_for(sides, side), frame))
+            key, which = Key(scope, (n, c)), "in colour" if depth == 3 else f"channel {c}"
+            tiles.append(tile(planes, levels, zoom_for(sides, side), frame, key))
+            tiles[-1].notes[key] = f"Image {n}, {which}: black to white is {levels_text(levels)}"
             if self.levels is None:
                 tiles[-1].below(note(levels_text(levels)), 2)
         rest = f"the first {len(tiles)} of {total:,} images or planes" if total > len(tiles) else ""

@@ -30,8 +30,10 @@ def _installed() -> dict[str, str]:
     return {font.name: font.fname for font in found if font.name in OTHER_FAMILIES}
 
 
-def families(face: str) -> list[str]:
-    return ["DejaVu Sans Mono" if face == "code" else "DejaVu Sans", *_installed()]
+def families(text: str, face: str) -> list[str]:
+    own = "DejaVu Sans Mono" if face == "code" else "DejaVu Sans"
+    is_enough = all(_font_with(character, face) is _fonts(face)[0] for character in text)
+    return [own] if is_enough else [own, *_installed()]
 
 
 @cache

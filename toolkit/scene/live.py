@@ -1,6 +1,7 @@
 """A picture as HTML that answers the pointer and the keyboard, and plays, with no kernel."""
 
 import json
+import re
 from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
@@ -56,6 +57,10 @@ def figure(title: str, caption: str, drawing: Canvas, is_refusal: bool, still: s
         f'<div class="tg-caption{" tg-refusal" if is_refusal else ""}">{html_text(caption)}</div>'
         f"{bar}{svg}</div>{still}</div>"
     )
+
+
+def without_stills(html: str) -> str:
+    return re.sub("(?<=</svg></div>)<img [^>]*>", "", html)
 
 
 def _numbered(drawing: Canvas) -> dict[Hashable, int]:

@@ -40,7 +40,7 @@ def tensor(x: ArrayLike, *, layout: str | None = None) -> Picture:
         if has_strip:
             drawing.below(heading("memory", "the stored order, with each offset"))
             drawing.below(memory.cell_strip(array, cell, window.cell_width), 4)
-    drawing.notes = {
+    drawing.notes |= {
         Key("x", index): f"x{subscript(index)} is {label(array[index], 17)}, at offset "
         f"{memory.offset_of(array, index)}"
         for index in (np.ndindex(array.shape) if has_strip else window.indices())
@@ -64,7 +64,11 @@ def plain_grid(x: np.ndarray, axes: Axes, fill: str = theme.PLAIN, digits: int =
     if style := ImageStyle.of(x, axes.letters):
         return style.draw(x, fill)
     window = window_on(x.shape, lambda index: [label(x[index], digits)], axes.marked, tallest=230)
-    cells = grid(window, lambda index: Cell(label(x[index], digits), fill), axes)
+    scope = object()
+    cells = grid(window, lambda at: Cell(label(x[at], digits), fill, key=Key(scope, at)), axes)
+    cells.notes = {
+        Key(scope, at): f"{subscript(at)} is {label(x[at], 17)}" for at in window.indices()
+    }
     return cells.below(window_note(window, x.size), 4)
 
 
