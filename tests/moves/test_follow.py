@@ -174,6 +174,15 @@ def test_arithmetic_that_leaves_some_values_alone_is_still_arithmetic():
         assert np.max(sources(flow)) == -1 and kinds(flow) == [("result", "computed")]
 
 
+def test_a_computed_tensor_of_few_values_is_followed_in_full():
+    def parity(x):
+        odd = x % 2
+        return odd.T.copy()
+
+    flow = tk.follow(parity, np.zeros((30, 40), int))
+    assert sources(flow, root="odd") == np.arange(1200).reshape(30, 40).T.tolist()
+
+
 def test_equal_values_are_not_taken_for_a_move():
     def twins(x):
         a = x * 2

@@ -19,8 +19,9 @@ from toolkit.errors import brief, known_names, refusal, whole_number
 from toolkit.moves import probes
 from toolkit.moves.closeness import row_of
 from toolkit.moves.lineage import Lineage
+from toolkit.moves.reach import is_followable, tensors_in, with_tensors
 from toolkit.moves.recording import MOST_ELEMENTS, MOST_LINES, Run
-from toolkit.moves.state import Stopped, is_followable, stop_if_on_gpu, tensors_in, with_tensors
+from toolkit.moves.state import Stopped, stop_if_on_gpu
 from toolkit.moves.steps import Step
 from toolkit.ops.arrays import as_array
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from toolkit.moves.events import RESULT, Event, Sighting
 from toolkit.moves.origins import by_address, by_values
+from toolkit.moves.reach import memory_of, overlap
 from toolkit.moves.recording import Run
-from toolkit.moves.state import memory_of, overlap
 from toolkit.moves.steps import CONSTANT, UNSEEN, Step, Tracked
 
 
@@ -53,6 +53,8 @@ class Lineage:
             elif not self._is_alias(tensor, made):
                 self._trace(tensor, carried, [other for other in made if other.step.is_written])
             unseen = np.flatnonzero(step.origins == UNSEEN)
+            # Among computed elements of few values, some stay the same by chance.
+            self.wants_more |= bool(len(unseen)) and bool((step.origins == CONSTANT).any())
             step.origins[unseen] = self._count + unseen
             self._count += step.values.size
             self._latest[id(seen.shot.tensor)] = tensor

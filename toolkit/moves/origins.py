@@ -9,7 +9,7 @@ from toolkit.moves.closeness import row_of
 from toolkit.moves.conversions import Rule
 from toolkit.moves.fingerprints import canonical, conversions, evidence, look_up
 from toolkit.moves.probes import kind_of_run
-from toolkit.moves.state import overlap
+from toolkit.moves.reach import overlap
 from toolkit.moves.steps import CONSTANT, UNSEEN, UNSURE, Tracked
 
 SPARE_BITS = 12  # a false match anywhere in a tensor has a chance of one in 2 ** this
@@ -24,8 +24,7 @@ def by_address(tensor: Tracked, owners: list[Tracked]) -> bool:
         if not overlap(tensor.memory, owner.memory) or not unsettled.any():
             continue
         where = np.flatnonzero(unsettled)
-        addresses, first = np.unique(owner.addresses, return_index=True)
-        at = look_up(addresses, tensor.addresses[where], first)
+        at = owner.at_addresses(tensor.addresses[where])
         where, at = where[at >= 0], at[at >= 0]
         is_shared |= bool(len(where))
         if owner.step.dtype != step.dtype or not len(where):

@@ -12,18 +12,8 @@ from numpy.typing import NDArray
 
 from toolkit.errors import ToolkitError
 from toolkit.moves.events import RESULT, Event, Ids, Scope, Shot, Sighting, union
-from toolkit.moves.state import (
-    Saved,
-    Stopped,
-    contents,
-    is_followable,
-    is_layer,
-    is_library,
-    is_tensor,
-    is_unchanged,
-    stop_if_on_gpu,
-    tensors_in,
-)
+from toolkit.moves.reach import contents, is_followable, is_layer, is_library, is_tensor, tensors_in
+from toolkit.moves.state import Saved, Stopped, is_unchanged, stop_if_on_gpu
 from toolkit.moves.statements import Statement, statements_of
 from toolkit.ops.arrays import as_array
 

@@ -13,7 +13,7 @@ _ABOUT_A_TENSOR = {"shape", "size", "ndim", "dtype", "device"}
 # These can leave some values as they were, as attention does with the first token's.
 _ARITHMETIC = re.compile(
     r"(add|b|baddb)?mm|matmul|dot|linear|conv.d|add|sub|mul|multiply|(cum)?(sum|prod)|mean"
-    r"|softmax|scaled_dot_product_attention"
+    r"|softmax|[gs]?elu|silu|softplus|scaled_dot_product_attention"
 )
 _LIBRARIES = {"np", "numpy", "torch", "F", "nn.functional", "torch.nn.functional"}
 _SEQUENCES = re.compile("split|chunk|unbind|list|size|nonzero")

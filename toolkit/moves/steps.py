@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from toolkit.moves.conversions import Rule
 from toolkit.moves.events import Scope, Sighting
-from toolkit.moves.fingerprints import canonical, fingerprint
-from toolkit.moves.state import memory_of
+from toolkit.moves.fingerprints import canonical, fingerprint, look_up
+from toolkit.moves.reach import memory_of
 
 # Every element has a number. An origin is the number of the first that it is a move of, or:
 UNSEEN, UNSURE, CONSTANT = -1, -2, -3
@@ -103,6 +103,14 @@ class Tracked:
             a, b = (canonical(x.reshape(-1)[same]) for x in (values, self.step.values))
             same = same[a == b]
         return np.bincount(same, minlength=self.step.values.size).astype(bool)
+
+    def at_addresses(self, wanted: NDArray[np.int64]) -> NDArray[np.integer]:
+        """The flat position of the element at each address, or a negative number."""
+        if (live := self.shot.live).flags.c_contiguous:
+            at, spare = np.divmod(wanted - self.memory.start, live.itemsize)
+            return np.where((spare == 0) & (at < live.size), at, -1)
+        addresses, first = np.unique(self.addresses, return_index=True)
+        return look_up(addresses, wanted, first)
 
     @cached_property
     def addresses(self) -> NDArray[np.int64]:
