@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from toolkit.errors import brief, whole_number
+from toolkit.errors import brief, flag, whole_number
 from toolkit.formats import Format
 from toolkit.models.debug import scales
 from toolkit.models.debug.audit_report import Audit, Finding
@@ -20,7 +20,7 @@ from toolkit.models.debug.capture import (
 )
 from toolkit.models.debug.dataflow import Step
 from toolkit.models.debug.graph import constant_of
-from toolkit.models.debug.narrowing import Narrowing, inner_sums
+from toolkit.models.debug.narrowing import Narrowing, inner_sums, narrowing_to
 from toolkit.models.onnx_files import OnnxFile, open_model, subgraphs
 from toolkit.progress import progress
 
@@ -37,6 +37,7 @@ def audit(
     feeds: object = None,
     to: object = "float16",
     *,
+    scaled: bool = False,
     limit: int = LIMIT,
     **options: Any,
 ) -> Audit:
@@ -44,9 +45,11 @@ def audit(
 
     Tensors that leave the range come first, in graph order, since the first is usually the cause.
     The rest follow by loss. An activation of over `limit` bytes is left out. Options are `cast`'s.
+    With `scaled`, a scheme such as "mxfp4" or `quantize`'s options, each tensor is quantised.
     """
     file, limit = open_model("audit", model), whole_number("audit", "limit", limit, least=0)
-    narrowing, stepper = Narrowing(to, options), Stepper("audit", file, feeds)
+    narrowing = narrowing_to(to, flag("audit", "scaled", scaled), options)
+    stepper = Stepper("audit", file, feeds)
     target, graph = narrowing.target, file.proto.graph
     tensors: list[Finding] = []
     sums: list[Finding] = []

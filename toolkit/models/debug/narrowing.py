@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.errors import refusal
-from toolkit.formats import FLOAT64, resolve
+from toolkit.formats import BLOCK_FORMATS, FLOAT32, FLOAT64, BlockFormat, resolve
 from toolkit.models.debug.audit_report import NOTABLE_LOSS
 from toolkit.models.debug.dataflow import Step
 from toolkit.moves.closeness import numbers
 from toolkit.ops.cast import cast
+from toolkit.ops.quantize import dequantize, quantize, target_of
 from toolkit.ops.report import BLOCK, CastReport, cast_and_report
+
+SCALING = ("axis", "block", "symmetric", "scale_rule")
 
 
 class Damage(NamedTuple):
@@ -54,6 +57,52 @@ class Narrowing:
             loss = np.sqrt(error / energy) if error else 0.0
         report = replace(report, fates=np.empty(0, np.uint8))
         return Damage(report, float(extreme), float(np.fmin(loss, 1)))
+
+
+class Scaling(Narrowing):
+    """A cast with scales, as `tk.quantize` does it. A tensor that lacks the axis gets one scale."""
+
+    def __init__(self, to: object, options: Mapping[str, Any]) -> None:
+        self.target, self.blocks = target_of("audit", to)
+        if unknown := options.keys() - {*SCALING}:
+            cause = f"a scaled audit has no option {min(unknown)!r}."
+            raise refusal("audit", cause, f"Use {', '.join(SCALING)}.")
+        self.to, self.options = to, options
+        block, axis = options.get("block"), options.get("axis")
+        each = (
+            f"block of {block}" if block else "tensor" if axis is None else f"index of axis {axis}"
+        )
+        self.scheme = (
+            self.blocks.name if self.blocks else f"{self.target.name} with a scale for each {each}"
+        )
+        # Every such scheme loses something. What counts is to lose far more than it usually does.
+        usual = self.damage(np.random.default_rng(0).standard_normal((32, 32), np.float32))
+        self.notable = max(NOTABLE_LOSS, 3 * usual.loss)
+
+    def apply(self, x: NDArray[Any]) -> tuple[NDArray[Any], CastReport]:
+        x, options = cast(np.atleast_1d(x), FLOAT32), dict(self.options)
+        if isinstance(axis := options.get("axis"), int) and not -x.ndim <= axis < x.ndim:
+            options["axis"] = None
+        after = dequantize(quantize(x, self.to, **options))
+        exact, flushed = np.count_nonzero(after == x), np.count_nonzero((after == 0) & (x != 0))
+        gaps = abs(after - x)
+        return after, replace(
+            cast_and_report(np.empty(0, np.float32), self.target)[1],
+            exact=int(exact),
+            flushed=int(flushed),
+            rounded=int(x.size - exact - flushed),
+            max_abs_error=float(gaps.max(initial=0)),
+            max_rel_error=float((gaps[x != 0] / abs(x[x != 0])).max(initial=0)),
+        )
+
+
+def narrowing_to(to: object, scaled: bool, options: Mapping[str, Any]) -> Narrowing:
+    is_scheme = isinstance(to, BlockFormat) or (
+        isinstance(to, str) and to.strip().lower() in BLOCK_FORMATS
+    )
+    return (Scaling if scaled or is_scheme or options.keys() & {*SCALING} else Narrowing)(
+        to, options
+    )
 
 
 def inner_sums(step: Step, live: Mapping[str, Any]) -> NDArray[np.float64] | None:
