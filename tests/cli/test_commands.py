@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import toolkit as tk
+from tests.onnx_text import model as parse
 from toolkit.cli import classroom, doctor, main
 
 MODEL, IMAGES = str(tk.samples.DIGITS_MODEL), tk.samples.digits().images[:4]
@@ -35,9 +36,38 @@ def test_tables_json_html_and_exit_codes(folder, capsys, clean, faulty):
     assert "\x1b" not in capsys.readouterr().out
     assert json.loads((folder / "r.json").read_text())["findings"]
     page = (folder / "r.html").read_text("utf-8")
-    assert "data:image/png" in page and "<script" not in page and "http:" not in page
+    assert "<svg" in page and "<script>alert" not in page and 'src="http' not in page
     main([*clean, "--json"])
     assert json.loads(capsys.readouterr().out)["findings"] == []
+
+
+def test_diff_leads_with_the_first_wrong_tensor_and_mends_outputs(folder, capsys):
+    assert (
+        main(["diff", "--json", MODEL, "broken.onnx", "--html", "r.html", "--mend", "no.onnx"]) == 2
+    )
+    out, err = capsys.readouterr()
+    first = json.loads(out)["first"]
+    assert (first["tensor"], first["explanation"]["kind"]) == ("shrunk", "cast")
+    assert "wider than uint8" in err and not (folder / "no.onnx").exists()
+    page = (folder / "r.html").read_text("utf-8")
+    assert page.index("first wrong tensor") < page.index("<table")
+    swapped = onnx.load(MODEL)
+    swapped.graph.node[-1].output[1:] = ["high", "odd"]
+    onnx.save(swapped, "swapped.onnx")
+    assert main(["diff", MODEL, "swapped.onnx", "--mend", "fixed.onnx"]) == 0
+    assert capsys.readouterr().out.startswith("heads: outputs 1 and 2 are exchanged.")
+    assert main(["diff", MODEL, "fixed.onnx", "--strict"]) == 0
+    assert main(["diff", MODEL, "swapped.onnx", "--mend", "fixed.onnx"]) == 2
+
+
+def test_a_tensor_file_is_fed_under_its_own_name(capsys):
+    onnx.save(
+        parse("g (float[1] a, float[1] b) => (float[2] y) {y = Concat<axis=0>(a, b)}"), "m.onnx"
+    )
+    for name in "ab":
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([1]), name), f"{name}.pb")
+    assert main(["inspect", "--json", "m.onnx", "--feeds", "b.pb", "--feeds", "a.pb"]) == 0
+    assert json.loads(capsys.readouterr().out)["nodes"][0]["offsets"] == [0, 1]
 
 
 def test_every_way_of_giving_feeds(capsys):

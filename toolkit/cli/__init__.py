@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 
 from toolkit.errors import ToolkitError
@@ -48,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
 
     inspect = command("models", "inspect", "List a model's splits, concatenations and casts.")
     audit = command("models", "audit", "Find what would overflow or flush in a narrower type.")
-    diff = command("models", "diff", "Match two models' outputs by value.")
+    diff = command("models", "diff", "Compare two models, and find the first wrong tensor.")
     for each in (inspect, audit, diff):
         each.add_argument("model", type=Path)
         each.add_argument(
@@ -64,18 +65,32 @@ def _parser() -> argparse.ArgumentParser:
         )
         each.add_argument("--html", type=Path, metavar="FILE", help="write one self-contained page")
         each.add_argument("--strict", action="store_true", help="exit with 1 if there are findings")
-    for each in (inspect, audit):
         each.add_argument("--limit-mb", type=int, default=512, help="of tensors captured at once")
-    audit.add_argument("--to", default="float16", help="the narrower type (float16)")
+    audit.add_argument("--to", default="float16", help="a type, or a scheme such as mxfp4")
+    audit.add_argument(
+        "--scaled", action="store_true", help="quantise, with a scale for each tensor"
+    )
+    audit.add_argument(
+        "--axis", type=int, help="quantise, with a scale for each index of this axis"
+    )
+    audit.add_argument("--block", type=int, help="quantise, with a scale for each run of this many")
     audit.add_argument("--serious-only", action="store_true", help="leave out harmless flushes")
     diff.add_argument("candidate", type=Path)
     diff.add_argument("--tolerance", type=float)
+    diff.add_argument(
+        "--mend", type=Path, metavar="FILE", help="write a copy with the outputs put right"
+    )
+    diff.add_argument("--always-search", action="store_true", help="even if the outputs agree")
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
-    options, rest = parser.parse_known_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    for k, (word, following) in enumerate(pairwise(words)):
+        if word == "--json" and following.lower().endswith(".onnx"):  # a model, not where to write
+            words[k] = "--json=-"
+    options, rest = parser.parse_known_args(words)
     if rest and options.command != "lab":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.rest = rest

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 import toolkit as tk
 from toolkit.errors import refusal
@@ -16,7 +18,7 @@ from toolkit.formats import format_of
 from toolkit.models.onnx_files import OnnxFile, open_model
 from toolkit.models.ports import Port, input_ports
 from toolkit.ops.report import cast_and_report
-from toolkit.tables import html_page
+from toolkit.tables import html_page, printable
 
 MOST_PICTURES = 12
 
@@ -33,17 +35,33 @@ def inspect(options: Namespace) -> int:
 
 def audit(options: Namespace) -> int:
     file = open_model("audit", options.model)
-    report = tk.audit(file, _feeds(options.feeds, file), options.to, limit=options.limit_mb << 20)
+    how = {key: value for key in ("axis", "block") if (value := getattr(options, key)) is not None}
+    feeds, limit = _feeds(options.feeds, file), options.limit_mb << 20
+    report = tk.audit(file, feeds, options.to, scaled=options.scaled, limit=limit, **how)
     if options.serious_only:
         report = replace(report, findings=tuple(f for f in report.findings if f.is_serious))
-    return _deliver(options, report, lambda: [tk.show.audit(report)])
+    return _deliver(options, report, lambda: [tk.show.audit(report)], is_leading=True)
 
 
 def diff(options: Namespace) -> int:
     file = open_model("diff", options.model)
     candidate = open_model("diff", options.candidate)
-    report = tk.diff(file, candidate, _feeds(options.feeds, file), tolerance=options.tolerance)
-    return _deliver(options, report, lambda: [tk.show.outputs(report)])
+    if options.mend and options.mend.exists():
+        raise refusal("diff", f"that would overwrite {options.mend}.", "Choose another name.")
+    report = tk.diff(
+        file,
+        candidate,
+        _feeds(options.feeds, file),
+        tolerance=options.tolerance,
+        limit=options.limit_mb << 20,
+        always_search=options.always_search,
+    )
+    status = _deliver(options, report, lambda: [tk.show.diff(report)], is_leading=True)
+    if options.mend:
+        checked = report.mend(options.mend)
+        stream = sys.stderr if options.json == "-" else sys.stdout
+        print(printable(f"Wrote {options.mend}, and checked it. {checked.verdict}"), file=stream)
+    return status
 
 
 def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
@@ -54,6 +72,9 @@ def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
     for spec in specs:
         name, _, path = ("", "", spec) if Path(spec).exists() else spec.rpartition("=")
         loaded, is_table = tk.load(path), Path(path).suffix.lower() in (".csv", ".tsv")
+        if not name and Path(path).suffix.lower() == ".pb":
+            stored = onnx.load_tensor(path).name
+            name = stored if stored in ports else ""
         if isinstance(loaded, dict) and (name or not loaded.keys() & ports.keys()):
             if is_table:
                 loaded = np.stack(list(loaded.values()), 1)
@@ -84,7 +105,10 @@ def _typed(table: np.ndarray, port: Port | None) -> np.ndarray:
     return table
 
 
-def _deliver(options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]]) -> int:
+def _deliver(
+    options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]], is_leading: bool = False
+) -> int:
+    """A leading picture has the verdict as its caption, and goes above the tables."""
     for target in map(Path, filter(None, (options.json, options.html))):
         if target.is_file() and target.suffix.lower() not in (".json", ".html"):
             raise refusal(
@@ -95,7 +119,8 @@ def _deliver(options: Namespace, report: Any, pictures: Callable[[], Iterable[An
     if options.json not in (None, "-"):
         Path(options.json).write_text(text + "\n", "utf-8")
     if options.html:
-        body = report._repr_html_() + "".join(picture.html() for picture in pictures())
+        parts = [report._repr_html_(), "".join(picture.html() for picture in pictures())]
+        body = "".join(reversed(parts) if is_leading else parts)
         options.html.write_text(html_page(f"{options.command} {options.model.name}", body), "utf-8")
     return int(options.strict and bool(report.findings))
 

@@ -54,7 +54,8 @@ class Match(Report):
         return tuple(i for i, j in enumerate(self.order) if j is None and i not in self.ambiguous)
 
     @cached_property
-    def _labels(self) -> tuple[list[str], list[str]]:
+    def labels(self) -> tuple[list[str], list[str]]:
+        """The reference's names and the candidate's, with each path as short as it can be."""
         ours, theirs = (
             [self.own_names.get(name, name) for name in names or ()]
             for names in (self.reference_names, self.candidate_names)
@@ -62,9 +63,15 @@ class Match(Report):
         return ours, theirs
 
     @cached_property
+    def namesakes(self) -> dict[int, int]:
+        """The position of the candidate's output that has the same name, for those with one."""
+        places = {name: j for j, name in enumerate(self.labels[1])}
+        return {i: places[name] for i, name in enumerate(self.labels[0]) if name in places}
+
+    @cached_property
     def mislabelled(self) -> tuple[str, ...]:
         """The candidate's names that sit on the wrong values."""
-        (ours, theirs), names = self._labels, self.candidate_names
+        (ours, theirs), names = self.labels, self.candidate_names
         if not ours or not names:
             return ()
         shared = {*ours} & {*theirs}
@@ -142,7 +149,7 @@ class Match(Report):
         for row in dict.fromkeys(self.through.values()):
             which = self._named([i for i in self.through if self.through[i] is row])
             findings.append(f"On one side, {which} went through {row.name}.")
-        ours, theirs = self._labels
+        ours, theirs = self.labels
         if (ours or theirs) and not {*ours} & {*theirs}:
             findings.append("Names were not checked: the two have none in common.")
         return " ".join(findings)

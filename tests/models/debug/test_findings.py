@@ -4,6 +4,7 @@ import pytest
 
 import toolkit as tk
 from tests.onnx_text import model as parse
+from tests.show.readable import assert_readable
 
 X = np.arange(10, dtype=np.float32).reshape(2, 5)
 DETECTIONS = {"boxes": np.float32([[320, 240, 100, 640]]), "logit": np.float32([[2]])}
@@ -124,3 +125,31 @@ def test_nodes_out_of_order_and_subgraphs_that_read_from_outside():
         b = If(c) <then_branch = t () => (float[] p) {p = Add(a, a)}, else_branch = e () => (float[] q) {q = Neg(x)}>}"""
     )
     assert np.array_equal(tk.inspect(model, {"x": X, "c": True}).values["b"], -2 * X)
+
+
+@pytest.mark.parametrize(
+    ("to", "options"), [("mxfp4", {}), ("int8", {"axis": 1})],
+)  # fmt: skip
+def test_a_scaled_audit_loses_what_quantize_does(to, options):
+    audit = tk.audit(tk.samples.DIGITS_MODEL, None, to, **options)
+    w = tk.samples.weights()["hidden.weight"]
+    loss = np.linalg.norm(tk.dequantize(tk.quantize(w, to, **options)) - w) / np.linalg.norm(w)
+    (found,) = (f for f in audit.tensors if f.tensor == "hidden.weight")
+    assert found.loss == pytest.approx(loss, rel=1e-4) and not found.is_serious
+    assert to in audit.verdict and "no scale" not in repr(audit)
+    picture = tk.show.audit(audit)
+    assert_readable(picture)
+    assert any("hidden.weight reaches" in note for note in picture.drawing.notes.values())
+
+
+def test_a_node_is_drawn_with_its_tensors_and_their_users():
+    right, swapped = (
+        tk.show.node(tk.inspect(model), "heads").drawing.notes.values()
+        for model in (tk.samples.model(), tk.samples.broken_export())
+    )
+    assert "odd, to the model's output 1" in right and list(right) != list(swapped)
+    report = tk.inspect(
+        detector("q = QuantizeLinear(both, s, z) y = DequantizeLinear(q, s, z)"), DETECTIONS
+    )
+    for node in report.nodes:
+        assert_readable(tk.show.node(report, node))

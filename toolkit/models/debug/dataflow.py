@@ -1,7 +1,7 @@
 """A model as steps that read and make named tensors, whether it came from ONNX or from torch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import onnx
 from toolkit.models.onnx_files import subgraphs
 
 _CARRIERS = ("Cast", "CastLike", "Identity", "Dropout")
+RESHAPES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 SCALED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -36,13 +37,17 @@ class Step:
     @property
     def is_quantised(self) -> bool:
         """Whether its small integers stand for real numbers."""
-        marks = "Quant", "Integer", "NBits", "QLinear", "QGemm", "QAttention"
+        marks = "Quantize", "Dequantize", "Integer", "NBits", "QLinear", "QGemm", "QAttention"
         return any(mark in self.op for mark in marks)
 
     @property
     def is_carrier(self) -> bool:
         """Whether it hands its first input on, changed only in type."""
         return self.op in _CARRIERS + SCALED
+
+    @property
+    def is_move(self) -> bool:
+        return self.is_carrier or self.op in (*RESHAPES, "Concat", "Split", "Slice", "Expand")
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:
@@ -99,13 +104,13 @@ class Dataflow:
     def ordered(self, steps: Iterable[Step]) -> list[Step]:
         return sorted(steps, key=self.places.__getitem__)
 
-    def after(self, tensors: Iterable[str]) -> set[Step]:
-        """Every step that depends on one of `tensors`."""
+    def after(self, tensors: Iterable[str], not_through: Container[str] = ()) -> set[Step]:
+        """Every step that depends on one of `tensors`, unless only through such operators."""
         found: set[Step] = set()
         pending = list(tensors)
         while pending:
             for step in self.users.get(pending.pop(), ()):
-                if step not in found:
+                if step not in found and step.op not in not_through:
                     found.add(step)
                     pending += step.outputs
         return found
@@ -128,6 +133,18 @@ class Dataflow:
         while (step := self.makers.get(tensor)) and step.is_carrier and step.inputs:
             tensor = step.inputs[0]
         return tensor
+
+    def origin(self, tensor: str) -> Step:
+        """The step that makes `tensor`, or the integer product of which it is the scaled form."""
+        step = self.makers[tensor]
+        before = self.makers.get(self.source(step.inputs[0])) if step.op == "Mul" else None
+        return before if before and before.op.endswith("Integer") else step
+
+    def awaits_bias(self, tensor: str) -> bool:
+        """Whether all that happens to it next, but for casts, is that a constant is added."""
+        while len(users := self.users.get(tensor, [])) == 1 and users[0].is_carrier:
+            tensor = users[0].outputs[0]
+        return len(users) == 1 and users[0].op == "Add" and not {*users[0].inputs} <= self.varying
 
 
 def last_uses(steps: Iterable[Step]) -> Mapping[Step, list[str]]:

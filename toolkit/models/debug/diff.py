@@ -1,84 +1,180 @@
-"""`tk.diff`: two models on the same feeds, with their outputs matched by value."""
+"""`tk.diff`: two models on the same feeds. If their outputs differ, it finds where that begins."""
 
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx.inliner
 
-from toolkit.errors import brief, refusal
-from toolkit.formats import FLOAT64
-from toolkit.models.debug.capture import SEEDED, WIDENED, blaming_seeded_feeds, narrowest_half
-from toolkit.models.debug.graph import inferred, ports_of
+from toolkit.errors import ToolkitError, brief, flag, refusal, whole_number
+from toolkit.models.debug.capture import (
+    LIMIT,
+    SEEDED,
+    WIDENED,
+    blaming_seeded_feeds,
+    narrowest_half,
+)
+from toolkit.models.debug.diff_report import Diff
+from toolkit.models.debug.graph import formats_in
+from toolkit.models.debug.search.first import Pair, search
+from toolkit.models.debug.search.recording import OnnxSource, Recording, Source
+from toolkit.models.debug.search.replay import Replay
 from toolkit.models.feeds import seeded_feeds
 from toolkit.models.match_report import Match
-from toolkit.models.matching import match_outputs
+from toolkit.models.matching import check_tolerance, match_within
 from toolkit.models.model import Model, as_model
-from toolkit.moves.closeness import default_tolerance
-from toolkit.ops.cast import cast
+from toolkit.models.nesting import flattened, top_level
+from toolkit.models.onnx_files import OnnxFile
+from toolkit.models.outputs import Outputs
+from toolkit.moves.closeness import default_tolerance, numbers
+from toolkit.ops.arrays import as_array
 from toolkit.ops.report import cast_and_report
-from toolkit.tables import Document, Table
 
-
-@dataclass(frozen=True, repr=False)
-class Diff(Match):
-    """A Match, with the largest absolute difference of each output from its match or namesake."""
-
-    differences: tuple[float | None, ...]
-    notes: tuple[str, ...]
-
-    @property
-    def findings(self) -> tuple[str, ...]:
-        return () if self.agrees else (self.verdict,)
-
-    def document(self) -> Document:
-        verdict, _, *code = super().document()
-        headings, rows = self.table()
-        gaps = ["" if gap is None else f"{gap:.3g}" for gap in self.differences]
-        rows = [(*row, gap) for row, gap in zip(rows, gaps, strict=True)]
-        return [verdict, *self.notes, Table((*headings, "largest difference"), rows), *code]
-
-    def as_dict(self) -> dict[str, Any]:
-        names = self.candidate_names or ()
-        outputs = [
-            {"reference": name, "candidate": None if j is None else names[j], "position": j,
-             "status": self.status(i), "error": self.errors[i],
-             "largest_difference": self.differences[i]}
-            for i, (name, j) in enumerate(zip(self.reference_names or (), self.order, strict=True))
-        ]  # fmt: skip
-        return {
-            "outputs": outputs,
-            "notes": self.notes,
-            "findings": self.findings,
-            "code": self.code,
-        }
+RUINED = 0.1  # the outputs' relative RMS error, past which rounding itself is a mistake
 
 
 def diff(
-    reference: Any, candidate: Any, feeds: Any = None, *, tolerance: float | None = None
+    reference: Any,
+    candidate: object,
+    feeds: Any = None,
+    *,
+    tolerance: float | None = None,
+    limit: int = LIMIT,
+    always_search: bool = False,
 ) -> Diff:
-    """Run two models on the same feeds, and match their outputs as `match_outputs` does.
+    """Run two models on the same feeds, match their outputs, and find the first wrong tensor.
 
-    Inputs pair up by name, and the rest in order. The default tolerance suits the narrowest of
-    float32, float16 and bfloat16 that either model computes in.
+    `reference` is an ONNX model or a torch module. Inputs pair up by name, and the rest in order.
+    At most `limit` bytes of its tensors are kept at once. Outputs that agree need no search, unless
+    `always_search` asks for the drift inside.
+
+    >>> import toolkit as tk
+    >>> print(diff(tk.samples.model(), tk.samples.broken_export()).first.tensor)
+    shrunk
     """
-    first, second = as_model(reference), as_model(candidate)
-    notes = [SEEDED] * (feeds is None)
+    check_tolerance("diff", tolerance)
+    limit = whole_number("diff", "limit", limit, least=0)
+    always_search = flag("diff", "always_search", always_search)
+    second, notes = as_model(candidate), [SEEDED] if feeds is None else []
+    torch, half = sys.modules.get("torch"), narrowest_half(formats_in(second.file))
     with blaming_seeded_feeds(feeds is None):
-        fed = {
-            p.name: x
-            for p, x in first.feed(seeded_feeds(first.inputs) if feeds is None else feeds).items()
-        }
-        ours, theirs = first.run(fed), second.run(_adapted(fed, second, notes))
-    inside = [port for m in (first, second) for port in ports_of(inferred(m.file).graph).values()]
-    if half := narrowest_half(port.format for port in inside):
-        tolerance = default_tolerance(half, half) if tolerance is None else tolerance
-        notes += [f"A model computes in {half.name}. The tolerance is {tolerance!s:.6}.", WIDENED]
-    match = match_outputs(ours, theirs, tolerance=tolerance, trust_names=True)
-    partners = [
-        dict(theirs).get(n) if j is None else theirs[j]
-        for n, j in zip(ours.names, match.order, strict=True)
-    ]
-    return Diff(**vars(match), differences=tuple(map(_gap, ours, partners)), notes=tuple(notes))
+        if is_module := torch is not None and isinstance(reference, torch.nn.Module):
+            from toolkit.models.debug.search.torch_source import TorchSource
+
+            fed = _module_feeds(second, feeds)
+            module = TorchSource(reference, fed)
+            ours, half = module.run(), narrowest_half([half, *module.formats])
+        else:
+            reference = as_model(reference)
+            given = seeded_feeds(reference.inputs) if feeds is None else feeds
+            fed = {port.name: x for port, x in reference.feed(given).items()}
+            ours, half = reference.run(fed), narrowest_half([half, *formats_in(reference.file)])
+        adapted = _adapted(fed, second, notes)
+        theirs = second.run(adapted)
+    if half:
+        allowed = default_tolerance(half) if tolerance is None else tolerance
+        notes += [f"A model computes in {half.name}. The tolerance is {allowed!s:.6}.", WIDENED]
+    match = match_within(ours, theirs, tolerance, half, trust_names=True)
+    values = (
+        [x.value for x in flattened(top_level(ours, ""))]
+        if match.is_flattened or is_module
+        else ours
+    )
+    found = Diff(
+        **{field.name: getattr(match, field.name) for field in fields(match)},
+        differences=tuple(_gap(x, match, i, theirs) for i, x in enumerate(values)),
+        notes=tuple(notes),
+        pairs=_output_pairs(match),
+        partners=match.order,
+        candidate=second.file,
+        again=partial(
+            diff,
+            reference.file if not is_module else reference,
+            feeds=fed,
+            tolerance=tolerance,
+            limit=limit,
+        ),
+    )
+    if not (always_search or match.unmatched or match.mislabelled or match.overflowed):
+        return found
+    try:
+        source = module if is_module else OnnxSource("diff", _inlined(reference.file), fed)
+        return _searched(
+            found, source, OnnxSource("diff", _inlined(second.file), adapted), tolerance, limit
+        )
+    except ToolkitError as error:
+        return replace(found, doubt=f"The search could not be finished: {error.cause}")
+
+
+def _searched(
+    found: Diff, source: Source, model: OnnxSource, tolerance: float | None, limit: int
+) -> Diff:
+    reference = Recording(source, limit)
+    ours, theirs = reference.flow.outputs, model.flow.outputs
+    # A sequence is one output to a graph, but may have been matched as several.
+    is_aligned = (len(ours), len(theirs)) == (len(found.order), len(found.candidate_keys))
+    namesakes = {theirs[j]: ours[i] for i, j in found.namesakes.items() if is_aligned}
+    free = [name for name in ours if name not in namesakes.values()]
+    roles = {
+        name: [namesakes[name]] if name in namesakes else free[j:] + free[:j]
+        for j, name in enumerate(theirs)
+    }
+    replay = Replay(model, reference, {n: r for n, r in roles.items() if r}, tolerance)
+    errors = [found.closeness[i] for i in found.unmatched]
+    result = search(replay, any(near and near.rms > RUINED for near in errors))
+    doubt = ""
+    if result.doubts:
+        doubt = f"It cannot be told whether rounding explains {brief(list(result.doubts))}."
+    held = [result.held.get(name) for name in theirs]
+    partners = list(found.order)
+    for i in (i for i in found.unmatched if is_aligned and ours[i] in reference.sketches):
+        fitting = (j for j, name in enumerate(held) if name and not reference.apart(name, ours[i]))
+        partners[i] = next((j for j in fitting if j not in partners), None)
+    # Only numbers are followed inside, so nothing can be said for a sequence, a map or text.
+    if not result.first and any(partners[i] is None for i in found.unmatched) and None in held:
+        doubt = doubt or "No wrong tensor was found, but not every output could be followed inside."
+    return replace(
+        found,
+        first=result.first,
+        pairs=result.pairs,
+        partners=tuple(partners),
+        doubt=doubt,
+        was_searched=True,
+    )
+
+
+def _inlined(file: OnnxFile) -> OnnxFile:
+    if not file.proto.functions:
+        return file
+    return OnnxFile(onnx.inliner.inline_local_functions(file.proto), file.path)
+
+
+def _output_pairs(match: Match) -> tuple[Pair, ...]:
+    ours, theirs = match.reference_names, match.candidate_names or ()
+    return tuple(
+        Pair(theirs[j], ours[i] if ours else str(i), theirs[j], near.rms, near.rms)
+        for i, (j, near) in enumerate(zip(match.order, match.closeness, strict=True))
+        if j is not None and near
+    )
+
+
+def _module_feeds(model: Model, feeds: Any) -> dict[str, Any]:
+    """Under the candidate's names, if they come with none."""
+    if feeds is None:
+        return seeded_feeds(model.inputs)
+    if not isinstance(feeds, Mapping | Outputs):
+        given = feeds if isinstance(feeds, tuple) else [feeds]
+        if len(given) != len(model.inputs):
+            raise refusal(
+                "diff",
+                f"the candidate's inputs are {brief(list(model.input_names))}.",
+                "Pass a dict from each name to its tensor, or a tuple of them.",
+            )
+        feeds = dict(zip(model.input_names, given, strict=True))
+    return {name: as_array("diff", x, f"feed {brief(name)}") for name, x in feeds.items()}
 
 
 def _adapted(fed: dict[str, Any], model: Model, notes: list[str]) -> dict[str, Any]:
@@ -101,10 +197,13 @@ def _adapted(fed: dict[str, Any], model: Model, notes: list[str]) -> dict[str, A
     return adapted
 
 
-def _gap(a: Any, b: Any) -> float | None:
-    is_numeric = all(isinstance(x, np.ndarray) and x.dtype.kind not in "Oc" for x in (a, b))
-    if not is_numeric or a.shape != b.shape:
+def _gap(a: Any, match: Match, i: int, theirs: Outputs) -> float | None:
+    j = match.namesakes.get(i) if match.order[i] is None else match.order[i]
+    if j is None or j >= len(theirs) or not all(hasattr(x, "shape") for x in (a, theirs[j])):
         return None
-    a, b = cast(a, FLOAT64), cast(b, FLOAT64)
+    a, b = as_array("diff", a), theirs[j]
+    if a.shape != b.shape or {a.dtype.kind, b.dtype.kind} & {*"Oc"}:
+        return None
+    a, b = (numbers(x).astype(np.float64) for x in (a, b))
     with np.errstate(invalid="ignore"):
         return float(np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b)).max(initial=0))

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from toolkit.formats import BY_ONNX_NUMBER, Format
 from toolkit.models.debug.dataflow import SCALED, attribute_value
-from toolkit.models.onnx_files import OnnxFile, subgraphs
+from toolkit.models.onnx_files import OnnxFile, stored_tensors, subgraphs
 from toolkit.models.ports import Port
 
 OPERATORS = ("Split", "Concat", "Cast", "CastLike", "SplitToSequence", "ConcatFromSequence")
@@ -157,6 +158,16 @@ def constant_of(node: onnx.NodeProto) -> onnx.TensorProto | None:
         if dtype and not attribute.ref_attr_name:
             return onnx.numpy_helper.from_array(np.array(value, dtype))
     return None
+
+
+def formats_in(file: OnnxFile) -> set[Format | None]:
+    """The types that a model stores, takes in or casts to: it computes in no others."""
+    model = file.proto
+    numbers = {tensor.data_type for tensor in stored_tensors(model)}
+    numbers |= {info.type.tensor_type.elem_type for info in model.graph.input}
+    nodes = [node for holder in (model.graph, *model.functions) for node in holder.node]
+    numbers |= {a.i for node in nodes for a in node.attribute if a.name == "to"}
+    return set(map(BY_ONNX_NUMBER.get, numbers))
 
 
 def unknown_operators(model: onnx.ModelProto) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.errors import brief
-from toolkit.models.debug.dataflow import Dataflow, Step
+from toolkit.models.debug.dataflow import RESHAPES, Dataflow, Step
 from toolkit.models.debug.graph import Flag
 from toolkit.moves.closeness import numbers
 
@@ -15,7 +15,6 @@ ABSURD = 1e4  # no activation or weight needs steps this wide
 MASKED = -9e3  # masks are -10,000 or lower
 WIDELY, FEW_STEPS = 16, 8
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
-_MOVES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Concat")
 _BOUNDED = ("Sigmoid", "Softmax", "Tanh", "HardSigmoid")
 
 
@@ -48,13 +47,13 @@ def quantiser_after(flow: Dataflow, step: Step) -> Step | None:
         for user in flow.users.get(pending.pop(), ()):
             if user.op in QUANTISERS:
                 return user
-            pending += user.outputs if user.op in _MOVES else ()
+            pending += user.outputs if user.op in (*RESHAPES, "Concat") else ()
     return None
 
 
 def stated_extent(flow: Dataflow, tensor: str, scales: Mapping[Step, NDArray[Any]]) -> float:
     """How large a tensor can be, going by the graph alone. It is 0 where that does not say."""
-    while (step := flow.makers.get(tensor)) and step.op in _MOVES[:-1]:
+    while (step := flow.makers.get(tensor)) and step.op in RESHAPES:
         tensor = step.inputs[0]
     if step and step in scales and step.op == "DequantizeLinear":
         return 255 * extent(scales[step])
