@@ -96,9 +96,7 @@ def _grids(
         before.shape, lambda index: [cell(index).label for cell in panels.values()], tallest=300
     )
     grids = [heading(*name).below(grid(window, cell), 4) for name, cell in panels.items()]
-    drawing = Canvas() if before.ndim == 1 else flow(grids)
-    for panel in grids if before.ndim == 1 else []:  # one above the other, element for element
-        drawing.below(panel, 10)
+    drawing = flow(grids, line_gap=10)
     for index in window.indices():
         fate = FATES[report.fates[index]]
         move = Key("before", index), Key("after", index)
