@@ -25,7 +25,9 @@ PICTURES = {
     "Cast many": 'tk.show.cast(tk.samples.weights()["hidden.weight"], "e4m3")',
     "Packing": 'tk.show.cast([1, -2, 3, 9.5, 2.5], "int4")',
     "Bits": 'tk.show.bits(0.3, "e4m3")',
-    "Quantize": 'tk.show.quantize(tk.samples.weights()["hidden.weight"], "int4", axis=1)',
+    "Quantize": "tk.show.quantize(np.float32([[0.3, -0.5, 0.1, 9, -0.7, 0.4, -0.2, 0.6], "
+    '[0.3, -0.5, 0.1, 0.8, 0.02, -0.04, 0.03, 0.05]]), "int4", block=4)',
+    "Quantize many": 'tk.show.quantize(tk.samples.weights()["hidden.weight"], "mxfp4")',
     "Compare a split": "tk.compare.split(np.arange(7, dtype=np.float32), 3)",
     "Compare a cast": 'tk.compare.cast(np.float32([448, 464, 470, np.inf]), "e4m3")',
     "Fields": 'tk.show.outputs(model, images, ["odd", "high"], ["id", "prob"])',

@@ -38,7 +38,7 @@ class Figures(Report):
 def latency(size: int = USUAL_SIZE) -> Figures:
     """Measure each of them once. It takes about a minute."""
     groups = [_small_calls(), _start_up(), _repaints(), _text(size // 16), _large(size)]
-    groups.append(following.figures(size))
+    groups += [following.figures(size), _trace()]
     return Figures([row for group in progress(groups, "latency", "groups") for row in group])
 
 
@@ -90,6 +90,21 @@ def _repaints() -> Iterator[Figure]:
 
 def _set_next(control: Any, values: Iterator[object]) -> None:
     control.value = next(values)
+
+
+def _trace() -> Iterator[Figure]:
+    from numba import cuda
+
+    from toolkit import trace
+
+    @cuda.jit
+    def transpose(x: np.ndarray, out: np.ndarray) -> None:
+        column, row = cuda.grid(2)
+        out[column, row] = x[row, column]
+
+    x = np.ones((8, 8), np.float32)
+    taken = median_seconds(lambda: trace(transpose, 1, (8, 8), x, x.copy())._repr_html_(), 5)
+    yield "trace and draw a transpose of 8 x 8", f"{taken:.2f} s"
 
 
 def _text(size: int) -> Iterator[Figure]:
