@@ -36,6 +36,7 @@ PICTURES = {
     "Follow": "tk.follow(split_heads, np.zeros((3, 4)), colour_by=0)",
     "Explain": "tk.explain(qkv, qkv[:, np.r_[0:64, 128:192, 64:128]]).picture",
     "Trace": "tk.trace(unguarded, 3, 4, np.arange(10), np.zeros(10, int))",
+    "Diff": "tk.show.diff(tk.diff(model, tk.samples.broken_export(), images))",
     "Audit": 'tk.show.audit(tk.audit(model, images, "float6_e2m3fn"))',
 }
 
