@@ -1,6 +1,6 @@
 """Plants mistakes in real models, and counts how many `tk.diff` places exactly.
 
-    python scripts/study FOLDER [--seed 1] [--models minilm dinov2] [--torch]
+    python scripts/study FOLDER [--seed 2] [--models minilm dinov2] [--torch]
 
 It needs torch, transformers and onnxscript, and downloads about 400 MB. FOLDER keeps the
 conversions. Each case is fused or not, and renamed or not, at random.
@@ -79,7 +79,7 @@ def cases(options: argparse.Namespace, model: str, precision: str) -> Iterator[s
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--models", nargs="+", default=list(conversions.MODULES))
     parser.add_argument("--precisions", nargs="+", default=conversions.PRECISIONS)
     parser.add_argument("--mistakes", nargs="+")

@@ -148,7 +148,7 @@ def subtracted_residual(patient: Patient, step: Step) -> bool:
 
 
 Mistake = Callable[[Patient, Step], bool]
-# The search was built on the first seven, and on minilm and resnet with seed 0.
+# The search was built on the first seven, with seeds 0 and 1.
 TUNED_ON = (
     reshape_for_transpose,
     transposed_weight,

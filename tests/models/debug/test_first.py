@@ -129,6 +129,22 @@ def test_scores_beside_boxes(wrong, tensor):
     assert found.first.tensor == tensor
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "tensor"),
+    [("s = Exp(x) y = Sqrt(s)", "s = Exp(x) h = Cast<to=10>(s) w = Cast<to=1>(h) y = Sqrt(w)", "h"),
+     ("z = Abs(x) y = Sqrt(z)", "y = Sqrt(x)", "y"), ("t = Neg(x) y = Transpose(t)", "t = Neg(x) y = Identity(t)", "y"),
+     ("y = Concat<axis=0>(x, x)", "y = Concat<axis=0>(x, x, x)", "y")],
+)  # fmt: skip
+def test_overflow_nan_and_other_shapes_are_never_drift(right, wrong, tensor):
+    models = (parse(f"g (float[2,3] x) => (float[] y) {{{body}}}") for body in (right, wrong))
+    assert tk.diff(*models, [[1, -2, 3], [4, 12, 5]]).first.tensor == tensor
+
+
+def test_a_float_model_is_not_accused_by_a_quantised_reference(tmp_path):
+    found = tk.diff(converted(transformer(), "int8", tmp_path), reference(), FEEDS)
+    assert found.first is None and "float model as the reference" in found.doubt
+
+
 def test_what_cannot_be_compared_is_not_called_healthy():
     text = "g (float[2] x) => (string[2] y) {{t = {}(x) y = Cast<to=8>(t)}}"
     assert tk.diff(*(parse(text.format(op)) for op in ("Neg", "Exp"))).findings

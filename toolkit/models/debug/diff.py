@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx.inliner
 
 from toolkit.errors import ToolkitError, brief, flag, refusal, whole_number
 from toolkit.models.debug.capture import (
@@ -19,21 +18,18 @@ from toolkit.models.debug.capture import (
 )
 from toolkit.models.debug.diff_report import Diff
 from toolkit.models.debug.graph import formats_in
-from toolkit.models.debug.search.first import Pair, search
-from toolkit.models.debug.search.recording import OnnxSource, Recording, Source
-from toolkit.models.debug.search.replay import Replay
+from toolkit.models.debug.looking_inside import inlined, searched
+from toolkit.models.debug.search.first import Pair
+from toolkit.models.debug.search.recording import OnnxSource
 from toolkit.models.feeds import seeded_feeds
 from toolkit.models.match_report import Match
 from toolkit.models.matching import check_tolerance, match_within
 from toolkit.models.model import Model, as_model
 from toolkit.models.nesting import flattened, top_level
-from toolkit.models.onnx_files import OnnxFile
 from toolkit.models.outputs import Outputs
 from toolkit.moves.closeness import default_tolerance, numbers
 from toolkit.ops.arrays import as_array
 from toolkit.ops.report import cast_and_report
-
-RUINED = 0.1  # the outputs' relative RMS error, past which rounding itself is a mistake
 
 
 def diff(
@@ -101,55 +97,12 @@ def diff(
     if not (always_search or match.unmatched or match.mislabelled or match.overflowed):
         return found
     try:
-        source = module if is_module else OnnxSource("diff", _inlined(reference.file), fed)
-        return _searched(
-            found, source, OnnxSource("diff", _inlined(second.file), adapted), tolerance, limit
+        source = module if is_module else OnnxSource("diff", inlined(reference.file), fed)
+        return searched(
+            found, source, OnnxSource("diff", inlined(second.file), adapted), tolerance, limit
         )
     except ToolkitError as error:
         return replace(found, doubt=f"The search could not be finished: {error.cause}")
-
-
-def _searched(
-    found: Diff, source: Source, model: OnnxSource, tolerance: float | None, limit: int
-) -> Diff:
-    reference = Recording(source, limit)
-    ours, theirs = reference.flow.outputs, model.flow.outputs
-    # A sequence is one output to a graph, but may have been matched as several.
-    is_aligned = (len(ours), len(theirs)) == (len(found.order), len(found.candidate_keys))
-    namesakes = {theirs[j]: ours[i] for i, j in found.namesakes.items() if is_aligned}
-    free = [name for name in ours if name not in namesakes.values()]
-    roles = {
-        name: [namesakes[name]] if name in namesakes else free[j:] + free[:j]
-        for j, name in enumerate(theirs)
-    }
-    replay = Replay(model, reference, {n: r for n, r in roles.items() if r}, tolerance)
-    errors = [found.closeness[i] for i in found.unmatched]
-    result = search(replay, any(near and near.rms > RUINED for near in errors))
-    doubt = ""
-    if result.doubts:
-        doubt = f"It cannot be told whether rounding explains {brief(list(result.doubts))}."
-    held = [result.held.get(name) for name in theirs]
-    partners = list(found.order)
-    for i in (i for i in found.unmatched if is_aligned and ours[i] in reference.sketches):
-        fitting = (j for j, name in enumerate(held) if name and not reference.apart(name, ours[i]))
-        partners[i] = next((j for j in fitting if j not in partners), None)
-    # Only numbers are followed inside, so nothing can be said for a sequence, a map or text.
-    if not result.first and any(partners[i] is None for i in found.unmatched) and None in held:
-        doubt = doubt or "No wrong tensor was found, but not every output could be followed inside."
-    return replace(
-        found,
-        first=result.first,
-        pairs=result.pairs,
-        partners=tuple(partners),
-        doubt=doubt,
-        was_searched=True,
-    )
-
-
-def _inlined(file: OnnxFile) -> OnnxFile:
-    if not file.proto.functions:
-        return file
-    return OnnxFile(onnx.inliner.inline_local_functions(file.proto), file.path)
 
 
 def _output_pairs(match: Match) -> tuple[Pair, ...]:

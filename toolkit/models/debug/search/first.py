@@ -85,9 +85,9 @@ def search(replay: Replay, is_ruined: bool) -> Search:
         value, error, allowed = _measured(replay, cut, excused)
         seen, role = replay.seen[cut.tensor], replay.reference.sketches[cut.put.name]
         # If an ordinary run does much better, the error came from a tensor that was swapped in.
-        is_ours = role.size == seen.size and error_of(seen.sample, role.sample) < error / 2
+        is_ours = role.size == seen.size and error_of(seen.sample, role.sample) < error / 2 < np.inf
         is_far = error > MARGIN * allowed or (
-            error > UNRECOGNISABLE and (error > allowed or is_ruined)
+            error > UNRECOGNISABLE and (error > allowed or is_ruined or error == np.inf)
         )
         if (is_far and not is_ours) or replay.loses_column(cut.tensor, value, cut.put.name, seen):
             held = _held(replay)
@@ -129,6 +129,8 @@ def _first(replay: Replay, cut: Place, excused: Mapping[str, Put]) -> First:
     place = swap[0] if swap else path[0]
     got, error, allowed = _measured(replay, place, excused)
     expected, step = reference.value(place.put.name), flow.origin(place.tensor)
+    if got.size == expected.size and got.ndim != expected.ndim:  # as for a Gemm, which takes rows
+        got = got.reshape(expected.shape)
     steps = [step]
     if swap:
         which = "outputs {} and {}".format(*(step.outputs.index(p.tensor) for p in swap))

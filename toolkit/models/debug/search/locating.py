@@ -174,7 +174,7 @@ def misfed(replay: Replay, cut: Place) -> Place | None:
         Place(name, Put(other, seen[name].shape))
         for name in dict.fromkeys(map(flow.source, read))
         for other in skipped[:AHEAD]
-        if name in seen and reference.sketches[other].shape == seen[name].shape
+        if name in seen and reference.sketches[other].size == seen[name].size
     )
     mending = (p for p in islice(places, AHEAD) if _mends(replay, cut, {p.tensor: p.put}))
     return next((place for place in mending if _heals(replay, place)), None)

@@ -60,14 +60,18 @@ class Lockstep:
     def _earlier(self, tensor: str, role: str) -> Iterator[tuple[str, str]]:
         step = self.ours.makers[tensor]
         if step.is_carrier:
-            while step.inputs[0] not in self.seen and (
-                before := self.ours.makers.get(step.inputs[0])
-            ):
-                if not before.is_carrier:
-                    break
-                step = before
-            if step.inputs[0] in self.seen and self._differs(step.inputs[0], role):
-                yield step.inputs[0], role
+            read = step.inputs[0]
+            read = read if read in self.seen else self.ours.source(read)
+            if read in self.seen and not self.seen[read].holds:
+                yield read, role
+            return
+        if self._is_idle(tensor) and not self.twins(tensor, role):
+            # A reshape is at fault only where it stands in for another move, and has its shape.
+            maker, source = self.theirs.makers.get(role), self.ours.source(step.inputs[0])
+            has_shape = self.seen[tensor].shape == self.reference.sketches[role].shape
+            is_at_fault = maker and maker.is_move and has_shape
+            if source in self.seen and not is_at_fault and not self._is_misread(source, role):
+                yield source, role
             return
         pairs = self._wrong_operands(tensor, role)
         if self._are_crossed(pairs):
@@ -79,11 +83,13 @@ class Lockstep:
                 and (self.twins(source, wanted) or self._is_idle(source))
                 and not self._is_misread(read, wanted)
             ):
-                yield read if read in self.seen else source, wanted
+                yield source, wanted
 
     def _is_idle(self, tensor: str) -> bool:
         """Whether its node leaves the elements as they lie, as a reshape for a transpose does."""
-        held, before = self._holds(tensor), self._holds(self.ours.makers[tensor].inputs[0])
+        if not (step := self.ours.makers[tensor]).is_move:
+            return False
+        held, before = self._holds(tensor), self._holds(step.inputs[0])
         is_known = {held, before} <= self.reference.sketches.keys()
         return is_known and not self.reference.apart(held or "", before or "")
 
