@@ -200,3 +200,13 @@ def test_one_output_is_a_tuple_that_explains_itself(model):
     for mistake in (lambda: outputs[5], lambda: outputs.shape, lambda: outputs[0, 1]):
         with pytest.raises(tk.ToolkitError, match="picks an output, not a sample"):
             mistake()
+
+
+@pytest.mark.parametrize(
+    "source", [tk.samples.DIGITS_MODEL, tk.samples.broken_export()], ids=["path", "proto"]
+)
+def test_a_model_can_be_pickled_and_copied(source):
+    model, images = tk.Model(source, batch_size=2), tk.samples.digits().images[:2]
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
+        assert twin.inputs[0].shape == (2, 8, 8)
+        assert np.array_equal(twin.run(images)[0], model.run(images)[0])

@@ -71,8 +71,13 @@ def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
     feeds: dict[str, Any] = {}
     for spec in specs:
         name, _, path = ("", "", spec) if Path(spec).exists() else spec.rpartition("=")
-        loaded, is_table = tk.load(path), Path(path).suffix.lower() in (".csv", ".tsv")
-        if not name and Path(path).suffix.lower() == ".pb":
+        suffix = Path(path).suffix.lower()
+        port = ports.get(name) if name or len(ports) != 1 else next(iter(ports.values()))
+        if suffix in (".bin", ".raw"):
+            feeds |= _raw(path, port)
+            continue
+        loaded, is_table = tk.load(path), suffix in (".csv", ".tsv", ".txt")
+        if not name and suffix == ".pb" and isinstance(loaded, np.ndarray):
             stored = onnx.load_tensor(path).name
             name = stored if stored in ports else ""
         if isinstance(loaded, dict) and (name or not loaded.keys() & ports.keys()):
@@ -90,6 +95,21 @@ def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
             loaded = {name or next(iter(ports)): loaded}
         feeds |= {k: _typed(x, ports.get(k)) if is_table else x for k, x in loaded.items()}
     return feeds
+
+
+def _raw(path: str, port: Port | None) -> dict[str, Any]:
+    """Bare bytes take the input's type and shape."""
+    if port is None or port.format is None or port.shape is None:
+        cause = f"{path} is raw bytes, and needs an input with a type and a shape."
+        raise refusal("--feeds", cause, f"Say which it is: NAME={path}")
+    values = np.asarray(tk.load(path, dtype=port.format))
+    try:
+        return {port.name: values.reshape([n if isinstance(n, int) else -1 for n in port.shape])}
+    except ValueError:
+        cause = f"the {values.size:,} values in {path} do not settle the shape {port.shape_text}."
+        raise refusal(
+            "--feeds", cause, "Save them as a .npy file, which keeps the shape."
+        ) from None
 
 
 def _typed(table: np.ndarray, port: Port | None) -> np.ndarray:

@@ -19,8 +19,8 @@ ORDERS = ("field", "output")
 
 
 def infer(
-    model: Any,
-    feeds: Any,
+    model: object,
+    feeds: object,
     outputs: Sequence[str] | str | None = None,
     fields: Sequence[str] | str = "value",
     *,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -37,7 +38,7 @@ class Model:
 
     def __init__(
         self,
-        path_or_bytes_or_proto: Any,
+        path_or_bytes_or_proto: object,
         *,
         batch_size: int | None = None,
         device: str | None = None,
@@ -51,6 +52,11 @@ class Model:
         if batch_size is not None:
             self._fix_batch(whole_number("Model", "batch_size", batch_size, least=1), options)
         self._session = runtime.open_session("Model", self.file, options, device)
+        self._keywords = {"batch_size": batch_size, "device": device}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be pickled, so a copy opens one of its own."""
+        return partial(Model, **self._keywords), (self.file.path or self.file.proto,)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -62,7 +68,7 @@ class Model:
 
     def run(
         self,
-        feeds: Any,
+        feeds: object,
         outputs: Sequence[str] | str | None = None,
         *,
         out: Mapping[str, Any] | None = None,
@@ -85,7 +91,7 @@ class Model:
         )
         return Outputs(values | dict(out or {}))
 
-    def select(self, outputs: Any) -> list[Port]:
+    def select(self, outputs: object) -> list[Port]:
         """The outputs that these names ask for, in that order."""
         ports = {port.name: port for port in self.outputs}
         names = known_names("run", "output", ports if outputs is None else outputs, ports)
@@ -93,7 +99,7 @@ class Model:
             raise refusal("run", "outputs must list one name or more, in order.", "Or pass None.")
         return [ports[name] for name in names]
 
-    def feed(self, feeds: Any) -> dict[Port, Any]:
+    def feed(self, feeds: object) -> dict[Port, Any]:
         """Each feed beside its input, with its name and type checked."""
         return named_feeds(feeds, self.inputs, self._optional)
 
@@ -151,5 +157,5 @@ class Model:
         return text_table(("Model", "name", "shape", "dtype"), rows)
 
 
-def as_model(model: Any) -> Model:
+def as_model(model: object) -> Model:
     return model if isinstance(model, Model) else Model(model)

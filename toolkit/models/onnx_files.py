@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -43,7 +42,7 @@ class OnnxFile:
             ) from None
 
 
-def open_model(call: str, model: Any) -> OnnxFile:
+def open_model(call: str, model: object) -> OnnxFile:
     """`model` is a path, bytes, a ModelProto or a tk.Model."""
     model = getattr(model, "file", model)
     if isinstance(model, OnnxFile):

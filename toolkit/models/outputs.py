@@ -97,7 +97,7 @@ class Outputs(Report, tuple):
         return [(str(k), name, *describe(value)) for k, (name, value) in enumerate(self.items())]
 
     def document(self) -> Document:
-        note = ". It is a tuple even so: outputs[0] is the whole batch." * (len(self) == 1)
+        note = ". It is a tuple even so: outputs[0] is the whole batch." if len(self) == 1 else ""
         return [f"Outputs: {counted(len(self), 'output')}{note}", Table(HEADINGS, self.rows())]
 
 

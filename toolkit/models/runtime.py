@@ -49,7 +49,7 @@ def session_options(*, optimise: bool = True, spin: bool = False) -> ort.Session
 
 
 def open_session(
-    call: str, file: OnnxFile, options: ort.SessionOptions, device: Any = None
+    call: str, file: OnnxFile, options: ort.SessionOptions, device: str | None = None
 ) -> ort.InferenceSession:
     on_gpu = device is not None and one_of(call, "device", device, ("cpu", "cuda")) == "cuda"
     if on_gpu and CUDA not in ort.get_available_providers():

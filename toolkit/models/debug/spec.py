@@ -37,7 +37,10 @@ def call_of(node: Node, values: Mapping[str, Any]) -> Call:
     given, how = [values[port.name] for port in node.inputs], node.attributes
     if node.op_type.startswith("Cast"):
         to = format_of(given[1].dtype) if node.op_type == "CastLike" else target_of(node)
-        options = {name: how[name] for name in ("saturate", "round_mode") if name in how}
+        # Exporters write these on every Cast, but only the float8 types heed them.
+        heeded = ["saturate"] if to and to.is_float and to.bits == 8 else []
+        heeded += ["round_mode"] if to and to.kind == "scale" else []
+        options = {name: how[name] for name in heeded if name in how}
         return Call("cast", (given[0], to), options | {"opset": node.opset})
     axis = axis_of(node)
     if node.op_type == "Concat":
