@@ -52,7 +52,7 @@ class Model:
         if batch_size is not None:
             self._fix_batch(whole_number("Model", "batch_size", batch_size, least=1), options)
         self._session = runtime.open_session("Model", self.file, options, device)
-        self._keywords = {"batch_size": batch_size, "device": device}
+        self._keywords: dict[str, Any] = {"batch_size": batch_size, "device": device}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A session cannot be pickled, so a copy opens one of its own."""

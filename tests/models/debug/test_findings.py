@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 import toolkit as tk
@@ -47,6 +48,8 @@ def test_harmless_casts_are_notes():
 
 @pytest.mark.parametrize(("opset", "number"), [(19, 17), (24, 24), (21, 22)])
 def test_narrow_tensors_inside_a_model(opset, number):
+    if number == 24 and tuple(map(int, ort.__version__.split(".")[:2])) < (1, 32):
+        pytest.skip("this ONNX Runtime may have no e8m0")
     body = f"n = Cast<to={number}>(x) y = Cast<to=1>(n)"
     model = parse(f"g (float[2,5] x) => (float[2,5] y) {{{body}}}", opset)
     assert tk.inspect(model, X).values["n"].dtype == tk.cast(X, number).dtype

@@ -83,7 +83,7 @@ class Lockstep:
                 and (self.twins(source, wanted) or self._is_idle(source))
                 and not self._is_misread(read, wanted)
             ):
-                yield source, wanted
+                yield source if self._differs(source, wanted) else read, wanted
 
     def _is_idle(self, tensor: str) -> bool:
         """Whether its node leaves the elements as they lie, as a reshape for a transpose does."""
