@@ -8,7 +8,6 @@ import numpy as np
 from numba import njit
 
 from toolkit.formats import UNSIGNED
-from toolkit.kernels import rules
 from toolkit.kernels.cache import cached
 from toolkit.kernels.machine import fit, words
 from toolkit.kernels.pool import spread
@@ -32,22 +31,10 @@ def cast_kernel(first: Rule, second: Rule, third: Rule) -> Callable[..., None]:
     return cast
 
 
-@cached
-@njit(nogil=True, forceinline=True)
-def look_up(source: np.ndarray, target: np.ndarray, answers: np.ndarray) -> None:
-    for i in range(len(source)):
-        target[i] = answers[source[i]]
-
-
 def run_cast(source: np.ndarray, target: np.ndarray, route: Route) -> None:
     """Put every element through the route's rules. `target` is contiguous; `source` need not be."""
     kernel, table = cast_kernel(*route.rules), route.table
     after, traffic = words(target, writable=True), source.nbytes + target.nbytes
-    if _is_worth_a_table(source, route):
-        patterns = np.arange(256**source.itemsize, dtype=UNSIGNED[source.itemsize])
-        answers = np.empty(len(patterns), after.dtype)
-        kernel(words(patterns), answers, table)
-        kernel, table = look_up, answers
     if worth_streaming(target):
         kernel = streamed(kernel)
 
@@ -64,12 +51,6 @@ def run_cast(source: np.ndarray, target: np.ndarray, route: Route) -> None:
             kernel(words(gathered), after[start : start + block.size], table)
 
     spread(some_blocks, len(blocks), traffic)
-
-
-def _is_worth_a_table(source: np.ndarray, route: Route) -> bool:
-    """A narrow type has few patterns. Casting each once beats a long rule on every element."""
-    is_long = rules.float32_to_small in route.rules
-    return is_long and source.itemsize <= 2 and source.size >= 1 << 20
 
 
 def _blocks(x: np.ndarray, start: int = 0) -> Iterator[tuple[int, np.ndarray]]:

@@ -98,8 +98,11 @@ def float32_to_small(bits: int, to: Codec) -> int:
 
     is_nan = magnitude > to.nan_above
     code = to.nan_code if is_nan else code
-    sign = i32(i32(bits) >> 31)
-    sign &= to.nan_sign if is_nan else to.zero_sign if code == 0 else i32(1 << (to.bits - 1))
+    sign = i32(i32(i32(bits) >> 31) & i32(1 << (to.bits - 1)))
+    if not to.zero_sign:  # the same for every element, so the compiler asks only once
+        sign = i32(0) if code == 0 else sign
+    if not to.nan_sign:
+        sign = i32(0) if is_nan else sign
     return i32(code | sign)
 
 
