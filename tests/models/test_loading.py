@@ -1,5 +1,8 @@
 import json
 import pickle
+import struct
+import tracemalloc
+import zlib
 
 import numpy as np
 import onnx
@@ -71,8 +74,10 @@ def test_images_come_upright_and_in_colour(tmp_path):
     [
         "1.5,-2\n3,4000\n", "\ufeff1.5,-2\r\n3,4.00E+03\r\n", "1.5,-2\r3,4000", '"1.5","-2"\n"3","4000"', "1.5, -2 \n3, 4000\n\n\n",
         "1.5,-2,,\n3,4000,,\n,,,\n", "1.5;-2\n3;4000", "sep=;\n1.5;-2\n3;4000", "1.5\t-2\n3\t4000", "\n1.5,-2\n\n3,4000",
+        "1,5;-2\n3;4000", "1,500\t-2,0\n3\t4000", "Results\n1.5,-2\n3,4000", "Results of run 3,\n,\n1.5,-2\n3,4000", "1.5e+00 -2.0e+00\n  3.0  4e3\n",
     ],
 )  # fmt: skip
+@pytest.mark.filterwarnings("error")
 def test_tables_as_spreadsheets_save_them(tmp_path, text):
     (tmp_path / "x.csv").write_bytes(text.encode())
     assert same_bits(tk.load(tmp_path / "x.csv"), X)
@@ -107,14 +112,15 @@ def test_headings_name_columns_and_long_integers_are_exact(tmp_path):
     (tmp_path / "x.tsv").write_text(
         "id\tscore\t\tok\tnote\n9007199254740993\t0.5\t\tTRUE\tseen\n", "utf-8-sig"
     )
-    found = {name: column.tolist() for name, column in tk.load(tmp_path / "x.tsv").items()}
+    with pytest.warns(UserWarning, match="column 3"):
+        found = {name: column.tolist() for name, column in tk.load(tmp_path / "x.tsv").items()}
     assert found == {"id": [2**53 + 1], "score": [0.5], "ok": [True], "note": ["seen"]}
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("x.csv", b"1,5;2\n3;4", "decimal comma"), ("x.csv", b'"1,000",2', "thousands"), ("x.csv", b"1,2\n3", "line 2"),
+        ("x.csv", b"1,500;2\n3;4", "decimal comma"), ("x.csv", b"1,5;2\n1.234;4", "line 2, column 1.*thousands"), ("x.bin", b"abc", "dtype="), ("x.bin", b"PK\x03\x04", "pickle"), ("x.ppm", b"P6 1 1 65535 abcdef", "16 bits"), ("x.csv", b'"1,000",2', "thousands"), ("x.csv", b"1,2\n3", "line 2"),
         ("x.csv", b"1,,2\n3,4,5", "column 2 .* is empty"), ("x.csv", "1,2".encode("utf-16"), "UTF-16"),
         ("x.csv", "größe\n1".encode("cp1252"), "CSV UTF-8"), ("x.csv", b"a,b\n", "no rows"), ("x.csv", b"a,a\n1,2", "repeats"),
         ("x.npy", b"", "empty"), ("x.npy", pickle.dumps([1]), "pickle"), ("x.pt", b"PK", "pickle"), ("x.npy", b"\x93NUMPY\x01", "damaged"),
@@ -132,3 +138,83 @@ def test_an_object_array_is_never_unpickled(tmp_path):
     np.savez(tmp_path / "x.npz", a=np.array([{}], object))
     with pytest.raises(tk.ToolkitError, match="can run code"):
         tk.load(tmp_path / "x.npz")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a;b\n1,5;-2\n3;4000",
+        "My table\n\na,b\n1.5,-2\n3,4000",
+        "# a b\n1.5 -2\n3 4000",
+        "# a,b\n1.5,-2\n3,4000",
+    ],
+)
+def test_headings_under_a_title_or_as_savetxt_writes_them(tmp_path, text):
+    (tmp_path / "x.txt").write_text(text)
+    assert {name: x.tolist() for name, x in tk.load(tmp_path / "x.txt").items()} == {
+        "a": [1.5, 3],
+        "b": [-2, 4000],
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "place"),
+    [("a,b\n1,2\n,\n3,4", "line 3"), ("1,,2\n3,,4", "column 2"), ("1\n\n3", "line 2")],
+)
+def test_a_row_or_column_never_vanishes_in_silence(tmp_path, text, place):
+    (tmp_path / "x.csv").write_text(text)
+    with pytest.warns(UserWarning, match=place):
+        tk.load(tmp_path / "x.csv")
+
+
+def test_deep_and_many_paged_images(tmp_path):
+    def chunk(kind, data):
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
+
+    head, pixel = (
+        struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
+        struct.pack(">xHHH", 1000, 40000, 1),
+    )
+    (tmp_path / "rgb.png").write_bytes(
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", head)
+        + chunk(b"IDAT", zlib.compress(pixel))
+        + chunk(b"IEND", b"")
+    )
+    with pytest.raises(tk.ToolkitError, match="16 bits"):
+        tk.load(tmp_path / "rgb.png")
+    grey = Image.fromarray(np.uint16([[1000, 40000]]))
+    grey.save(tmp_path / "grey.png")
+    assert tk.load(tmp_path / "grey.png").tolist() == [[1000, 40000]]
+    grey.save(tmp_path / "two.tif", save_all=True, append_images=[grey])
+    with pytest.warns(UserWarning, match="2 pages"):
+        tk.load(tmp_path / "two.tif")
+
+
+def test_raw_bytes_a_sequence_and_a_misnamed_archive(tmp_path):
+    X.astype("f4").tofile(tmp_path / "x.bin")
+    assert tk.load(tmp_path / "x.bin", dtype="float32").tolist() == X.ravel().tolist()
+    (tmp_path / "x.raw").write_bytes(b"\xe1\x03\x00")
+    assert tk.load(tmp_path / "x.raw", dtype="int4").tolist() == [1, -2, 3, 0, 0, 0]
+    with pytest.raises(tk.ToolkitError, match="whole number of float16"):
+        tk.load(tmp_path / "x.raw", dtype="f16")
+    (tmp_path / "x.pb").write_bytes(onnx.numpy_helper.from_list([X, X[0]], "s").SerializeToString())
+    assert [x.tolist() for x in tk.load(tmp_path / "x.pb")] == [X.tolist(), X[0].tolist()]
+    with (tmp_path / "x.npy").open("wb") as stream:
+        np.savez(stream, a=X)
+    assert same_bits(tk.load(tmp_path / "x.npy")["a"], X)
+
+
+@pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.safetensors"])
+def test_a_file_is_held_in_memory_once(tmp_path, name):
+    x, file = np.ones(1 << 21, np.float32), tmp_path / name
+    {"x.npy": np.save, "x.npz": np.savez}.get(
+        name, lambda f, x: safetensors.numpy.save_file({"x": x}, f)
+    )(file, x)
+    tracemalloc.start()
+    tk.load(file)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.nbytes < peak < 1.2 * x.nbytes

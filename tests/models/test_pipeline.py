@@ -170,3 +170,14 @@ def test_memory_is_flat_over_100_000_batches():
         if k in (1000, 99_999):
             blocks.append(sys.getallocatedblocks())
     assert blocks[1] - blocks[0] < 2000
+
+
+@pytest.mark.parametrize("prefetch", [1, 2, 3, 9])
+def test_epochs_are_the_same_for_every_prefetch(prefetch):
+    def take(count=None):
+        return [int(outputs[0].at(0)) for outputs in itertools.islice(pipeline, count)]
+
+    with tk.Pipeline(np.arange(5)[:, None], prefetch=prefetch) as pipeline:
+        assert [take(5), take(5), take(4)] == [[0, 1, 2, 3, 4]] * 2 + [[0, 1, 2, 3]]
+        pipeline.reset()
+        assert (take(), take()) == ([4], [0, 1, 2, 3, 4])

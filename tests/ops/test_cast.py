@@ -125,3 +125,53 @@ def test_torch_tensors():
         assert tk.split(x.to(dtype), 2)[1].dtype.name == str(dtype).removeprefix("torch.")
     out = torch.empty(2, 2, dtype=torch.bfloat16)
     assert tk.cast(x, "bf16", out=out) is out and out.tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("to", ["uint64", "int64", "int8", "float32", "string"])
+@pytest.mark.parametrize(
+    "numbers",
+    [[2**63 + 1, 5], [2**64 - 1, -1], [2**53 + 1, 0.5], [np.uint64(2**60 + 1), np.int8(-1)]],
+)
+def test_a_list_is_cast_as_each_number_alone(numbers, to):
+    assert tk.cast([numbers], to).tolist() == [[tk.cast(number, to).item() for number in numbers]]
+
+
+def test_what_a_list_or_a_frame_would_lose_is_refused():
+    masked = np.ma.array([1, 2], mask=[0, 1])
+    for x in ([masked], [[1, np.ma.masked]]):
+        with pytest.raises(tk.ToolkitError, match="mask"):
+            tk.cast(x, "int8")
+    with pytest.raises(tk.ToolkitError, match="no one type holds"):
+        tk.split([2**64 - 1, -1], 2)
+    pandas = pytest.importorskip("pandas")
+    holed = pandas.Series([1, None], dtype="Int64")
+    for x in (holed, holed.to_frame(), holed.array, [1, pandas.NA]):
+        with pytest.raises(tk.ToolkitError, match=r"pd\.NA"):
+            tk.cast(x, "int8")
+    assert tk.cast(pandas.DataFrame({"a": [2**53 + 1], "b": [1.5]}), "int64").tolist() == [
+        [2**53 + 1, 1]
+    ]
+
+
+def test_a_lazily_negated_out_is_refused():
+    torch = pytest.importorskip("torch")
+    conjugate = torch.zeros(2, dtype=torch.complex64).conj()
+    for x, out in ((np.ones(2, "c8"), conjugate), (np.ones(2, "f4"), conjugate.imag)):
+        with pytest.raises(tk.ToolkitError, match="conjugated or negated"):
+            tk.cat([x], out=out)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_option_that_is_ignored_is_warned_of():
+    for to, option in [
+        ("int8", {"round_mode": "nearest"}),
+        ("int8", {"round_mode": "up"}),
+        ("int4", {"saturate": True}),
+        ("f16", {"saturate": 1}),
+        ("fp4", {"saturate": False}),
+    ]:
+        with pytest.warns(UserWarning, match=r"ignores.*tk\.quantize"):
+            got = tk.cast([0.9, 1e9], to, **option)
+        assert same_bits(got, tk.cast([0.9, 1e9], to))
+    tk.cast([1.0], "e8m0", saturate=True, round_mode="down")
+    tk.cast([1.0], "int8", saturate=True)

@@ -168,3 +168,14 @@ def test_seven_into_five_is_refused_with_sizes_offered():
 def test_cat_refusals(inputs, message):
     with pytest.raises(tk.ToolkitError, match=message):
         tk.cat(inputs)
+
+
+def test_many_interleaved_outs_are_checked_without_trying_every_pair(monkeypatch):
+    x, out, tried = random_bits((5, 300), "f4"), np.empty((5, 300), "f4"), []
+    shares = np.shares_memory
+    monkeypatch.setattr(np, "shares_memory", lambda *pair: tried.append(1) or shares(*pair))
+    columns = [out[::-1, k : k + 1] for k in range(300)]
+    tk.split(x, 300, axis=1, out=columns)
+    assert same_bits(out[::-1], x) and not tried
+    with pytest.raises(tk.ToolkitError, match=r"out\[7\] and out\[299\]"):
+        tk.split(x, 300, axis=1, out=[*columns[:-1], out[:, 7:8]])

@@ -77,10 +77,9 @@ class Pipeline:
             return self._advance()
 
     def reset(self) -> None:
-        """Start the next epoch. As in DALI, this does nothing until the source has ended."""
+        """Start the next epoch. As in DALI, it does nothing until this one is all taken."""
         with self._call("reset", style="") as slots:
-            self._wait_for(slots.is_settled)
-            if not slots.ended:
+            if not self._is_used_up():
                 return
             batches = iter(self._source)
             if batches is slots.batches is self._source:
@@ -108,8 +107,9 @@ class Pipeline:
 
     def __iter__(self) -> Iterator[Outputs]:
         """One epoch. Iterating again starts the next."""
-        if self._slots.ended and not self._slots.ready:
-            self.reset()
+        with self._slots.changed:
+            if self._is_used_up():
+                self.reset()
         return iter(self.run, None)
 
     def __next__(self) -> Outputs:
@@ -144,6 +144,14 @@ class Pipeline:
             self._style = self._style or style
             slots.record(name)
             yield slots
+
+    def _is_used_up(self) -> bool:
+        """Whether the caller has had the whole epoch, however far ahead the worker is."""
+        slots = self._slots
+        slots.looks_ahead = self._has_begun
+        self._wait_for(lambda: bool(slots.ready) or slots.is_settled())
+        slots.looks_ahead = False
+        return slots.ended and not slots.ready
 
     def _schedule(self) -> None:
         if not self._slots.ended:

@@ -52,6 +52,7 @@ class Slots:
         self.held: deque[Slot] = deque()
         self.owed = 0  # batches scheduled and not yet ready
         self.ended = self.closed = False
+        self.looks_ahead = False  # take a batch that is not yet owed, to see if there is one
         self.batches, self._step = batches, step
         self._drawn: deque[Any] = deque()  # taken from the source, and waiting for a slot
         self._filled = 0
@@ -64,7 +65,8 @@ class Slots:
         self.events.append(Event(time.perf_counter() - self._began, what, *place))
 
     def _has_work(self) -> bool:
-        return self.owed > 0 and not self.closed and bool(self.free or not self._drawn)
+        may_draw = not self._drawn and (self.owed > 0 or (self.looks_ahead and not self.ended))
+        return not self.closed and (may_draw or bool(self.owed and self._drawn and self.free))
 
     def is_settled(self) -> bool:
         """Whether the worker has done all that it can for now."""

@@ -1,7 +1,9 @@
-"""CSV and TSV files of numbers, as spreadsheets save them."""
+"""Tables of numbers in text, as spreadsheets, pandas and `np.savetxt` save them."""
 
 import csv
+import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,116 +12,108 @@ from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import BOOL, FLOAT64, INT64, STRING, UINT64, Format
 from toolkit.ops.cast import cast
 
+_DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+([eE][+-]?\d+)?")  # not 1,000
+
 
 def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndarray]:
     """A 2-d array; or, under a row of headings, a dict of named columns."""
-    lines = _cells(file)
-    first = next(iter(lines.values()), [])
-    has_index = first[:1] == [""] and _counts_up([cells[0] for cells in lines.values()][1:])
-    has_headings = has_index or (
-        row is not STRING and not any(_is_number(cell, BOOL) for cell in first)
-    )
-    body = dict(list(lines.items())[has_headings:])
-    if not body:
-        raise refusal("load", f"{file.name} has no rows of numbers.", "Check how it was saved.")
-    for number, cells in body.items():
-        if len(cells) != len(first):
-            raise refusal(
-                "load",
-                f"line {number} of {file.name} has {len(cells)} cells, but the first has "
-                f"{len(first)}.",
-                "Remove any title lines, and use decimal points and not commas.",
-            )
-    skipped = int(has_index)
-    text, first = np.array(list(body.values()), object)[:, skipped:], first[skipped:]
-    if not has_headings and _counts_up(first) and not _counts_up(text.ravel().tolist()):
-        warnings.warn(
-            f"load: the first row of {file.name} counts up from 0, and is read as data. If those "
-            "are pandas' column numbers, save it again with header=False.",
-            stacklevel=3,
+    found, mark = _cells(file)
+    width = max(map(len, found.values()), default=0)
+    columns = [k for k in range(width) if any(any(cells[k : k + 1]) for cells in found.values())]
+    lines = [n for n, cells in found.items() if any(cells)]
+    while row is not STRING and lines[1:] and _is_title(found[lines[0]], found[lines[1]]):
+        del found[lines.pop(0)]
+    if short := [n for n in lines if len(found[n]) <= columns[-1]]:
+        raise refusal("load", f"line {short[0]} of {file.name} has too few cells.", "Fill it in.")
+    table = np.array([[found[n][k] for k in columns] for n in lines] or [[]], object)
+    if table.size and table[0, 0] == "" and _counts_up(table[1:, 0]):  # pandas' row numbers
+        table, columns, has_headings = table[:, 1:], columns[1:], True
+    else:
+        has_headings = row is not STRING and not any(
+            _fits(c.replace(",", ""), BOOL) for c in table[0]
         )
+    first, body, places = table[0].tolist(), table[int(has_headings) :], lines[has_headings:]
+    if not body.size:
+        raise refusal("load", f"{file.name} has no rows of numbers.", "Check how it was saved.")
+    gaps = [f"line {n}" for n in found if lines[0] < n < lines[-1] and not any(found[n])]
+    gaps += [f"column {k + 1}" for k in range(columns[0], columns[-1]) if k not in columns]
+    if gaps:
+        _warn(f"{', '.join(gaps[:9])} of {file.name}: empty, and left out. What follows moved up.")
+    if not has_headings and _counts_up(first) and not _counts_up(body.ravel()):
+        _warn(
+            f"{file.name} starts 0, 1, ..., read as data. If pandas added that, use header=False."
+        )
+    if row is not STRING and mark != "," and any(map(_DECIMAL_COMMA.fullmatch, body.flat)):
+        swap = str.maketrans(",.", ".,")  # a point among decimal commas is then refused
+        body = np.frompyfunc(lambda c: c.translate(swap) if _is_figures(c) else c, 1, 1)(body)
     if not has_headings or _counts_up(first):
-        return _numbers(file, text, row, list(body), skipped)
+        return _typed(file, body, row, places, columns)
     if len(set(first)) < len(first):
         raise refusal("load", f"{file.name} repeats a heading, {brief(first)}.", "Rename one.")
     return {
-        heading: _numbers(file, text[:, k : k + 1], row, list(body), skipped + k)[:, 0]
-        for k, heading in enumerate(first)
+        h: _typed(file, body[:, [k]], row, places, columns[k:])[:, 0] for k, h in enumerate(first)
     }
 
 
-def _counts_up(cells: list[str]) -> bool:
-    """As pandas labels the rows and columns that have no names."""
-    return bool(cells) and all(cell == str(k) for k, cell in enumerate(cells))
-
-
-def _cells(file: Path) -> dict[int, list[str]]:
-    """By line number, without the empty rows and columns that spreadsheets leave."""
+def _cells(file: Path) -> tuple[dict[int, list[str]], str]:
+    """By line number; and the separator, which is the one that most lines have."""
     try:
         lines = file.read_text("utf-8-sig").split("\n")
-        if "\0" in lines[0]:
-            raise UnicodeError
-        first = next((line for line in lines if line.strip()), "")
-        separator = next(
-            (mark for mark in "\t;" if mark in first),
-            "," if file.suffix.lower() == ".csv" else "\t",
+        full = [line.strip(" ") for line in lines if line.strip()]
+        marks = (
+            "\t;, " if file.suffix.lower() == ".txt" or _is_figures("".join(full[-1:])) else "\t;,"
         )
-        if first.startswith("sep=") and len(first) == 5:
-            separator, lines[lines.index(first)] = first[4], ""
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-        found = {k: [cell.strip() for cell in cells] for k, cells in enumerate(reader, 1)}
-    except UnicodeError:
-        raise refusal(
-            "load",
-            f"{file.name} is not UTF-8 text; it may be UTF-16 or a Windows code page.",
-            "Save it as 'CSV UTF-8'.",
-        ) from None
-    except csv.Error as error:
-        raise refusal(
-            "load", f"{file.name} is not a whole table ({error}).", "Save it again."
-        ) from None
-    used = sorted({k for cells in found.values() for k, cell in enumerate(cells) if cell})
-    return {
-        n: [cells[k] for k in used if k < len(cells)] for n, cells in found.items() if any(cells)
-    }
+        mark = next((m for m in marks if 2 * sum(m in line for line in full) > len(full)), ",")
+        rows = csv.reader(
+            (re.sub(r"^sep=.$|^# ", "", line).strip(" ") for line in lines),
+            delimiter=mark, skipinitialspace=True, strict=True,
+        )  # fmt: skip
+        found = {n: [cell.strip() for cell in cells] for n, cells in enumerate(rows, 1)}
+    except (UnicodeError, csv.Error) as error:
+        cause = f"{file.name} is not a whole table in UTF-8; it may be UTF-16 ({error})."
+        raise refusal("load", cause, "Save it as 'CSV UTF-8'.") from None
+    is_one_column = all(len(cells) < 2 for cells in found.values())  # where a blank line is a gap
+    return {n: cells for n, cells in found.items() if cells or is_one_column}, mark
 
 
-def _is_number(cell: str, row: Format) -> bool:
-    try:
-        cast([cell], row)
-    except ToolkitError:
-        return False
-    return True
+def _is_title(cells: list[str], following: list[str]) -> bool:
+    is_narrower = cells[0] and sum(map(bool, cells)) < sum(map(bool, following))
+    return bool(is_narrower) and not any(map(_is_figures, cells))
 
 
-def _numbers(
-    file: Path, text: np.ndarray, row: Format | None, lines: list[int], column: int
+def _is_figures(text: str) -> bool:
+    return bool(re.fullmatch(r"(?i)([-+.,e\d ]|nan|inf)+", text) and text.strip("-+.,eE "))
+
+
+def _counts_up(cells: list[str] | np.ndarray) -> bool:
+    return len(cells) > 0 and all(cell == str(k) for k, cell in enumerate(cells))
+
+
+def _warn(words: str) -> None:
+    warnings.warn(f"load: {words}", stacklevel=4)
+
+
+def _fits(cell: str, row: Format) -> bool:
+    with suppress(ToolkitError):
+        return cast([cell], row) is not None
+    return False
+
+
+def _typed(
+    file: Path, text: np.ndarray, row: Format | None, lines: list[int], columns: list[int]
 ) -> np.ndarray:
-    if row is None:
-        cells = text.ravel().tolist()
-        row = FLOAT64
-        if all(cell.lstrip("+-").isdecimal() for cell in cells):
-            row = INT64 if all(len(c) < 19 or _is_number(c, INT64) for c in cells) else UINT64
-        elif all(cell.lower() in ("true", "false") for cell in cells):
-            row = BOOL
-        elif not any(character.isdigit() for cell in cells for character in cell) and not any(
-            _is_number(cell, row) for cell in set(cells)
-        ):
-            row = STRING  # a column of labels or remarks
-    try:
-        return cast(text, row)
-    except ToolkitError:
-        (line, place), cell = next(
-            pair for pair in np.ndenumerate(text) if not _is_number(pair[1], row)
-        )
-    mend = "Write plain numbers, with headings in the first row only"
-    if "," in cell:
-        mend = (
-            "Its comma may be a decimal comma or mark thousands. Save plain numbers, as in 1234.5"
-        )
-    raise refusal(
-        "load",
-        f"line {lines[line]}, column {column + place + 1} of {file.name} is "
-        f"{brief(cell) if cell else 'empty'}, which is not a {row.name}.",
-        f"{mend}.",
+    cells = set(text.flat)
+    if row is None and all(cell.lstrip("+-").isdecimal() for cell in cells):
+        row = INT64 if all(len(cell) < 19 or _fits(cell, INT64) for cell in cells) else UINT64
+    elif row is None and all(cell.lower() in ("true", "false") for cell in cells):
+        row = BOOL
+    row = row or (
+        FLOAT64 if any(re.search(r"\d", c) or _fits(c, FLOAT64) for c in cells) else STRING
     )
+    with suppress(ToolkitError):
+        return cast(text, row)
+    (line, place), cell = next(pair for pair in np.ndenumerate(text) if not _fits(pair[1], row))
+    what = f"{brief(cell) if cell else 'empty'}, which is not a {row.name}"
+    doubt = " A mark in it may be a decimal comma, or for thousands." if "," in cell else ""
+    cause = f"line {lines[line]}, column {columns[place] + 1} of {file.name} is {what}.{doubt}"
+    raise refusal("load", cause, "Write plain numbers, as in 1234.5, under one row of headings.")

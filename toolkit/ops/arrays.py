@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import brief, refusal
+from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import FORMATS, format_of, type_name
 from toolkit.kernels.pool import BYTES_WORTH_A_THREAD, spread
 
@@ -41,20 +41,75 @@ def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
         return value
     if value is None or isinstance(value, Mapping | set) or hasattr(value, "__next__"):
         raise refusal(call, f"{name} is {brief(value)}.", "Pass an array, a tensor or a list.")
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
-        raise refusal(call, f"{name} has a mask, which would be lost.", "Use its .filled().")
     try:
+        _refuse_holes(call, name, value)
         if is_torch(value):
             return _from_torch(value)
         if hasattr(value, "copy_to_host"):
             return value.copy_to_host()
-        return value.get() if library_of(value) == "cupy" else np.asarray(value)
+        if library_of(value) == "cupy":
+            return value.get()
+        array = np.asarray(value)
+    except ToolkitError:
+        raise
     except (TypeError, ValueError, RuntimeError, OverflowError, MemoryError) as error:
         raise refusal(
             call,
             f"{name} is not one rectangular tensor: {str(error).rstrip('.')}.",
             "Pass a dense array, or lists of equal length.",
         ) from None
+    is_mixed = isinstance(value, list | tuple | range) or library_of(value) == "pandas"
+    if (
+        is_mixed
+        and array.dtype.kind in "fc"
+        and np.fmax.reduce(abs(array), None, initial=0) >= 2**53
+    ):
+        return _with_long_integers(call, name, value, array)
+    return array
+
+
+class MixedNumbers(ToolkitError):
+    """No one type holds them all. `cast` can still take its `items` one type at a time."""
+
+    items: np.ndarray
+
+
+def _with_long_integers(call: str, name: str, value: Any, floats: np.ndarray) -> np.ndarray:
+    """NumPy has made floats of a list, which may have cost a long integer its last digits."""
+    items = np.array(value.astype(object) if hasattr(value, "astype") else value, object)
+    wholes = [int(item) for item in items.flat if np.asarray(item).dtype.kind in "iub"]
+    if len(wholes) == items.size and min(wholes) >= 0:
+        return items.astype(np.uint64)
+    if len(wholes) < items.size and all(float(whole) == whole for whole in wholes):
+        return floats
+    error = MixedNumbers(*refusal(
+        call,
+        f"no one type holds {brief(max(wholes, key=abs))} and the other numbers in {name}.",
+        "Say which you want, with tk.cast.",
+    ).args)  # fmt: skip
+    error.items = items
+    raise error
+
+
+def _refuse_holes(call: str, name: str, value: Any) -> None:
+    """NumPy would put a number where a mask or pandas says that there is none."""
+    if isinstance(value, list | tuple):
+        if not {*map(type, value)} <= {int, float, bool, str}:
+            for item in value:
+                _refuse_holes(call, name, item)
+    elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise refusal(call, f"{name} has a mask, which would be lost.", "Use its .filled().")
+    elif library_of(value) == "pandas":
+        missing = sys.modules["pandas"].NA
+        items = value.astype(object) if hasattr(value, "astype") else value
+        if any(item is missing for item in np.asarray(items, object).flat):
+            raise refusal(call, f"{name} has a missing value, pd.NA.", "Use its .fillna().")
+
+
+def refuse_lazy_bits(call: str, out: object, name: str = "out") -> None:
+    if is_torch(out) and (out.is_conj() or out.is_neg()):  # type: ignore[attr-defined]
+        cause = f"{name} is a conjugated or negated view, which cannot be written in place."
+        raise refusal(call, cause, "Pass a plain tensor, such as torch.empty(shape).")
 
 
 def _from_torch(tensor: Any) -> np.ndarray:
@@ -130,6 +185,7 @@ def checked_out(
             f"{name} is a {type(out).__name__}, which cannot be written in place.",
             f"Pass np.empty({shape}, '{dtype}').",
         )
+    refuse_lazy_bits(call, out, name)
     array = as_array(call, out, name)
     check_fits(call, name, array, shape, dtype)
     if not array.flags.writeable:

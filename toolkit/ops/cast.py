@@ -1,5 +1,6 @@
 """Change a tensor's type by ONNX's rules."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,25 @@ from toolkit.errors import flag, one_of, refusal, whole_number
 from toolkit.formats import STRING, Format, format_of, resolve
 from toolkit.kernels.routes import DEFAULTS, ROUND_MODES, Options, route
 from toolkit.ops import text
+from toolkit.ops.arrays import MixedNumbers
 from toolkit.ops.devices import place
+
+
+class _Unsaid(int):
+    def __repr__(self) -> str:
+        return "True"
+
+
+# The defaults, as objects of their own, so that we can tell an option that was really given.
+_TRUE, _UP = _Unsaid(True), "".join(["u", "p"])
 
 
 def cast(
     x: Any,
     to: Any,
     *,
-    saturate: bool = True,
-    round_mode: str = "up",
+    saturate: bool | int = _TRUE,
+    round_mode: str = _UP,
     opset: int | None = None,
     out: Any = None,
     device: str | None = None,
@@ -32,9 +43,20 @@ def cast(
     >>> cast(["1e3", " -7 "], "int32").tolist()
     [1000, -7]
     """
-    site, (before,) = place("cast", [x], device)
+    try:
+        site, (before,) = place("cast", [x], device)
+    except MixedNumbers as mixed:
+        how: dict[str, Any] = {"saturate": saturate, "round_mode": round_mode, "opset": opset}
+        each = [cast(item, to, **how)[()] for item in mixed.items.flat]
+        values = np.array(each, resolve("cast", to).dtype).reshape(mixed.items.shape)
+        return cast(values, to, out=out, device=device)
     source, target = source_format("cast", before.dtype), resolve("cast", to)
-    options = checked_options(source, target, saturate, round_mode, opset)
+    options = DEFAULTS
+    if saturate is not _TRUE or round_mode is not _UP or opset is not None:
+        options = checked_options(source, target, saturate, round_mode, opset)
+        _warn_if_ignored(
+            source, target, None if saturate is _TRUE else options.saturate, round_mode
+        )
     if source is STRING or target is STRING:
         site.allow_text()
         # Made in full first: text may be refused halfway, and `out` must then be untouched.
@@ -52,6 +74,21 @@ def cast(
     return site.finish([after])[0]
 
 
+def _warn_if_ignored(
+    source: Format, target: Format, saturate: bool | None, round_mode: str
+) -> None:
+    ignored = ["round_mode"] if round_mode is not _UP and target.kind != "scale" else []
+    clamps = target.bits < 8 if target.is_float else source.is_float and target.bits >= 8
+    if saturate not in (None, clamps) and not (target.is_float and target.bits == 8):
+        ignored.append("saturate")
+    if ignored and (target.is_float or target.is_integer):
+        warnings.warn(
+            f"cast: a cast to {target.name} ignores {' and '.join(ignored)}, which only float8 "
+            "types have. To round to nearest and clamp, use tk.quantize(x, to, scale=1).",
+            stacklevel=3,
+        )
+
+
 def source_format(call: str, dtype: np.dtype) -> Format:
     row = format_of(dtype)
     if row is None:
@@ -63,8 +100,6 @@ def source_format(call: str, dtype: np.dtype) -> Format:
 def checked_options(
     source: Format, target: Format, saturate: Any = True, round_mode: Any = "up", opset: Any = None
 ) -> Options:
-    if saturate is True and opset is None and type(round_mode) is str and round_mode == "up":
-        return DEFAULTS
     if opset is not None:
         opset = whole_number("cast", "opset", opset, least=1)
         newest = max(source, target, key=lambda row: row.since_opset)

@@ -122,6 +122,7 @@ class Gpu(Host):
     def _checked(self, out: Any, shape: Shape, dtype: np.dtype) -> Any:
         if not is_on_device(out):
             return arrays.checked_out(self.call, out, shape, dtype)
+        arrays.refuse_lazy_bits(self.call, out)
         tensor = self._adopt(out, "out")
         arrays.check_fits(self.call, "out", tensor, shape, dtype)
         is_foreign = not hasattr(out, "__cuda_ndarray__") and not arrays.is_torch(out)

@@ -1,6 +1,8 @@
 """Split one tensor into pieces along an axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -68,15 +70,40 @@ def split(
 
 
 def _refuse_shared_memory(outs: Sequence[np.ndarray]) -> None:
-    reaching: list[tuple[int, int]] = []
+    if pair := _sharing(outs):
+        raise refusal(
+            "split",
+            f"out[{min(pair)}] and out[{max(pair)}] share memory, so one piece would overwrite "
+            "the other.",
+            "Give each piece an array of its own.",
+        )
+
+
+def _sharing(outs: Sequence[np.ndarray]) -> tuple[int, int] | None:
+    """Two that overlap. Only those whose spans of memory interleave need a closer look."""
+    clusters: list[list[int]] = []
+    reach = 0
     for (start, stop), k in sorted((byte_bounds(out), k) for k, out in enumerate(outs) if out.size):
-        reaching = [(end, other) for end, other in reaching if end > start]
-        for _, other in reaching:
-            if np.shares_memory(outs[other], outs[k]):
-                raise refusal(
-                    "split",
-                    f"out[{min(k, other)}] and out[{max(k, other)}] share memory, so one piece "
-                    "would overwrite the other.",
-                    "Give each piece an array of its own.",
-                )
-        reaching.append((stop, k))
+        if start >= reach:
+            clusters.append([])
+        clusters[-1].append(k)
+        reach = max(reach, stop)
+    for cluster in clusters:
+        pairs = combinations(cluster, 2) if len(cluster) <= 32 else _suspects(outs, cluster)
+        for j, k in pairs:
+            if np.shares_memory(outs[j], outs[k]):
+                return j, k
+    return None
+
+
+def _suspects(outs: Sequence[np.ndarray], cluster: list[int]) -> Iterator[tuple[int, int]]:
+    """Each claims its places on a map of the memory: one pass, and not one for each pair."""
+    low, size = byte_bounds(outs[cluster[0]])[0], outs[cluster[0]].itemsize
+    unit = gcd(size, *(n for k in cluster for n in (outs[k].ctypes.data - low, *outs[k].strides)))
+    taken = np.zeros((max(byte_bounds(outs[k])[1] for k in cluster) - low) // unit, bool)
+    for done, k in enumerate(cluster):
+        offset, steps = (outs[k].ctypes.data - low) // unit, [n // unit for n in outs[k].strides]
+        own = np.ndarray((*outs[k].shape, size // unit), bool, taken, offset, (*steps, 1))
+        if own.any():
+            yield from ((j, k) for j in cluster[:done])
+        own[...] = True
