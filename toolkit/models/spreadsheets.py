@@ -4,6 +4,7 @@ import csv
 import re
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from toolkit.formats import BOOL, FLOAT64, INT64, STRING, UINT64, Format
 from toolkit.ops.cast import cast
 
 _DECIMAL_COMMA = re.compile(r"(?![+-]?[1-9]\d{0,2},\d{3}$)[+-]?\d+,\d+([eE][+-]?\d+)?")  # not 1,000
+
+_warn = partial(warnings.warn, stacklevel=3)
 
 
 def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndarray]:
@@ -24,7 +27,8 @@ def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndar
     while row is not STRING and lines[1:] and _is_title(found[lines[0]], found[lines[1]]):
         del found[lines.pop(0)]
     if short := [n for n in lines if len(found[n]) <= columns[-1]]:
-        raise refusal("load", f"line {short[0]} of {file.name} has too few cells.", "Fill it in.")
+        cause = f"line {short[0]} of {file.name} has fewer cells than the others."
+        raise refusal("load", cause, "Fill it in, or remove it if it is not part of the table.")
     table = np.array([[found[n][k] for k in columns] for n in lines] or [[]], object)
     if table.size and table[0, 0] == "" and _counts_up(table[1:, 0]):  # pandas' row numbers
         table, columns, has_headings = table[:, 1:], columns[1:], True
@@ -38,14 +42,13 @@ def read_table(file: Path, row: Format | None) -> np.ndarray | dict[str, np.ndar
     gaps = [f"line {n}" for n in found if lines[0] < n < lines[-1] and not any(found[n])]
     gaps += [f"column {k + 1}" for k in range(columns[0], columns[-1]) if k not in columns]
     if gaps:
-        _warn(f"{', '.join(gaps[:9])} of {file.name}: empty, and left out. What follows moved up.")
+        _warn(f"load: left out as empty, so what follows has moved: {', '.join(gaps[:9])}.")
     if not has_headings and _counts_up(first) and not _counts_up(body.ravel()):
-        _warn(
-            f"{file.name} starts 0, 1, ..., read as data. If pandas added that, use header=False."
-        )
-    if row is not STRING and mark != "," and any(map(_DECIMAL_COMMA.fullmatch, body.flat)):
-        swap = str.maketrans(",.", ".,")  # a point among decimal commas is then refused
-        body = np.frompyfunc(lambda c: c.translate(swap) if _is_figures(c) else c, 1, 1)(body)
+        _warn("load: the first row, 0, 1, ..., is read as data. If it is not, use header=False.")
+    has_points = any("." in cell and _is_figures(cell) for cell in body.flat)  # perhaps thousands
+    has_commas = mark != "," and any(map(_DECIMAL_COMMA.fullmatch, body.flat))
+    if has_commas and not has_points and row is not STRING:
+        body = np.frompyfunc(lambda c: c.replace(",", ".") if _is_figures(c) else c, 1, 1)(body)
     if not has_headings or _counts_up(first):
         return _typed(file, body, row, places, columns)
     if len(set(first)) < len(first):
@@ -87,10 +90,6 @@ def _is_figures(text: str) -> bool:
 
 def _counts_up(cells: list[str] | np.ndarray) -> bool:
     return len(cells) > 0 and all(cell == str(k) for k, cell in enumerate(cells))
-
-
-def _warn(words: str) -> None:
-    warnings.warn(f"load: {words}", stacklevel=4)
 
 
 def _fits(cell: str, row: Format) -> bool:
