@@ -11,7 +11,7 @@ dependencies:
   - ipywidgets>=7.7
   - jupyterlab>=3.6
   - onnx>=1.22
-  - onnxruntime>=1.24
+  - onnxruntime>=1.23.2
   - pillow>=10.1
   - safetensors>=0.5
   - nbformat>=5.9

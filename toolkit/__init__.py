@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from toolkit.models.outputs import Outputs
     from toolkit.models.pipeline import Pipeline
     from toolkit.models.tensor_list import TensorList
+    from toolkit.moves.explaining import explain
     from toolkit.ops.bits import bitcast, pack, unpack
     from toolkit.ops.cast import cast
     from toolkit.ops.cat import cat
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from toolkit.ops.quantized import Quantized
     from toolkit.ops.report import cast_report
     from toolkit.ops.split import split
+    from toolkit.show.flow import follow
     from toolkit.tracing.picture import trace
 
 # `import toolkit` brings in no Numba, matplotlib, widgets or ONNX.
@@ -34,6 +36,7 @@ __getattr__ = on_demand(
         "Model": "models.model:Model",
         "Outputs": "models.outputs:Outputs",
         "Pipeline": "models.pipeline:Pipeline",
+        "Quantized": "ops.quantized:Quantized",
         "TensorList": "models.tensor_list:TensorList",
         "audit": "models.debug.audit:audit",
         "bench": "bench",
@@ -41,59 +44,34 @@ __getattr__ = on_demand(
         "cast": "ops.cast:cast",
         "cast_report": "ops.report:cast_report",
         "cat": "ops.cat:cat",
-        "formats": "formats",
-        "kernels": "kernels",
-        "pack": "ops.bits:pack",
-        "quantize": "ops.quantize:quantize",
-        "dequantize": "ops.quantize:dequantize",
-        "Quantized": "ops.quantized:Quantized",
-        "split": "ops.split:split",
-        "unpack": "ops.bits:unpack",
         "check": "course.checking:check",
         "compare": "compare",
+        "dequantize": "ops.quantize:dequantize",
         "diff": "models.debug.diff:diff",
         "explain": "moves:explain",
-        "follow": "moves:follow",
         "explore": "explore",
+        "follow": "moves:follow",
+        "formats": "formats",
         "infer": "models.infer:infer",
         "inspect": "models.debug.inspection:inspect",
+        "kernels": "kernels",
         "load": "models.loading:load",
         "match_outputs": "models.matching:match_outputs",
+        "pack": "ops.bits:pack",
+        "quantize": "ops.quantize:quantize",
         "samples": "samples",
         "show": "show",
+        "split": "ops.split:split",
         "trace": "tracing.picture:trace",
+        "unpack": "ops.bits:unpack",
     },
 )
 
 __all__ = [
-    "Model",
-    "Outputs",
-    "Pipeline",
-    "Quantized",
-    "TensorList",
-    "ToolkitError",
-    "audit",
-    "bench",
-    "bitcast",
-    "cast",
-    "cast_report",
-    "cat",
-    "check",
-    "compare",
-    "dequantize",
-    "diff",
-    "explore",
-    "infer",
-    "inspect",
-    "load",
-    "match_outputs",
-    "pack",
-    "quantize",
-    "samples",
-    "show",
-    "split",
-    "trace",
-    "unpack",
+    "Model", "Outputs", "Pipeline", "Quantized", "TensorList", "ToolkitError", "audit", "bench",
+    "bitcast", "cast", "cast_report", "cat", "check", "compare", "dequantize", "diff", "explain",
+    "explore", "follow", "infer", "inspect", "load", "match_outputs", "pack", "quantize", "samples",
+    "show", "split", "trace", "unpack",
 ]  # fmt: skip
 
 

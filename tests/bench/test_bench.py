@@ -35,6 +35,6 @@ def test_a_learners_function_is_checked_before_it_is_timed():
     results = tk.bench.run(
         "uint8 to float32", mine=lambda x, out: np.copyto(out, x), size=99, repeats=1
     )
-    assert "your function" in repr(results)
+    assert "and your function at" in results.plot().caption
     with pytest.raises(tk.ToolkitError, match="elements wrong"):
         tk.bench.run("uint8 to float32", mine=lambda x, out: x.astype("f4"), size=99)

@@ -39,10 +39,11 @@ class Results(Report):
         if not ratios:
             return "No peer could do these cases."
         if len(ratios) == 1:
-            return (
-                f"With {outputs} outputs, Tensorglass runs at {max(ratios.values()):.2f}x the "
-                "fastest peer."
-            )
+            ((case, ratio),) = ratios.items()
+            words = f"With {outputs} outputs, Tensorglass runs at {ratio:.2f}x the fastest peer"
+            if YOURS in self.timings[case]:
+                words += f", and your function at {self.speedup(case, outputs, YOURS):.2f}x"
+            return f"{words}."
         worst = min(ratios, key=lambda case: ratios[case])
         return (
             f"With {outputs} outputs, the geometric mean over the fastest peer is "

@@ -75,7 +75,7 @@ def _model() -> str:
 def _widgets() -> str:
     from jupyter_core.paths import jupyter_path
 
-    if not tk.explore.split().stage.image.value:
+    if not tk.explore.split().stage.value:
         raise RuntimeError("an explorer drew nothing")
     extension = Path("@jupyter-widgets", "jupyterlab-manager")
     if not any(
@@ -83,6 +83,17 @@ def _widgets() -> str:
     ):
         raise ImportError("JupyterLab's widget extension is missing")
     return f"ipywidgets {version('ipywidgets')} in JupyterLab {version('jupyterlab')}"
+
+
+def _tracer() -> str:
+    """Lesson 10 needs this with no GPU too, and a numba-cuda that is too old for Numba breaks it."""
+
+    def copy(x: np.ndarray) -> None:
+        x[0] = x[1]
+
+    if faults := tk.trace(import_module("numba.cuda").jit(copy), 1, 1, np.ones(2)).faults:
+        raise RuntimeError(faults[0].message)
+    return "CUDA kernels can be traced"
 
 
 def _cuda() -> str:
@@ -100,6 +111,7 @@ CHECKS = (
     Check("cache", _cache, "set NUMBA_CACHE_DIR to a folder that you can write to"),
     Check("model", _model, f"{PIP} --force-reinstall onnxruntime"),
     Check("widgets", _widgets, f"{PIP} --force-reinstall ipywidgets jupyterlab jupyterlab_widgets"),
+    Check("tracer", _tracer, f"{PIP} numba numba-cuda, or python -m pip uninstall numba-cuda"),
     Check("cuda", _cuda, f'with an NVIDIA driver, {PIP} "numba-cuda[cu12]" "numpy<2.5"'),
 )
 

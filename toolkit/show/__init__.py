@@ -9,11 +9,13 @@ from toolkit.show.split_cat import cat, split
 from toolkit.show.tensors import tensor
 
 if TYPE_CHECKING:
+    from toolkit.show.drift import diff
     from toolkit.show.graph_nodes import audit, node
     from toolkit.show.output_order import outputs
+    from toolkit.show.scales import quantize
     from toolkit.show.timeline import pipeline
 
-# These need ONNX, which a first picture should not wait for.
+# A first picture should not wait for these, most of which need ONNX.
 __getattr__ = on_demand(
     __name__,
     {
@@ -26,7 +28,19 @@ __getattr__ = on_demand(
     },
 )
 
-__all__ = ["audit", "bits", "cast", "cat", "node", "outputs", "pipeline", "split", "tensor"]
+__all__ = [
+    "audit",
+    "bits",
+    "cast",
+    "cat",
+    "diff",
+    "node",
+    "outputs",
+    "pipeline",
+    "quantize",
+    "split",
+    "tensor",
+]
 
 
 def __dir__() -> list[str]:
