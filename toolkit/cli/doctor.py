@@ -86,7 +86,7 @@ def _widgets() -> str:
 
 
 def _tracer() -> str:
-    """Lesson 10 needs this with no GPU too, and a numba-cuda that is too old for Numba breaks it."""
+    """Lesson 10 needs this with no GPU too. A numba-cuda that is too old for Numba breaks it."""
 
     def copy(x: np.ndarray) -> None:
         x[0] = x[1]
