@@ -1,9 +1,10 @@
 """Plants mistakes in real models, and counts how many `tk.diff` places exactly.
 
-    python scripts/study FOLDER [--seed 2] [--models minilm dinov2] [--torch]
+    python scripts/study FOLDER [--seed 3] [--models minilm dinov2] [--torch]
 
 It needs torch, transformers and onnxscript, and downloads about 400 MB. FOLDER keeps the
-conversions. Each case is fused or not, and renamed or not, at random.
+conversions. Each case is fused or not, and renamed or not, at random. Seeds 0 to 2 were used
+to build the search, so judge it on others.
 """
 
 import argparse
@@ -52,7 +53,7 @@ def outcome(found: Diff, culprit: str | None) -> str:
 def cases(options: argparse.Namespace, model: str, precision: str) -> Iterator[str]:
     original = conversions.converted(options.folder, model, "float32")
     reference = conversions.module(model) if options.torch else tk.Model(original)
-    kinds = (*mistakes.TUNED_ON, *mistakes.HELD_OUT, None, None, None, None)
+    kinds = (*mistakes.KINDS, None, None, None, None)
     for number, mistake in enumerate(kinds):
         name = mistake.__name__ if mistake else "healthy"
         if options.mistakes and name not in options.mistakes:
@@ -79,7 +80,7 @@ def cases(options: argparse.Namespace, model: str, precision: str) -> Iterator[s
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--models", nargs="+", default=list(conversions.MODULES))
     parser.add_argument("--precisions", nargs="+", default=conversions.PRECISIONS)
     parser.add_argument("--mistakes", nargs="+")

@@ -148,17 +148,10 @@ def subtracted_residual(patient: Patient, step: Step) -> bool:
 
 
 Mistake = Callable[[Patient, Step], bool]
-# The search was built on the first seven, with seeds 0 and 1.
-TUNED_ON = (
-    reshape_for_transpose,
-    transposed_weight,
-    wrong_constant,
-    wrong_softmax_axis,
-    lost_residual,
-    q_and_k_exchanged,
-    lost_bias,
-)
-HELD_OUT = (wrong_activation, reversed_channels, subtracted_residual)
+KINDS = (
+    reshape_for_transpose, transposed_weight, wrong_constant, wrong_softmax_axis, lost_residual,
+    q_and_k_exchanged, lost_bias, wrong_activation, reversed_channels, subtracted_residual,
+)  # fmt: skip
 
 
 def plant(

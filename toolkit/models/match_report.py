@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,9 @@ class Match(Report):
     picks: tuple[str, ...]  # the code that reaches each of the candidate's outputs
     own_names: Mapping[str, str]  # the last word of each path, where that is enough
     is_flattened: bool
+    _last_resort: ClassVar[tuple[str, ...]] = (
+        "Compare the shapes and errors, and check that the feeds were the same.",
+    )
 
     @property
     def unmatched(self) -> tuple[int, ...]:
@@ -188,7 +191,7 @@ class Match(Report):
             found.append(f"In {self.picks[j]}, against the reference's {ours}, {explanation.what}.")
             found += [f"To mend it: {code}."] if code else []
         if not told and all(near.share > 0.5 for near in measured.values()):
-            found.append("Compare the shapes and errors, and check that the feeds were the same.")
+            found += self._last_resort
         return found
 
     def table(self) -> Table:

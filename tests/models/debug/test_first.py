@@ -133,7 +133,7 @@ def test_scores_beside_boxes(wrong, tensor):
     ("right", "wrong", "tensor"),
     [("s = Exp(x) y = Sqrt(s)", "s = Exp(x) h = Cast<to=10>(s) w = Cast<to=1>(h) y = Sqrt(w)", "h"),
      ("z = Abs(x) y = Sqrt(z)", "y = Sqrt(x)", "y"), ("t = Neg(x) y = Transpose(t)", "t = Neg(x) y = Identity(t)", "y"),
-     ("y = Concat<axis=0>(x, x)", "y = Concat<axis=0>(x, x, x)", "y")],
+     ("t = Neg(x) y = Relu(t)", "t = Neg(x) y = Abs(t)", "y"), ("y = Concat<axis=0>(x, x)", "y = Concat<axis=0>(x, x, x)", "y")],
 )  # fmt: skip
 def test_overflow_nan_and_other_shapes_are_never_drift(right, wrong, tensor):
     models = (parse(f"g (float[2,3] x) => (float[] y) {{{body}}}") for body in (right, wrong))

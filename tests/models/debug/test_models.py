@@ -209,7 +209,7 @@ def test_an_unknown_operator_and_wrong_feeds():
         tk.inspect(tk.samples.DIGITS_MODEL, X)
 
 
-def test_the_attention_mask_of_minilm():
+def test_the_attention_mask_and_the_int8_drift_of_minilm():
     hub = pytest.importorskip("huggingface_hub")
     try:
         path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", etag_timeout=10)
@@ -219,6 +219,9 @@ def test_the_attention_mask_of_minilm():
     assert (worst.kind, worst.report.overflowed) == ("constant", 1)
     assert worst.largest == pytest.approx(-3.4e38, rel=0.01)
     assert any(node.is_shape_arithmetic for node in tk.inspect(path).nodes)
+    int8 = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    found = tk.diff(path, int8)
+    assert (found.first, found.doubt, found.drifted) == (None, "", (0,))
 
 
 @pytest.mark.parametrize(("shape", "feeds"), [("2,7", None), ("2,7", X), ("n,m", X)])

@@ -32,6 +32,7 @@ class Diff(Match):
     first: First | None = None
     doubt: str = ""
     was_searched: bool = False
+    _last_resort = ()  # the feeds were the same
 
     @property
     def drift(self) -> dict[str, float]:

@@ -7,7 +7,7 @@ import onnx.inliner
 from toolkit.errors import brief
 from toolkit.models.debug.diff_report import Diff
 from toolkit.models.debug.search.first import Search, search
-from toolkit.models.debug.search.precision import CLIPPED, UNRECOGNISABLE
+from toolkit.models.debug.search.precision import CLIPPED
 from toolkit.models.debug.search.recording import OnnxSource, Recording, Source
 from toolkit.models.debug.search.replay import Replay
 from toolkit.models.onnx_files import OnnxFile
@@ -19,6 +19,7 @@ ALL_INTEGERS = (
     "Its QLinear nodes pass only integers, which cannot be followed, so a mistake may be missed or "
     "misplaced. Quantise it in the QDQ format to be sure."
 )
+NOTHING_LEFT = 0.9  # a relative RMS error
 RUINED = 0.1  # the outputs' relative RMS error, past which rounding itself is a mistake
 
 
@@ -77,7 +78,7 @@ def _why_not_cleared(
         return "No wrong tensor was found, but not every output could be followed inside."
     if is_quantised:
         return "No wrong tensor was found, but the reference is quantised too, and may hide one."
-    if drift > UNRECOGNISABLE:
+    if drift > NOTHING_LEFT:
         return "No one tensor was found wrong, but this is too far off to be passed as drift."
     if worst > 10 * drift + RUINED / 10:
         return "Run node by node it fits, so suspect the runtime's fused kernels."

@@ -169,6 +169,8 @@ def misfed(replay: Replay, cut: Place) -> Place | None:
     skipped = [
         n for s in reference.flow.ordered(between) for n in s.outputs if n in reference.sketches
     ]
+    # The answer itself would pass through a wrong node that happens to leave it alone.
+    skipped = [name for name in skipped if reference.apart(name, cut.put.name)]
     read = [name for step in steps for name in step.inputs if name in seen and seen[name].partner]
     places = (
         Place(name, Put(other, seen[name].shape))

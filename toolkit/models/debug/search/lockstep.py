@@ -191,7 +191,9 @@ class Lockstep:
                     f"Have it read the result of the reference's {maker.op}, {maker.name!r}.",
                 )
         twins = self.twins(tensor, role)
-        if not twins or self.ours.makers[tensor].is_carrier or twins[1].node is None:
+        if not twins:
+            return self._other_operator(tensor, role)
+        if self.ours.makers[tensor].is_carrier or twins[1].node is None:
             return None
         ours, theirs = (step.attributes for step in twins)
         for key in sorted(ours.keys() & theirs.keys()):
@@ -202,6 +204,18 @@ class Lockstep:
             if not self._is_data(read) and (found := self._constant_cause(read, wanted)):
                 return found
         return None
+
+    def _other_operator(self, tensor: str, role: str) -> Cause | None:
+        ours, theirs = self.ours.makers[tensor], self.theirs.makers.get(role)
+        if not theirs or not theirs.node or ours.is_move or len(ours.inputs) != len(theirs.inputs):
+            return None
+        if any(map(self._misfit, ours.inputs, theirs.inputs)) or not all(
+            map(self._is_data, ours.inputs)
+        ):
+            return None
+        return Cause(
+            f"it is {ours.op}, where the reference has {theirs.op}", f"Make it {theirs.op}."
+        )
 
     def _constant_cause(self, read: str, wanted: str) -> Cause | None:
         source: Any = self.reference.source
