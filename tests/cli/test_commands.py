@@ -81,8 +81,16 @@ def test_every_way_of_giving_feeds(capsys):
         header=",".join(f"p{k}" for k in range(64)),
         comments="",
     )
+    IMAGES.tofile("bytes.bin")
     reports = set()
-    for spec in ("images.npy", "image=images.npy", "named.npz", "rows.csv", "headed.csv"):
+    for spec in (
+        "images.npy",
+        "image=images.npy",
+        "named.npz",
+        "rows.csv",
+        "headed.csv",
+        "bytes.bin",
+    ):
         assert main(["inspect", "broken.onnx", "--feeds", spec]) == 0
         reports.add(capsys.readouterr().out)
     assert len(reports) == 1

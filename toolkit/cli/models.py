@@ -14,7 +14,9 @@ import onnx
 
 import toolkit as tk
 from toolkit.errors import refusal
+from toolkit.files import write_whole
 from toolkit.formats import format_of
+from toolkit.models.loading import RAW, TABLES
 from toolkit.models.onnx_files import OnnxFile, open_model
 from toolkit.models.ports import Port, input_ports
 from toolkit.ops.report import cast_and_report
@@ -73,10 +75,11 @@ def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
         name, _, path = ("", "", spec) if Path(spec).exists() else spec.rpartition("=")
         suffix = Path(path).suffix.lower()
         port = ports.get(name) if name or len(ports) != 1 else next(iter(ports.values()))
-        if suffix in (".bin", ".raw"):
+        if suffix in RAW:
             feeds |= _raw(path, port)
             continue
-        loaded, is_table = tk.load(path), suffix in (".csv", ".tsv", ".txt")
+        loaded: Any = tk.load(path)
+        is_table = suffix in TABLES
         if not name and suffix == ".pb" and isinstance(loaded, np.ndarray):
             stored = onnx.load_tensor(path).name
             name = stored if stored in ports else ""
@@ -137,11 +140,13 @@ def _deliver(
     text = json.dumps(_finite(report.as_dict()), indent=2, default=str)
     print(text if options.json == "-" else report)
     if options.json not in (None, "-"):
-        Path(options.json).write_text(text + "\n", "utf-8")
+        write_whole(Path(options.json), f"{text}\n".encode())
     if options.html:
         parts = [report._repr_html_(), "".join(picture.html() for picture in pictures())]
         body = "".join(reversed(parts) if is_leading else parts)
-        options.html.write_text(html_page(f"{options.command} {options.model.name}", body), "utf-8")
+        write_whole(
+            options.html, html_page(f"{options.command} {options.model.name}", body).encode()
+        )
     return int(options.strict and bool(report.findings))
 
 

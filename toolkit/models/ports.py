@@ -10,7 +10,7 @@ import onnx
 from toolkit.errors import brief, known_names, refusal
 from toolkit.formats import BY_ONNX_NUMBER, STRING, Format, format_of
 from toolkit.models.outputs import Outputs
-from toolkit.ops.arrays import as_array, is_plain, plain
+from toolkit.ops.arrays import as_array, is_plain, plain, refuse_lazy_bits
 from toolkit.ops.cast import cast
 from toolkit.ops.report import cast_and_report
 
@@ -148,6 +148,7 @@ def checked_buffer(port: Port, buffer: Any, extents: Extents) -> np.ndarray:
     mend = f"Pass a new np.empty(shape, '{port.format.name}') of shape {port.shape_text}."
     if not isinstance(buffer, np.ndarray) and not getattr(buffer, "is_cpu", False):
         raise refusal("run", f"{who} is a {type(buffer).__name__}, not a host array.", mend)
+    refuse_lazy_bits("run", buffer, who)
     array = as_array("run", buffer, who)
     if array.dtype != port.format.dtype:
         raise refusal("run", f"{who} is {array.dtype}, not {port.format.name}.", mend)
