@@ -1,35 +1,48 @@
-"""`tensorglass lab`, `lessons` and `export`."""
+"""`tensorglass lab`, `lessons`, `progress` and `export`."""
 
-import hashlib
-import json
 import os
 import re
 import subprocess
 import sys
 from argparse import Namespace
-from collections.abc import Mapping
 from contextlib import suppress
 from html import escape
 from pathlib import Path
 
 from nbformat import NotebookNode
 
-from toolkit.course import notebooks, source
-from toolkit.progress import progress
+from toolkit.course import notebooks, source, ticks
+from toolkit.course.folders import RECORD, carry_over, hand_out
+from toolkit.errors import refusal
+from toolkit.progress import progress as progress_bar
 from toolkit.tables import html_page
 
-FIRST = "00_tour.ipynb"
-RECORD = ".tensorglass.json"
+FIRST = f"{notebooks.TOUR}.ipynb"
+
+
+def _is_tracked(folder: Path) -> bool:
+    folder = folder.resolve()
+    return folder.name == "notebooks" and (folder.parent / "toolkit" / "course").is_dir()
+
+
+def _home() -> Path:
+    return Path("..") if _is_tracked(Path()) else Path()
+
+
+def _learners_folder(given: Path | None) -> Path:
+    """The one given, or else the course folder that we are in or beside, or else a new one."""
+    if given and _is_tracked(given):
+        raise refusal("", f"{given} holds the project's own notebooks.", "Choose another folder.")
+    near = [Path()] if Path(FIRST).is_file() else []
+    near += [Path("notebooks")] if Path("notebooks", RECORD).is_file() else []
+    return given or next((f for f in near if not _is_tracked(f)), _home() / "tensorglass-lessons")
 
 
 def lab(options: Namespace) -> int:
-    """In a checkout it opens notebooks/ itself. Anywhere else, it opens a copy."""
-    folder = options.dir or Path("tensorglass-lessons")
-    if options.dir is None and Path("notebooks", FIRST).is_file():
-        folder = Path("notebooks")
-    elif options.dir is None and Path(FIRST).is_file():
-        folder = Path()
-    else:
+    folder, tracked = _learners_folder(options.dir), _home() / "notebooks"
+    if _is_tracked(tracked) or ((tracked / FIRST).is_file() and not (tracked / RECORD).exists()):
+        carry_over(tracked, folder)
+    if options.dir or folder != Path():
         hand_out(folder, _student_files())
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in most containers
     command = [
@@ -50,21 +63,28 @@ def lab(options: Namespace) -> int:
 
 
 def lessons(options: Namespace) -> None:
+    folder = _learners_folder(options.dir)
     files = _student_files()
-    for name, parts in source.lessons().items() if options.solutions else ():
-        if any(isinstance(part, source.Exercise) for part in parts):
-            files[f"solutions/{name}.ipynb"] = notebooks.as_bytes(
-                notebooks.notebook(name, solved=True)
-            )
-    hand_out(options.dir, files)
+    for name, lesson in source.lessons().items() if options.solutions else ():
+        if source.exercises_in(lesson):
+            files[f"solutions/{name}.ipynb"] = notebooks.as_bytes(notebooks.made(name, "solved"))
+    hand_out(folder, files)
+
+
+def progress(options: Namespace) -> None:
+    folder = _learners_folder(options.dir)
+    if not any(folder.glob("*.ipynb")):
+        cause = f"there are no notebooks in {folder}."
+        raise refusal("progress", cause, "Name your folder, or begin with `tensorglass lab`.")
+    print(ticks.progress(folder))
 
 
 def export(options: Namespace) -> None:
     options.dir.mkdir(parents=True, exist_ok=True)
     pages, links = {}, []
-    for name, parts in progress(source.lessons().items(), "export", "lessons"):
-        title = str(parts[0]).splitlines()[0].lstrip("# ")
-        book = notebooks.executed(notebooks.notebook(name, solved=True), live=True)
+    for name, lesson in progress_bar(source.lessons().items(), "export", "lessons"):
+        title = source.title_of(lesson)
+        book = notebooks.executed(notebooks.made(name, "page"), live=True)
         body = '<p><a href="index.html">All lessons</a></p>' + "\n".join(
             map(_cell_html, book.cells)
         )
@@ -74,36 +94,16 @@ def export(options: Namespace) -> None:
     hand_out(options.dir, pages)
 
 
-def hand_out(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write each file, unless it has changed since it was last written here."""
-    record: dict[str, str] = {}
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        record = dict(json.loads((folder / RECORD).read_bytes())["files"])
-    written = 0
-    for name, content in files.items():
-        path = folder / name
-        if not path.exists() or record.get(name) == _digest(path.read_bytes()):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        if path.read_bytes() == content:
-            record[name], written = _digest(content), written + 1
-        else:
-            print(f"Kept your own {path}. For a fresh copy, rename it and run this again.")
-    (folder / RECORD).write_text(json.dumps({"format": 1, "files": record}, indent=1), "utf-8")
-    print(f"{written} files are up to date in {folder}.")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 def _student_files() -> dict[str, bytes]:
-    return {p.name: p.read_bytes() for p in sorted(notebooks.shipped_folder().glob("*.ipynb"))}
+    books = {f"{name}.ipynb": notebooks.notebook(name) for name in source.lessons()}
+    books[FIRST] = notebooks.tour_with_pictures()
+    return {name: notebooks.as_bytes(book) for name, book in books.items()}
 
 
 def _cell_html(cell: NotebookNode) -> str:
     from nbconvert.filters import markdown2html
 
+    from toolkit.explore.stage import REVIVE
     from toolkit.scene.live import without_stills
 
     if cell.cell_type == "markdown":
@@ -117,4 +117,4 @@ def _cell_html(cell: NotebookNode) -> str:
             parts.append(f'<img alt="{text}" src="data:image/png;base64,{data["image/png"]}">')
         else:  # a page is never stripped, so its pictures need no PNG inside them
             parts.append(without_stills(data.get("text/html", "")) or f"<pre>{text}</pre>")
-    return "\n".join(parts)
+    return "\n".join(parts).replace(REVIVE, "In the notebook, this picture has controls.")

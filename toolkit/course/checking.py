@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from toolkit.course.judging import Verdict, judge
-from toolkit.course.source import exercises
+from toolkit.course.source import ADOPTED, exercises
 from toolkit.errors import brief, flag, refusal, suggestion, whole_number
 
 
@@ -19,13 +19,14 @@ def check(
     >>> check("seven_in_three", [3, 3, 1])
     ✓ Right.
     """
-    if not isinstance(exercise, str) or exercise not in exercises():
+    known = exercises() | ADOPTED
+    if not isinstance(exercise, str) or exercise not in known:
         raise refusal(
             "check",
-            f"there is no exercise {brief(exercise)}.{suggestion(str(exercise), exercises())}",
-            "Its name is in the lesson's own tk.check line.",
+            f"there is no exercise {brief(exercise)}.{suggestion(str(exercise), known)}",
+            "Its name is in the lesson's own tk.check line. Run the lesson's first cell too.",
         )
-    task, steps = exercises()[exercise], whole_number("check", "hint", hint, least=0)
+    task, steps = known[exercise], whole_number("check", "hint", hint, least=0)
     strict = (
         os.environ.get("TENSORGLASS_STRICT") == "1"
         if strict is None

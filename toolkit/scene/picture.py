@@ -11,6 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from toolkit.errors import ToolkitError, brief, refusal
+from toolkit.files import write_whole
 from toolkit.scene import figures, live, theme
 from toolkit.scene.canvas import Box, Canvas, paragraph
 from toolkit.scene.svg import svg_of
@@ -67,7 +68,7 @@ class Picture:
             raise refusal("save", mend)
         content = self._file(kind)
         try:
-            target.write_bytes(content)
+            write_whole(target, content)
         except OSError as error:
             raise refusal(
                 "save", f"cannot write {target}: {error.strerror}.", "Choose another place."
