@@ -30,4 +30,4 @@ def test_a_committed_notebook_has_only_pngs_and_is_light():
 
 def test_an_exported_explorer_is_live_and_has_no_png():
     html = _cell_html(run(CELLS[:1], live=True).cells[0])
-    assert "data-scene" in html and "image/png" not in html and html.count("Run this cell") == 1
+    assert "data-scene" in html and "image/png" not in html and html.count("has controls") == 1

@@ -4,6 +4,7 @@ import base64
 import io
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Literal
 
 import nbformat
@@ -141,7 +142,7 @@ def executed(book: NotebookNode, *, live: bool = False) -> NotebookNode:
     # nbclient answers Ctrl-C with a traceback, so it waits here for the end of a cell.
     with ExitStack() as kernel:
         with uninterrupted():
-            kernel.enter_context(client.setup_kernel())
+            kernel.enter_context(client.setup_kernel(stderr=DEVNULL))
         for place, cell in enumerate(book.cells):
             with uninterrupted():
                 client.execute_cell(cell, place)
