@@ -89,14 +89,12 @@ MOVES = [
     lambda x: np.concatenate([x] * x.ndim + [x[:1]]),
     into_a_buffer,
     through_an_alias,
-    through_opaque_objects,
-    on_a_thread,
     out_of_a_helper,
     decorated,
 ]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8", "bool", "complex64", "U3"])  # fmt: skip
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8", "bool", "complex64"])  # fmt: skip
 def test_moves_are_followed_whatever_the_values(dtype):
     for function in MOVES if dtype == "float32" else MOVES[1::6]:
         x = np.zeros((3, 4), dtype)
@@ -133,7 +131,7 @@ def test_steps_have_their_lines_and_kinds_and_pick_up_after_arithmetic():
     assert flow.result[0][0].tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("to", ["float64", "float16", "int32", "int8", "uint8", "bool", "str"])
+@pytest.mark.parametrize("to", ["float64", "float16", "int32", "int8", "uint8", "bool"])
 def test_casts_are_followed(to):
     flow = tk.follow(lambda x: x.T.astype(to), ZEROS)
     assert (sources(flow), kinds(flow)) == (INDICES.T.tolist(), [("result", "cast")])
@@ -216,7 +214,20 @@ def test_a_loop_that_random_values_never_end_is_cut_short():
             pass
         return x.T
 
-    assert sources(tk.follow(settle, ZEROS)) == INDICES.T.tolist()
+    assert tk.follow(settle, ZEROS).steps[-1].doubt == "unreached"
+
+
+def test_a_copy_of_what_its_line_does_not_name_is_doubted():
+    def twice(x):
+        first = np.exp(x)  # noqa: F841
+        second = np.exp(x)
+        return second.T.copy()
+
+    flow = tk.follow(twice, ZEROS)
+    assert [step.doubt for step in flow.steps] == ["", "equals", ""]
+    assert sources(flow, root="second") == INDICES.T.tolist()
+    for function in through_opaque_objects, on_a_thread:
+        assert "Not followed in full" in tk.follow(function, ZEROS).caption
 
 
 def test_strides_and_shared_memory_are_the_callers():
@@ -255,6 +266,14 @@ def test_an_input_that_is_dropped_whole_is_named():
     assert "4 of the 4 in new" in tk.follow(slide, ZEROS, ZEROS[:1].copy()).caption
 
 
+def test_a_result_is_not_said_to_come_from_an_input_whose_name_was_used_again():
+    def residual(x):
+        x = x + np.tanh(x)
+        return x.T
+
+    assert "12 elements: all computed in x." in tk.follow(residual, ZEROS).caption
+
+
 def test_an_error_keeps_the_steps_so_far():
     def broken(x):
         y = x.T.copy()
@@ -271,6 +290,8 @@ HISTORY, TOTAL = [], np.zeros(4)
 
 def test_state_and_randomness_are_put_back_and_only_one_run_prints(capsys):
     class Cache:
+        uses = 0
+
         def __init__(self):
             self.rows = np.zeros((0, 4))
 
@@ -283,12 +304,14 @@ def test_state_and_randomness_are_put_back_and_only_one_run_prints(capsys):
         TOTAL += x.sum(0)
         HISTORY.append(x)
         log.append(1)
+        Cache.uses += 1
         print("once")
         cache.rows = np.concatenate([cache.rows, x[rng.permutation(3)][np.random.permutation(3)]])
         return cache.rows[:, random.sample(range(4), 4)], TOTAL
 
     flow = tk.follow(stateful, MIXED, log := [])
     assert (calls, HISTORY, log, cache.rows.size, TOTAL.any()) == (0, [], [], 0, False)
+    assert Cache.uses == 0
     assert capsys.readouterr().out == "once\n" and flow.result[1].tolist() == MIXED.sum(0).tolist()
     assert np.array_equal(MIXED.ravel()[sources(flow, "result[0]")], flow.result[0])
     assert np.array_equal(stateful(MIXED, [])[0], flow.result[0])
@@ -317,7 +340,7 @@ def test_refusals(monkeypatch):
     for call, words in [
         (lambda: tk.follow(ZEROS), "Pass the function itself"),
         (lambda: tk.follow(np.transpose, [1, 2]), "no input is a tensor"),
-        (lambda: tk.follow(np.transpose, np.zeros(3, "i4,f4")), "Pass numbers or text"),
+        (lambda: tk.follow(np.transpose, np.zeros(3, "i4,f4")), "Pass numbers"),
         (lambda: tk.follow(np.transpose, np.zeros(101)), "limit is 100.*small input"),
         (lambda: tk.follow(lambda x: np.tile(x, 9), ZEROS), "more than 100 elements.*small input"),
         (lambda: tk.follow(lambda x: x + INDICES, ZEROS), "weights and data"),

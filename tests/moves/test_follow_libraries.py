@@ -94,11 +94,11 @@ def test_a_training_module_is_followed_and_left_as_it_was():
 
 
 def test_what_a_submodule_keeps_is_followed_when_another_reads_it():
-    modules = torch.nn.ModuleList([Stateful().eval()])
+    model = torch.nn.ModuleDict({"inner": Stateful().eval()})
 
     def read(x):
-        modules[0](x)
-        return modules[0].keys.T.contiguous()
+        model.inner(x)
+        return model.inner.keys.T.contiguous()
 
     assert sources(tk.follow(read, torch.zeros(3, 4)), root="h") == [[2, 8, 14], [3, 9, 15]]
 
@@ -118,6 +118,11 @@ def test_torchs_own_moves_and_picks():
     for pick in lambda x: x.topk(2)[0], lambda x: functional.max_pool1d(x, 2), lambda x: x.relu_():
         flow = tk.follow(pick, torch.ones(SHAPE))
         assert "values" in [step.doubt for step in flow.steps] and not len(flow.steps[0].moved)
+
+
+def test_a_lazy_layer_is_refused_since_a_run_would_build_it():
+    with pytest.raises(tk.ToolkitError, match="Call the module once"):
+        tk.follow(torch.nn.LazyLinear(3), torch.zeros(2, 2))
 
 
 def test_token_ids_are_varied_within_their_own_range():

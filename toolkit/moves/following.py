@@ -1,32 +1,26 @@
-"""Follows a function's elements by running it on random inputs as well as on the real ones.
-
-That needs no knowledge of a library: an element that has some earlier element's value in every
-run was moved from there.
-"""
+"""Follows a function's elements by running it on random inputs as well as on the real ones."""
 
 import io
 import warnings
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from inspect import signature
 from typing import Any
 
 import numpy as np
 
 from toolkit.errors import brief, known_names, refusal, whole_number
-from toolkit.moves import probes
 from toolkit.moves.closeness import row_of
-from toolkit.moves.lineage import Lineage
-from toolkit.moves.reach import is_followable, tensors_in, with_tensors
-from toolkit.moves.recording import MOST_ELEMENTS, MOST_LINES, Run
-from toolkit.moves.state import Stopped, stop_if_on_gpu
-from toolkit.moves.steps import Step
-from toolkit.ops.arrays import as_array
+from toolkit.moves.lineage import Lineage, Step
+from toolkit.moves.probes import Range, stand_ins
+from toolkit.moves.recording import MOST_ELEMENTS, MOST_LINES, Run, holds_numbers
+from toolkit.moves.state import Saved, Stopped, memory_of, tensors_in, with_tensors
+from toolkit.ops.arrays import as_array, is_torch
 
 ROUNDS = (8, 24, 72)  # the number of random runs, as long as doubts remain
-MOST_BYTES = 1 << 28  # in all runs, past which no round is added
+MOST_NOTED = 1 << 25  # elements in all runs, past which no round is added
 _SMALLER = "Follow one block at a time, on a small input: a batch of 1 and a few tokens or pixels."
 
 
@@ -39,36 +33,24 @@ class Followed:
         if not callable(function):
             mend = "Pass the function itself, and then its inputs: tk.follow(f, x)."
             raise refusal("follow", f"the first argument is {brief(function)}.", mend)
-        self._function, self._arguments = function, (inputs, keywords)
-        given = _named(function, inputs, keywords)
-        named = [pair for key, value in given.items() for pair in tensors_in(value, key)]
-        self._tensors = list({id(x): x for _, x in named}.values())
-        names = {id(x): name for name, x in reversed(named)}
         try:
-            _check(named)
-            real = self._run(0, [], None)
+            runner = _Runner(function, inputs, keywords)
         except Stopped as stop:
             cause, mend, *_ = (*stop.args, _SMALLER)
             raise refusal("follow", f"{cause}.", mend) from None
-        self._real, self.result, self.error = real, real.result, real.error
-        self.failed_at = real.failure[1] if real.failure[0] is real.error else None
-        with _quietly():
-            ranges, runs = self._ranges(), list[Run]()
-            for count in ROUNDS:
-                if runs and (count * real.bytes > MOST_BYTES or count * real.lines > MOST_LINES):
-                    break
-                runs += [self._probe(k, ranges) for k in range(len(runs), count)]
-                lineage = Lineage(real, runs)
-                if not lineage.wants_more:
-                    break
-        self.inputs, self.steps = lineage.inputs, lineage.steps
-        pairs = zip(self._tensors, ranges, strict=True)
-        self.held = [names[id(x)] for x, within in pairs if within == "held"]
-        self.branches = any(
-            not run.error and real.events.keys() - run.events.keys() for run in runs
-        )
-        _tell_apart([*self.inputs, *self.steps])
-        del self._real, self._function, self._arguments, self._tensors
+        real = runner.real
+        self.result, self.error = real.result, real.error
+        self.failed_at = real.failed_at.get(real.error)
+        out, err = redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO())
+        with out, err, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            self.held = runner.choose_ranges()
+            steps, self.branches = runner.compare()
+        self.inputs, self.steps = steps[: real.inputs], steps[real.inputs :]
+        # Where two functions use one name, the inner one's gets its function's name in front.
+        scopes = Counter(name for name, _ in {(step.name, step.scope) for step in steps})
+        for step in steps:
+            if step.scope and scopes[step.name] > 1:
+                step.name = f"{step.scope}.{step.name}"
 
     def source(self, name: str, index: int | Sequence[int]) -> tuple[str, tuple[int, ...]] | None:
         """The earliest named tensor, and the index in it, that this element is a move or cast of.
@@ -94,75 +76,86 @@ class Followed:
         step = everything[bisect(everything, number, key=lambda step: step.first) - 1]
         return step, tuple(map(int, np.unravel_index(number - step.first, step.shape)))
 
-    def _run(self, number: int, ranges: list[probes.Range], real: Run | None) -> Run:
-        copies = probes.copies(self._tensors)
-        for place, within in enumerate(ranges):
-            probes.fill(copies[place][1], within, number, place)
-        others = {id(x): copy for x, (copy, _) in zip(self._tensors, copies, strict=True)}
-        inputs, keywords = with_tensors(self._arguments, others)
-        run = Run(self._function, _named(self._function, inputs, keywords), real)
-        return run.of(lambda: self._function(*inputs, **keywords))
 
-    def _probe(self, number: int, ranges: list[probes.Range]) -> Run:
+class _Runner:
+    """Runs a function on stand-ins for its inputs, each time from the same state."""
+
+    def __init__(self, function: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.function, self.arguments = function, (inputs, keywords)
+        given = self._named(inputs, keywords)
+        self.tensors = dict(pair for key, x in given.items() for pair in tensors_in(x, key))
+        if not self.tensors:
+            raise Stopped("no input is a tensor", "Pass arrays or tensors: tk.follow(f, x).")
+        for name, tensor in self.tensors.items():
+            memory_of(tensor)
+            if not holds_numbers(array := as_array("follow", tensor, name)):
+                raise Stopped(f"{name} holds {array.dtype}", "Pass numbers.")
+            if array.size > MOST_ELEMENTS:
+                raise Stopped(f"{name} has {array.size:,} elements; the limit is {MOST_ELEMENTS:,}")
+        self.saved = Saved(function, *given.values())
+        self.ranges: dict[str, Range] = dict.fromkeys(self.tensors, "held")
+        self.real = self._run(Run(function), 0)
+
+    def _named(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        with suppress(TypeError, ValueError):
+            parameters = signature(getattr(self.function, "forward", self.function))
+            return parameters.bind_partial(*inputs).arguments | keywords
+        return {"input": inputs[0] if len(inputs) == 1 else inputs, **keywords}
+
+    def _run(self, run: Run, number: int) -> Run:
+        others = stand_ins([*self.tensors.values()], [*self.ranges.values()], number)
+        inputs, keywords = with_tensors(self.arguments, others)
+        try:
+            run.of(lambda: self.function(*inputs, **keywords), self._named(inputs, keywords))
+            apart = {id(x): self._apart(x) for _, x in tensors_in(run.result)}
+            with suppress(TypeError, RuntimeError):  # it holds what cannot be copied, as a lock
+                run.result = with_tensors(run.result, apart)
+        finally:
+            self.saved.restore()
+        return run
+
+    def _apart(self, tensor: Any) -> Any:
+        """A result must not be a buffer that is about to be put back."""
+        live = memory_of(tensor)
+        if live is None or not any(np.may_share_memory(live, x) for x in self.saved.arrays):
+            return tensor
+        return tensor.clone() if is_torch(tensor) else tensor.copy()
+
+    def _probe(self, number: int) -> Run:
+        run = Run(self.function, 4 * self.real.lines + 1000)  # random values may never end a loop
         with suppress(Stopped):
-            return self._run(number, ranges, self._real)
-        return Run(self._function, {})
+            self._run(run, number)
+        return run
 
-    def _ranges(self) -> list[probes.Range]:
-        """Integers and masks may be data, or positions and sizes that random values spoil."""
-        arrays = [as_array("follow", x) for x in self._tensors]
-        ranges: list[probes.Range] = ["any" if row_of(x).is_float else "held" for x in arrays]
+    def choose_ranges(self) -> list[str]:
+        """Integers and masks may be data, or positions that random values spoil: those are held."""
 
-        def shapes(run: Run) -> set[tuple[object, ...]]:
-            seen = ((key, s) for key, e in run.events.items() for s in e.sightings.values())
-            return {(key, s.name, s.shot.values.shape) for key, s in seen}
+        def shapes(run: Run) -> set[object]:
+            return {(key, seen.shot.values.shape) for key, seen in run.sightings.items()}
 
         def likeness() -> int:
-            return len(shapes(self._real) & shapes(self._probe(0, ranges)))
+            return len(shapes(self.real) & shapes(self._probe(0)))
 
-        doubtful = [k for k, x in enumerate(arrays) if ranges[k] == "held" and (x.ndim or not k)]
-        best = likeness() if doubtful else 0
-        for place in doubtful:
-            may_be_ids = place == 0 and arrays[0].dtype.kind in "iu"
-            for ranges[place] in ("any", "own", "held") if may_be_ids else ("any", "held"):
-                if ranges[place] == "held" or likeness() >= best:
-                    break
-        return ranges
+        arrays = {name: as_array("follow", x) for name, x in self.tensors.items()}
+        self.ranges |= {name: "any" for name, x in arrays.items() if row_of(x).is_float}
+        for place, (name, array) in enumerate(arrays.items()):
+            if self.ranges[name] == "held" and (array.ndim or not place):
+                best = likeness()
+                for self.ranges[name] in ("any", "held") if place else ("any", "own", "held"):
+                    if self.ranges[name] == "held" or likeness() >= best:
+                        break
+        return [name for name, within in self.ranges.items() if within == "held"]
 
-
-def _named(function: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-    with suppress(TypeError, ValueError):
-        parameters = signature(getattr(function, "forward", function))
-        return parameters.bind_partial(*inputs).arguments | keywords
-    return {"input": inputs[0] if len(inputs) == 1 else inputs, **keywords}
-
-
-def _check(named: list[tuple[str, Any]]) -> None:
-    if not named:
-        mend = "Pass NumPy arrays or torch tensors after the function: tk.follow(f, x)."
-        raise refusal("follow", "no input is a tensor.", mend)
-    size = 0
-    for name, tensor in named:
-        stop_if_on_gpu(tensor)
-        if not is_followable(array := as_array("follow", tensor, name)):
-            raise refusal("follow", f"{name} holds {array.dtype}.", "Pass numbers or text.")
-        size += array.size
-    if size > MOST_ELEMENTS:
-        cause = f"the inputs hold {size:,} elements, and the limit is {MOST_ELEMENTS:,}."
-        raise refusal("follow", cause, _SMALLER)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Only the real run may print or warn."""
-    out, err = redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO())
-    with out, err, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        yield
-
-
-def _tell_apart(steps: list[Step]) -> None:
-    """Where two functions use one name, the inner one's gets its function's name in front."""
-    scopes = Counter(name for name, _ in {(step.name, step.scope) for step in steps})
-    for step in steps:
-        if step.scope and scopes[step.name] > 1:
-            step.name = f"{step.scope}.{step.name}"
+    def compare(self) -> tuple[list[Step], bool]:
+        """The steps, and whether other values take another path."""
+        real, runs = self.real, list[Run]()
+        for count in ROUNDS:
+            if runs and (count * real.elements > MOST_NOTED or count * real.lines > MOST_LINES):
+                break
+            runs += map(self._probe, range(len(runs), count))
+            missed = [len(real.sightings.keys() - run.sightings.keys()) for run in runs]
+            along = [run for run, n in zip(runs, missed, strict=True) if n == min(missed)]
+            lineage = Lineage(real, along if len(along) >= 6 else runs, self.saved.arrays)
+            if len(along) >= ROUNDS[0] and not lineage.wants_more:
+                break
+        return lineage.steps, any(run not in along and not run.error for run in runs)

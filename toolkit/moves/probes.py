@@ -1,94 +1,98 @@
-"""Stand-ins for a function's inputs: laid out as they are, holding their values or random ones."""
+"""Random inputs for a function, and the prints that its elements' values leave over many runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from toolkit.formats import FORMATS
 from toolkit.moves.closeness import row_of
+from toolkit.moves.conversions import Rule, rules_into
 from toolkit.ops.arrays import as_array, assign, is_torch, to_torch
 
 Range = Literal["any", "own", "held"]  # of an input's random values: "own" suits token ids
+# Values near 1 pass through softmax, positive ones through log, large ones through a cast to an
+# integer and zeros through one to bool. Opposite signs and extremes show up a ReLU or a clamp.
+KINDS = "usual", "opposite", "large", "positive", "usual", "sparse", "extreme", "sparse"
+_PASSING = ["float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int64"]
 
 
-def copies(tensors: Sequence[Any]) -> list[tuple[Any, NDArray[Any]]]:
-    """Each as its own kind of tensor and as an array. Strides and shared memory are kept, since
-    they decide whether a reshape is a view, and what a write changes."""
-    arrays = [as_array("follow", tensor) for tensor in tensors]
-    bounds = [byte_bounds(array) for array in arrays]
-    blocks: list[list[int]] = []
-    for low, high in sorted(bounds):
-        if blocks and low < blocks[-1][1]:
-            blocks[-1][1] = max(high, blocks[-1][1])
-        else:
-            blocks.append([low, high])
-    memory = {low: np.empty(high - low + 1, np.uint8) for low, high in blocks}
-    made = []
-    for tensor, array, (low, _) in zip(tensors, arrays, bounds, strict=True):
-        if array.dtype.hasobject or array.dtype.kind == "T" or not array.size:
-            copy = array.copy(order="K")
-        else:
-            start = max(block for block in memory if block <= low)
-            offset = array.ctypes.data - start
-            copy = np.ndarray(array.shape, array.dtype, memory[start], offset, array.strides)
-            assign(copy, array)
+def stand_ins(tensors: Sequence[Any], ranges: Sequence[Range], run: int) -> dict[int, Any]:
+    """Copies by id. They keep the strides and the shared memory, which decide what is a view."""
+    arrays, made = [as_array("follow", x) for x in tensors], {}
+    blocks: dict[tuple[int, int], NDArray[np.uint8]] = {}
+    for place, (tensor, array, within) in enumerate(zip(tensors, arrays, ranges, strict=True)):
+        copy = array.copy()
+        if array.size:
+            ends = [end for x in arrays if np.may_share_memory(x, array) for end in byte_bounds(x)]
+            low, high = min(ends), max(ends)
+            block = blocks.setdefault((low, high), np.empty(high - low, np.uint8))
+            copy = np.ndarray(
+                array.shape, array.dtype, block, array.ctypes.data - low, array.strides
+            )
+            assign(copy, array if within == "held" else _random(array, within, run, place))
         if is_torch(tensor):
-            stand_in = to_torch(copy).requires_grad_(tensor.requires_grad and tensor.is_leaf)
+            made[id(tensor)] = to_torch(copy).requires_grad_(
+                tensor.requires_grad and tensor.is_leaf
+            )
         else:
-            stand_in = copy.view(type(tensor))
-            stand_in.flags.writeable = array.flags.writeable or 0 not in array.strides
-        made.append((stand_in, copy))
+            made[id(tensor)] = copy.view(type(tensor))
     return made
 
 
-def fill(array: NDArray[Any], within: Range, run: int, place: int) -> None:
-    """Overwrite the input at `place` with the random values of one run.
-
-    The runs differ in kind. Values near 1 pass through softmax, positive ones through log, and
-    large ones through a cast to an integer. Zeros pass through a cast to bool. Opposite signs and
-    extremes show up a ReLU or a clamp, which would otherwise look like a copy.
-    """
-    if within == "held" or not array.size:
-        return
-    kind = kind_of_run(run)
+def _random(like: NDArray[Any], within: Range, run: int, place: int) -> NDArray[Any]:
+    kind, row, shape = KINDS[run % len(KINDS)], row_of(like), like.shape
     rng = np.random.default_rng([place, run - (kind == "opposite")])
-    row, shape = row_of(array), array.shape
-    if row.kind == "bool":
-        values = rng.integers(2, size=shape)
-    elif within == "own":
-        values = rng.integers(min(array.min(), 0), max(array.max(), 1), shape, endpoint=True)
-    elif row.kind == "string":
-        values = rng.integers(10**9, size=shape).astype(str).astype(object)
-    elif row.is_integer:
-        reach = 2**20 if kind == "extreme" else 1000
-        low, high = int(max(row.lowest, -reach)), int(min(row.largest, reach))
-        values = rng.integers(0 if kind == "positive" else low, high, shape, endpoint=True)
-        if kind in ("sparse", "extreme"):
-            instead = rng.choice([low, high], shape) if kind == "extreme" else 0
-            values = np.where(rng.random(shape) < 0.5, values, instead)
-    else:
-        values = _floats(rng, kind, shape, np.float32 if array.itemsize <= 4 else np.float64)
-        if array.dtype.kind == "c":
-            values = values + 1j * _floats(rng, kind, shape, np.float64)
-        elif row.bits < 32:
-            values = values.clip(row.lowest, row.largest)
-    array[...] = values
+    if within == "own" or row.kind == "bool":
+        return rng.integers(min(int(like.min()), 0), max(int(like.max()), 1) + 1, shape)
+    values = rng.uniform(0 if kind == "positive" else -1, 1, shape)
+    if like.dtype.kind == "c":
+        return np.asarray(values + 1j * rng.uniform(-1, 1, shape))
+    values *= {"opposite": -1, "large": 120, "sparse": 120}.get(kind, 1)
+    if row.is_integer:
+        values = np.floor(rng.uniform(max(row.lowest, -999), min(row.largest, 999) + 1, shape))
+        values = abs(values) if kind == "positive" else values
+    if kind in ("sparse", "extreme"):
+        values = values * rng.choice([0, 1] if kind == "sparse" else [1e-6, 1e3, 1e6, 1e6], shape)
+    return np.asarray(np.clip(values, row.lowest, row.largest))
 
 
-def kind_of_run(run: int) -> str:
-    first = "usual", "opposite", "large", "positive", "usual", "sparse", "extreme", "positive"
-    return first[run] if run < len(first) else ("sparse", "large", "sparse", "positive")[run % 4]
+def canonical(values: NDArray[Any]) -> NDArray[np.float64]:
+    """Flat, and with one zero and one NaN. Equal numbers are equal here, whatever their types."""
+    flat = values.reshape(-1)
+    flat = np.add(flat.real + flat.imag * 0.618 if flat.dtype.kind == "c" else flat, 0, dtype=float)
+    flat[np.isnan(flat)] = -1.2345678e33
+    return flat
 
 
-def _floats(rng: np.random.Generator, kind: str, shape: tuple[int, ...], dtype: Any) -> Any:
-    even = rng.random(shape, dtype)
-    if kind == "positive":
-        return even * 0.9973  # the factor fills the low bits, which the generator leaves empty
-    values = (even - 0.5) * (-3.47 if kind == "opposite" else 3.47)
-    if kind == "extreme":
-        return values * np.array([1e-6, 1e3, 1e6, 1e6], dtype)[rng.integers(4, size=shape)]
-    if kind == "sparse":
-        return 70 * values * (rng.random(shape, np.float32) < 0.5)
-    return 70 * values if kind == "large" else values
+def fingerprint(runs: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
+    total = np.zeros(runs[0].size, np.uint64)
+    for values in runs:
+        total ^= canonical(values).view(np.uint64)
+        total ^= total >> 32
+        total *= 0x9E3779B97F4A7C15
+    return total
+
+
+def casts(source: np.dtype, runs: Sequence[NDArray[Any]]) -> Iterator[Callable[..., Any]]:
+    """The ways to narrow a `source` that could give these values, as in `x.half().float()`."""
+    if "c" in (source.kind, runs[0].dtype.kind):
+        return
+    before, after = row_of(np.empty(0, source)), row_of(runs[0])
+    sample = np.stack([x.reshape(-1)[:: x.size // 256 + 1] for x in runs[1:]]).astype(float)
+    sample = sample[:, (sample != sample[0]).any(0)]
+    for row in dict.fromkeys([after, *(FORMATS[name] for name in _PASSING if after.is_float)]):
+        fits = (sample.astype(row.dtype) == sample).mean(0) > 0.7
+        is_narrower = not np.can_cast(source, row.dtype) or before.is_narrow
+        if row is not before and is_narrower and (row is after or fits.any()):
+            # Libraries narrow a float64 in one step or in two.
+            for via in [float, np.float32] if before.bits == 64 and row.bits < 32 else [float]:
+                for rule in rules_into(row, from_float=row.bits < 8).values():
+                    yield partial(_converted, via, rule)
+
+
+def _converted(via: type, rule: Rule, x: NDArray[Any]) -> NDArray[Any]:
+    return rule(x.astype(via))

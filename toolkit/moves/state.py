@@ -1,14 +1,16 @@
-"""Puts back whatever a run of the user's code changed."""
+"""Finds what the user's code can reach, and puts back whatever a run changed there."""
 
 import random
 import sys
+import sysconfig
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
-from inspect import isfunction, ismethod, ismodule
+from inspect import getattr_static, isfunction, ismethod, ismodule
 from numbers import Number
-from types import CodeType, SimpleNamespace
+from types import CellType, CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,31 +18,37 @@ from numpy.typing import NDArray
 
 from toolkit.errors import ToolkitError
 from toolkit.formats import UNSIGNED
-from toolkit.moves.reach import (
-    attributes_of,
-    cells_of,
-    contents,
-    is_layer,
-    is_library,
-    is_tensor,
-    is_users,
-    memory_of,
-    overlap,
-    tensors_in,
-    with_tensors,
-)
 from toolkit.ops.arrays import as_array, is_on_device, is_torch
 
-MOST_SAVED = 1 << 31  # bytes, which are copied for each run
+MOST_SAVED = 1 << 31  # bytes
+_STANDARD = sysconfig.get_path("stdlib")
 
 
 class Stopped(BaseException):
     """Ends a run that is past a limit. The user's `except Exception` must not catch it."""
 
 
-def stop_if_on_gpu(tensor: object) -> None:
+def is_tensor(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_torch(value)
+
+
+def is_users(variables: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a notebook or of the user's own file."""
+    name, path = str(variables.get("__name__")), str(variables.get("__file__"))
+    if name.partition(".")[0] == "toolkit" or name in sys.builtin_module_names:
+        return False
+    return name == "__main__" or not ("-packages" in path or path.startswith(_STANDARD))
+
+
+def memory_of(tensor: Any) -> NDArray[Any] | None:
+    """As an array on the same memory, unless it is sparse or otherwise unreadable."""
     if is_on_device(tensor):
         raise Stopped("a tensor is on a GPU", "Move the inputs and the module to the CPU.")
+    if type(tensor).__name__.startswith("Uninitialized"):
+        raise Stopped("a lazy layer has no weights yet", "Call the module once first.")
+    with suppress(ToolkitError):
+        return as_array("follow", tensor).view()
+    return None
 
 
 def is_unchanged(live: NDArray[Any], before: NDArray[Any]) -> bool:
@@ -51,132 +59,151 @@ def is_unchanged(live: NDArray[Any], before: NDArray[Any]) -> bool:
     return live.tobytes() == before.tobytes()
 
 
-def global_names(code: CodeType) -> set[str]:
-    inner = (global_names(part) for part in code.co_consts if isinstance(part, CodeType))
-    return set(code.co_names).union(*inner)
+def tensors_in(
+    value: Any, path: str = "", outer: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """Each tensor with its path, such as `cache.keys[0]`. A layer's weights are left out."""
+    parts: Iterable[tuple[str, Any]] = ()
+    if is_tensor(value):
+        yield path, value
+    elif len(outer) == 5 or id(value) in outer:
+        return
+    elif isinstance(value, Mapping):
+        parts = ((f"{path}[{key!r}]", part) for key, part in value.items())
+    elif isinstance(value, list | tuple | deque):
+        if len(value) < 64 or not isinstance(value[0], Number | str):
+            parts = ((f"{path}[{k}]", part) for k, part in enumerate(value))
+    elif not callable(value) and _is_data(value):
+        parts = ((f"{path}.{key}", part) for key, part in _attributes(value).items())
+    for inner, part in parts:
+        yield from tensors_in(part, inner, (*outer, id(value)))
+
+
+def with_tensors(value: Any, others: Mapping[int, Any]) -> Any:
+    """`value` with the tensors of these ids replaced. What holds them is copied, and no more."""
+    if type(value) in (list, tuple):
+        return type(value)(with_tensors(part, others) for part in value)
+    if type(value) is dict:
+        return {key: with_tensors(part, others) for key, part in value.items()}
+    return deepcopy(value, dict(others)) if any(tensors_in(value)) else value
 
 
 class Saved:
-    """Tensors, containers, attributes and random generators, as they were when first met."""
+    """The tensors, containers, attributes and random generators within reach of `roots`."""
 
-    def __init__(self) -> None:
-        self.met: dict[object, object] = {}
-        self.tensors: list[Any] = []
-        self.bytes = 0
-        self.undo: list[Callable[[], object]] = [
+    def __init__(self, *roots: object) -> None:
+        self.arrays: list[NDArray[Any]] = []
+        self._bytes = 0
+        self._undo: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
             partial(np.random.set_state, np.random.get_state()),
         ]
-        if torch := sys.modules.get("torch"):
-            self.add(torch.default_generator)
+        met, waiting = {}, [*roots, getattr(sys.modules.get("torch"), "default_generator", None)]
+        while waiting:
+            if id(value := waiting.pop()) not in met and not isinstance(value, Number | str):
+                met[id(value)] = value
+                waiting += self._save(value)
 
     def restore(self) -> None:
-        for undo in reversed(self.undo):
+        for undo in self._undo:
             undo()
 
-    def apart(self, value: Any) -> Any:
-        """`value`, sharing nothing that `restore` will change."""
-        kept, others = [span for x in self.tensors if (span := memory_of(x))], {}
-        for _, x in tensors_in(value):
-            is_kept = any(map(partial(overlap, memory_of(x)), kept))
-            others[id(x)] = x if not is_kept else x.clone() if is_torch(x) else x.copy()
-        with suppress(TypeError, RuntimeError):  # it holds what cannot be copied, such as a lock
-            return with_tensors(value, others)
-        return value
-
-    def add_globals(self, code: CodeType, variables: dict[str, Any]) -> None:
-        names = global_names(code)
-        for name in names & variables.keys():
-            if (key := (id(variables), name)) not in self.met:
-                value = self.met[key] = variables[name]
-                self.undo.append(partial(variables.__setitem__, name, value))
-                self.add(value)
-                if ismodule(value) and is_users(value):
-                    self.add_globals(code, vars(value))
-
-    def ignore(self, value: object) -> None:
-        """An object that the run itself makes has no earlier state."""
-        self.met[id(value)] = value
-
-    def add(self, value: Any, is_stateful: bool = False) -> None:
-        waiting = [value]
-        while waiting:
-            part = waiting.pop()
-            if id(part) not in self.met and not isinstance(part, Number | str | None):
-                self.met[id(part)] = part
-                waiting += self._save(part, is_stateful and part is value)
-
-    def _save(self, value: Any, is_stateful: bool) -> Iterable[Any]:
+    def _save(self, value: Any) -> Iterable[Any]:
         """Note how to restore one object, and return those that it holds."""
+        later = self._undo.append
         if is_tensor(value):
-            self.tensors.append(value)
-            stop_if_on_gpu(value)
-            self.bytes += len(memory_of(value)) and value.nbytes  # none if it cannot be read
-            if self.bytes > MOST_SAVED:
-                raise Stopped(f"the weights and data in its reach pass {MOST_SAVED >> 30} GiB")
-            with suppress(ToolkitError):  # sparse, or a lazy layer's, which has no values yet
-                self.undo.append(_tensor_restorer(value))
+            if (live := memory_of(value)) is not None and live.flags.writeable:
+                self.arrays.append(live)
+                self._bytes += live.nbytes
+                if self._bytes > MOST_SAVED:
+                    raise Stopped(f"the weights and data in its reach pass {MOST_SAVED >> 30} GiB")
+                later(partial(_rewrite, live, live.copy(order="K")))
+                if is_torch(value) and value.is_leaf:
+                    later(partial(setattr, value, "data", value.data))
+                    later(partial(setattr, value, "grad", value.grad))
+                    return [value.grad]
         elif isinstance(value, dict | list | set | deque):
-            before = list(value.items() if isinstance(value, dict) else value)
-            self.undo.append(partial(_refill, value, before))
-            return value.values() if isinstance(value, dict) else before
+            later(partial(_refill, value, dict(value) if isinstance(value, dict) else list(value)))
+            return value.values() if isinstance(value, dict) else value
         elif isinstance(value, tuple):
             return value
         elif isinstance(value, np.random.Generator):
-            bits = value.bit_generator
-            self.undo.append(partial(setattr, bits, "state", bits.state))
+            later(partial(setattr, value.bit_generator, "state", value.bit_generator.state))
         elif type(value).__name__ in ("Generator", "RandomState") and hasattr(value, "get_state"):
-            self.undo.append(partial(value.set_state, value.get_state()))
+            later(partial(value.set_state, value.get_state()))
         elif isinstance(value, partial):
             return value.func, value.args, value.keywords
         elif ismethod(value):
             return value.__self__, value.__func__
-        elif isfunction(value):
-            self.undo += [
-                partial(setattr, c, "cell_contents", c.cell_contents) for c in cells_of(value)
-            ]
-            if not is_library(value.__code__.co_filename):
-                return *contents(value), value.__defaults__, value.__kwdefaults__
+        elif isinstance(value, CellType):
+            with suppress(ValueError):  # a name that has no value yet
+                later(partial(setattr, value, "cell_contents", value.cell_contents))
+                return [value.cell_contents]
+        elif isfunction(value) and is_users(value.__globals__):
+            named = self._globals(value.__globals__, _names(value.__code__))
+            return *named, value.__closure__, value.__defaults__, value.__kwdefaults__
         elif isinstance(value, type):
-            return vars(value).values() if is_users(value) else ()
-        elif is_stateful or _may_hold_state(value):
-            own = getattr(value, "__dict__", {})
-            slots = {name: part for name, part in attributes_of(value).items() if name not in own}
-            self.undo += [partial(object.__setattr__, value, *slot) for slot in slots.items()]
-            return own, type(value), *slots.values()
+            own = dict(vars(value)) if is_users(_home(value)) else {}
+            self._undo += [partial(_reset, value, *item) for item in own.items()]
+            return *own.values(), *value.__bases__
+        elif isinstance(value, property):
+            return value.fget, value.fset
+        elif _is_data(value):
+            slots = {} if hasattr(value, "__dict__") else _attributes(value)
+            self._undo += [partial(_reset, value, *slot) for slot in slots.items()]
+            hidden = value.buffers() if hasattr(type(value), "named_buffers") else ()  # by a script
+            return getattr(value, "__dict__", None), type(value), *slots.values(), *hidden
+        elif callable(value):
+            return [getattr(value, "__wrapped__", None)]
         return ()
 
-
-def _may_hold_state(value: object) -> bool:
-    is_known = is_layer(value) or isinstance(value, SimpleNamespace) or is_users(type(value))
-    return is_known or any(tensors_in(value))
-
-
-def _refill(container: Any, before: list[Any]) -> None:
-    kinds = OrderedDict, dict, list, set, deque
-    kind: Any = next(kind for kind in kinds if isinstance(container, kind))  # past any overrides
-    old = [value for _, value in before] if isinstance(container, dict) else before
-    now = container.values() if isinstance(container, dict) else container
-    if [*map(id, now)] != [*map(id, old)]:
-        kind.clear(container)
-        for part in before:
-            if isinstance(container, dict):
-                kind.__setitem__(container, *part)
-            else:
-                (kind.add if kind is set else kind.append)(container, part)
+    def _globals(self, variables: dict[str, Any], names: set[str]) -> Iterator[object]:
+        for name in names & variables.keys():
+            self._undo.append(partial(variables.__setitem__, name, value := variables[name]))
+            yield value
+            if ismodule(value) and is_users(vars(value)):
+                yield from self._globals(vars(value), names - {name})
 
 
-def _tensor_restorer(tensor: Any) -> Callable[[], None]:
-    live = as_array("follow", tensor).view()
-    before = live.copy(order="K") if live.flags.writeable else None
-    data, grad = (tensor.data, tensor.is_leaf and tensor.grad) if is_torch(tensor) else (None, None)
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(c) for c in code.co_consts if isinstance(c, CodeType)))
 
-    def restore() -> None:
-        if before is not None and not is_unchanged(live, before):
-            live[...] = before
-        if data is not None and not tensor.is_set_to(data):
-            tensor.data = data
-        if data is not None and tensor.is_leaf and tensor.grad is not grad:
-            tensor.grad = grad
 
-    return restore
+def _home(kind: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(kind.__module__), "__dict__", {})
+
+
+def _is_data(value: object) -> bool:
+    """Whether it is the user's object or part of a model, as against a logger or a widget."""
+    if ismodule(value):
+        return False
+    is_known = any(is_users(x) or "torch" in x for x in map(_home, type(value).__mro__))
+    is_known |= isinstance(value, SimpleNamespace)
+    return is_known or any(map(is_tensor, _attributes(value).values()))
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    slots = (name for name in getattr(value, "__slots__", ()) if hasattr(value, name))
+    return getattr(value, "__dict__", None) or {name: getattr(value, name) for name in slots}
+
+
+def _reset(owner: object, name: str, value: object) -> None:
+    if getattr_static(owner, name, None) is not value and name[:2] != "__":
+        (setattr if isinstance(owner, type) else object.__setattr__)(owner, name, value)
+
+
+def _rewrite(live: NDArray[Any], before: NDArray[Any]) -> None:
+    if not is_unchanged(live, before):
+        live[...] = before
+
+
+def _refill(container: Any, before: Any) -> None:
+    if isinstance(container, dict):
+        if [*map(id, container.values())] != [*map(id, before.values())]:
+            kind: Any = OrderedDict if isinstance(container, OrderedDict) else dict  # no overrides
+            kind.clear(container)
+            for item in before.items():
+                kind.__setitem__(container, *item)
+    elif [*map(id, container)] != [*map(id, before)]:
+        container.clear()
+        (container.update if isinstance(container, set) else container.extend)(before)

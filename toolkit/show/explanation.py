@@ -15,7 +15,7 @@ from toolkit.scene.grid import Axes, Cell, grid, heading
 from toolkit.scene.labels import label, subscript, typed_shape
 from toolkit.scene.picture import Picture
 from toolkit.scene.window import Index, Window, window_on
-from toolkit.show.flow_cells import Hues, cells, fill
+from toolkit.show.flow_colours import FILLS, Hues, cells
 from toolkit.show.tensors import plain_grid, window_note
 
 TITLES = {
@@ -45,7 +45,7 @@ def _hues(order: Order, shape: tuple[int, ...]) -> Hues:
     ends = np.cumsum([len(run) for run in digit.runs])
     if digit.step or digit.extent == count:
         return lambda flat: flat // inner % digit.extent * count // digit.extent
-    return lambda flat: ends.searchsorted(flat // inner % digit.extent, "right")
+    return lambda flat: ends.searchsorted(flat // inner % digit.extent, "right") % count
 
 
 def _moves(found: Explanation, order: Order) -> Canvas:
@@ -54,7 +54,7 @@ def _moves(found: Explanation, order: Order) -> Canvas:
     def panel(name: str, x: NDArray[Any], homes: Hues) -> None:
         def cell(flat: int) -> Cell:
             home = homes(np.array([flat]))
-            return Cell(label(x.flat[flat]), fill(hues(home)[0]), key=int(home[0]))
+            return Cell(label(x.flat[flat]), FILLS[hues(home)[0]], key=int(home[0]))
 
         row = hues(homes(np.arange(min(x.shape[-1:], default=0))))
         edges = np.flatnonzero(np.diff(row))[:8]

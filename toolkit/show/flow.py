@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import counted
+from toolkit.errors import counted, refusal, whole_number
 from toolkit.moves.following import Followed
-from toolkit.moves.steps import CONSTANT, UNSURE, Step
+from toolkit.moves.lineage import CONSTANT, UNSURE, Step
 from toolkit.scene import theme
 from toolkit.scene.canvas import Canvas, flow, note, paragraph
 from toolkit.scene.grid import Cell, heading
 from toolkit.scene.labels import label, subscript, typed_shape
 from toolkit.scene.picture import Picture
-from toolkit.show.flow_cells import cells, fill
-from toolkit.show.flow_colours import Palette
+from toolkit.show.flow_colours import FILLS, MOST_BANDS, Palette, cells
 from toolkit.show.flow_words import remarks, summary
 
 MOST_CELLS, MOST_STEPS, MOST_INPUTS = 700, 40, 12
+SIGNS = {"·": "a constant", "new": "computed there", "?": "of doubtful origin"}
 
 
 def follow(
@@ -51,7 +51,12 @@ class Flow(Picture):
     ) -> None:
         self._found, self.source = found, found.source
         self.inputs, self.steps = found.inputs, found.steps
-        drawing = _Sheet(found, Palette(found, axis, parts)).draw()
+        rank = max(len(step.shape) for step in (*found.inputs, *found.steps))
+        if axis is not None and not -rank <= whole_number("follow", "colour_by", axis) < rank:
+            raise refusal("follow", f"there is no axis {axis}.", f"Choose one below {rank}.")
+        if parts is not None and whole_number("follow", "parts", parts, least=1) > MOST_BANDS:
+            raise refusal("follow", f"there are {MOST_BANDS} colours.", "Ask for fewer parts.")
+        drawing = _Sheet(found, axis, parts).draw()
         super().__init__(title, drawing, " ".join(summary(found)), found.result)
         self.error = found.error  # type: ignore[assignment]
 
@@ -61,51 +66,37 @@ class Flow(Picture):
 
 
 class _Sheet:
-    def __init__(self, found: Followed, palette: Palette) -> None:
-        self.found, self.palette = found, palette
-        self.roots = {root.step: root for root in palette.roots.values()}
+    def __init__(self, found: Followed, axis: int | None, parts: int | None) -> None:
+        self.found, self.room, self.signs = found, MOST_CELLS, set[str]()
+        moves = [step for step in found.steps if _is_worth_cells(step)]
+        self.palette = Palette([*found.inputs, *found.steps], moves, axis, parts)
+        self.gridded = {*moves, *self.palette.roots}
         self.places: dict[int, list[str]] = defaultdict(list)  # where each element is drawn
-        self.room, self.signs = MOST_CELLS, set[str]()
-
-    def has_cells(self, step: Step) -> bool:
-        is_news = not step.same_as and (len(step.moved) or step.doubt == "equals")
-        return step in self.roots or bool(is_news)
 
     def draw(self) -> Canvas:
         found, drawing = self.found, Canvas()
-        # Inside other functions, only what moves is worth the room.
-        steps = [s for s in found.steps if not s.scope or s.doubt or self.has_cells(s)]
+        steps = [
+            step for step in found.steps if not step.scope or step.doubt or step in self.gridded
+        ]
         left_out = max(0, len(steps) - MOST_STEPS)
         steps = steps[: MOST_STEPS - 4] + steps[MOST_STEPS - 4 + left_out :]
-        inputs = sorted(found.inputs, key=lambda step: not self.has_cells(step))[:MOST_INPUTS]
-        self.grids = sum(map(self.has_cells, [*inputs, *steps]))
+        inputs = sorted(found.inputs, key=lambda step: step not in self.gridded)[:MOST_INPUTS]
         drawing.below(flow(self.panel(step) for step in found.inputs if step in inputs))
         if more := len(found.inputs) - len(inputs):
             drawing.below(note(f"Not drawn: {counted(more, 'more input')}."), 4)
-        for (scope, lineno, line, is_result), group in groupby(
-            steps, lambda step: (step.scope, step.lineno, step.line, step.is_result)
-        ):
-            block = _source_line(scope, lineno, line or ("what it returned" if is_result else ""))
-            drawing.below(block.below(flow(map(self.panel, group), 24, 8), 3), 14)
+        for line, group in groupby(steps, lambda step: (step.scope, step.lineno, step.line)):
+            drawing.below(_source_line(*line), 14).below(flow(map(self.panel, group), 24, 8), 3)
         if left_out:
-            drawing.below(
-                note(f"Not drawn: {counted(left_out, 'step')} before the last four. See .steps.")
-            )
-        if found.error and (failed := found.failed_at):
+            drawing.below(note(f"Not drawn: {counted(left_out, 'step')} before the last four."))
+        if failed := found.failed_at:
             drawing.below(_source_line("", failed.lineno, failed.text), 14)
             raised = f"✗ This line raised {type(found.error).__name__}."
             drawing.below(paragraph(raised, colour=theme.ALARM, face="bold"), 3)
+        if self.places:
+            signs = "".join(f" “{sign}” is {SIGNS[sign]}." for sign in SIGNS if sign in self.signs)
+            drawing.below(note(f"Each element keeps the number that it starts with.{signs}"))
         drawing.notes |= {origin: self.story(origin) for origin in self.places}
-        return self.key().below(drawing, 10)
-
-    def key(self) -> Canvas:
-        meanings = {"·": "a constant", "new": "computed there", "?": "of doubtful origin"}
-        signs = "".join(
-            f" “{sign}” is {what}." for sign, what in meanings.items() if sign in self.signs
-        )
-        return note(
-            f"Each element keeps the number that it starts with.{signs}" if self.places else ""
-        )
+        return drawing
 
     def story(self, origin: int) -> str:
         root, index = self.found.element(origin)
@@ -115,43 +106,44 @@ class _Sheet:
         return " → ".join([f"{first} = {label(root.values[index], 4)}", *later])
 
     def panel(self, step: Step) -> Canvas:
-        kind: str = "input" if step in self.found.inputs else step.kind
+        kind: str = "input" if step in self.found.inputs else "" if step.same_as else step.kind
         if step.is_written:
             kind = {"copy": "copied into", "cast": "cast into"}.get(kind, "changed") + " in place"
         panel = heading(step.name, typed_shape(step.values))
-        panel.text(
-            panel.width + 8, 10, "" if step.same_as else kind, colour=theme.ACCENT, face="bold"
-        )
-        if self.has_cells(step) and (self.room > 0 or step.is_result) and self.room > -300:
-            root = self.roots.get(step)
-            edges = root.edges if root and root.axis == len(step.shape) - 1 else []
-            wanted = [k for edge in edges for k in (edge, edge + 1) if k < step.shape[-1]]
-            drawn, window = cells(
-                step.shape,
-                lambda flat: self.cell(step, flat),
-                lambda flat: self.palette.hues(step.origins[flat]),
-                300 if self.grids <= 8 and step.values.size <= 200 else 160,
-                wanted,
-            )
-            self.room -= window.size
-            for index in window.indices():
-                if self.palette.root_of(origin := int(step.origins.reshape(step.shape)[index])):
-                    self.places[origin].append(f"{step.name}{subscript(index)}")
-            panel.below(drawn, 2).below(root.key() if root else Canvas(), 6)
-        elif self.has_cells(step):
-            panel.below(note("No room is left for its cells."), 2)
+        panel.text(panel.width + 8, 10, kind, colour=theme.ACCENT, face="bold")
+        if step in self.gridded:
+            has_room = self.room > (-300 if step.is_result else 0)
+            panel.below(self.grid(step) if has_room else note("No room is left for its cells."), 2)
         colour = theme.ALARM if step.doubt else theme.MUTED
         return panel.below(paragraph(" ".join(remarks(step)), theme.SMALL, colour), 3)
 
-    def cell(self, step: Step, flat: int) -> Cell:
-        origin = int(step.origins[flat])
-        if root := self.palette.root_of(origin):
-            number = origin - root.step.first
-            return Cell(
-                f"{root.letter}{number}", fill(root.hues(np.array([number]))[0]), key=origin
-            )
-        self.signs.add(sign := {CONSTANT: "·", UNSURE: "?"}.get(origin, "new"))
-        return Cell(sign)
+    def grid(self, step: Step) -> Canvas:
+        palette, root = self.palette, self.palette.roots.get(step)
+
+        def cell(flat: int) -> Cell:
+            if text := palette.label(origin := int(step.origins[flat])):
+                return Cell(text, FILLS[palette.hues[origin]], key=origin)
+            self.signs.add(sign := {CONSTANT: "·", UNSURE: "?"}.get(origin, "new"))
+            return Cell(sign)
+
+        edges = root.edges if root and root.axis == len(step.shape) - 1 else []
+        wanted = [k for edge in edges for k in (edge, edge + 1) if k < step.shape[-1]]
+        tallest = 300 if len(self.gridded) <= 8 and step.values.size <= 200 else 160
+        drawn, window = cells(
+            step.shape, cell, lambda at: palette.hues[step.origins[at]], tallest, wanted
+        )
+        self.room -= window.size
+        for index in window.indices():
+            if palette.label(origin := int(step.origins.reshape(step.shape)[index])):
+                self.places[origin].append(f"{step.name}{subscript(index)}")
+        return drawn.below(root.key(step.shape), 6) if root and root.edges else drawn
+
+
+def _is_worth_cells(step: Step) -> bool:
+    """Inside another function, elements must change their order to be worth the room."""
+    if step.scope and any(np.array_equal(step.origins, x.origins) for x in step.parents):
+        return False
+    return not step.same_as and (len(step.moved) > 0 or UNSURE in step.origins)
 
 
 def _source_line(scope: str, lineno: int, text: str) -> Canvas:

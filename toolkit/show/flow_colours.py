@@ -1,99 +1,107 @@
-"""Chooses a colour and a label for each element that a followed function moves."""
+"""Colours the elements of a tensor by where they came from."""
 
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from math import prod
 from string import ascii_lowercase
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.colors import to_rgb
 from numpy.typing import NDArray
+from PIL import Image
 
-from toolkit.errors import refusal, whole_number
-from toolkit.moves.following import Followed
-from toolkit.moves.steps import Step
+from toolkit.moves.lineage import Step
+from toolkit.ops.arrays import Shape
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, flow
-from toolkit.show.flow_cells import UNCOLOURED
+from toolkit.scene.canvas import Bitmap, Canvas, flow, note
+from toolkit.scene.grid import Cell, grid
+from toolkit.scene.window import Index, Window, window_on
 
 MOST_BANDS = len(theme.PIECES)
+FILLS = (*theme.PIECES, theme.PLAIN)  # by hue, where -1 is no colour
+Hues = Callable[[NDArray[np.intp]], NDArray[np.intp]]  # from flat positions
 
 
-@dataclass(frozen=True)
-class Root:
-    """A tensor that elements come from. Its colour changes at each of `edges` along `axis`."""
+def cells(
+    shape: Shape, cell: Callable[[int], Cell], hues: Hues, tallest: float, wanted: Sequence[int]
+) -> tuple[Canvas, Window]:
+    """The cells that fit, by flat position, and if that is not all of them, a map of the whole."""
 
-    step: Step
+    def at(index: Index) -> Cell:
+        return cell(int(np.ravel_multi_index(index, shape)) if shape else 0)
+
+    window = window_on(shape, lambda index: [at(index).label], len(shape) - 1, wanted, tallest)
+    drawing = grid(window, at)
+    if window.size < (size := prod(shape)):
+        rows, columns = min(size, max(1 << 20, shape[-1])) // shape[-1], shape[-1]
+        colours = (np.array([*map(to_rgb, FILLS)]) * 255).astype(np.uint8)
+        pixels = Image.fromarray(colours.take(hues(np.arange(rows * columns)).reshape(rows, -1), 0))
+        blended = pixels.resize((min(columns, 300), min(rows, 48)), Image.Resampling.BOX)
+        part = "all" if rows * columns == size else f"the first {rows * columns:,} of"
+        whole = note(f"{window.size:,} cells above; {part} {size:,} below, by rows")
+        whole.add(Bitmap(0, 20, min(columns * 12, 300), min(rows * 12, 48), np.asarray(blended)))
+        drawing.below(whole, 4)
+    return drawing, window
+
+
+class Root(NamedTuple):
+    """A tensor that elements come from. Its hue changes at each of `edges` along `axis`, if any."""
+
     letter: str
-    axis: int | None
-    edges: list[int]
-    first_hue: int = 0
+    axis: int = 0
+    edges: Sequence[int] = ()
+    hue: int = -1
 
-    def hues(self, flat: NDArray[np.intp]) -> NDArray[np.intp]:
-        if self.axis is None:
-            return np.full(len(flat), self.first_hue)
-        positions = np.unravel_index(flat, self.step.shape)[self.axis]
-        return np.searchsorted(self.edges, positions, "right") - 1
-
-    def key(self) -> Canvas:
-        if self.axis is None:
-            return Canvas()
+    def key(self, shape: Shape) -> Canvas:
         panels = [Canvas()]
         panels[0].text(0, 12, f"colour by axis {self.axis}:", theme.SMALL, theme.MUTED)
-        for hue, (start, stop) in enumerate(pairwise([*self.edges, self.step.shape[self.axis]])):
+        for hue, (start, stop) in enumerate(pairwise([*self.edges, shape[self.axis]])):
             text = f"{start}" if stop == start + 1 else f"{start}:{stop}"
             panels.append(swatch := Canvas())
-            swatch.cell(0, 0, 9 * len(text) + 14, text, theme.piece_colour(hue), size=theme.SMALL)
+            swatch.cell(0, 0, 9 * len(text) + 14, text, FILLS[hue], size=theme.SMALL)
         return flow(panels, 4, 2)
 
 
 class Palette:
-    """With no `axis`, colours tell apart the tensors that get joined, or else the pieces cut."""
+    """With no `axis`, hues tell apart the tensors that `moves` join, or else the pieces cut."""
 
-    def __init__(self, found: Followed, axis: int | None, parts: int | None) -> None:
-        everything = [*found.inputs, *found.steps]
-        self.firsts = np.array([step.first for step in everything])
-        moves = [step for step in found.steps if not step.same_as and len(step.moved)]
-        used = {step: np.flatnonzero(np.bincount(self._owners(step.moved))) for step in moves}
-        owners = sorted({int(k) for numbers in used.values() for k in numbers})
-        joined = sorted({int(k) for numbers in used.values() if len(numbers) > 1 for k in numbers})
-        if axis is not None:
-            axis = whole_number("follow", "colour_by", axis)
-            rank = max(
-                len(step.shape) for step in [*found.inputs, *(everything[k] for k in owners)]
-            )
-            if not -rank <= axis < rank:
-                raise refusal(
-                    "follow", f"there is no axis {axis} to colour by.", f"Choose one below {rank}."
-                )
-        if parts is not None and whole_number("follow", "parts", parts, least=1) > MOST_BANDS:
-            raise refusal(
-                "follow", f"there are {MOST_BANDS} colours, not {parts}.", "Ask for fewer parts."
-            )
-        self.roots: dict[int, Root] = {}
-        for number, k in enumerate(owners):
-            step = everything[k]
+    def __init__(
+        self, steps: list[Step], moves: list[Step], axis: int | None, parts: int | None
+    ) -> None:
+        firsts = np.array([step.first for step in steps])
+        used = {
+            move: [
+                steps[k]
+                for k in np.flatnonzero(np.bincount(firsts.searchsorted(move.moved, "right"))) - 1
+            ]
+            for move in moves
+        }
+        owners = [step for step in steps if any(step in some for some in used.values())]
+        joined = [x for x in owners if any(x in some for some in used.values() if some[1:])]
+        self.roots: dict[Step, Root] = {}
+        # By origin. The spare places at the end serve the negative ones.
+        self.hues = np.full(firsts[-1] + steps[-1].values.size + 3, -1, np.int8)
+        for number, step in enumerate(owners):
             letter = ascii_lowercase[number % 26] * (number // 26 + 1) if owners[1:] else ""
-            rank = len(step.shape)
+            root, rank = Root(letter), len(step.shape)
             if axis is not None and -rank <= axis < rank:
-                root = Root(step, letter, axis % rank, _even(step.shape[axis], parts))
-            elif axis is not None or k in joined or not rank:
-                root = Root(
-                    step, letter, None, [], joined.index(k) if axis is None and k in joined else -1
-                )
-            else:
-                root = Root(step, letter, *_cuts(step, [s for s in moves if k in used[s]]))
-            self.roots[k] = root
+                root = Root(letter, axis % rank, _even(step.shape[axis], parts))
+            elif axis is None and step in joined:
+                root = Root(letter, hue=joined.index(step) % MOST_BANDS)
+            elif axis is None and rank:
+                root = Root(letter, *_cuts(step, [move for move in moves if step in used[move]]))
+            self.roots[step] = root
+            hues = self.hues[step.first : step.first + step.values.size].reshape(step.shape)
+            hues[...] = root.hue
+            for hue, edge in enumerate(root.edges):
+                hues.swapaxes(0, root.axis)[edge:] = hue
 
-    def _owners(self, origins: NDArray[np.int32]) -> NDArray[np.intp]:
-        return self.firsts.searchsorted(origins, "right") - 1
-
-    def root_of(self, origin: int) -> Root | None:
-        return self.roots.get(int(self.firsts.searchsorted(origin, "right")) - 1)
-
-    def hues(self, origins: NDArray[np.int32]) -> NDArray[np.intp]:
-        hues, owners = np.full(len(origins), UNCOLOURED), self._owners(origins)
-        for k in self.roots.keys() & set(np.flatnonzero(np.bincount(owners + 1)) - 1):
-            hues[owners == k] = self.roots[k].hues(origins[owners == k] - self.firsts[k])
-        return hues
+    def label(self, origin: int) -> str | None:
+        for step, root in self.roots.items():
+            if 0 <= origin - step.first < step.values.size:
+                return f"{root.letter}{origin - step.first}"
+        return None
 
 
 def _even(extent: int, parts: int | None) -> list[int]:
@@ -105,11 +113,8 @@ def _even(extent: int, parts: int | None) -> list[int]:
 
 def _cuts(root: Step, moves: list[Step]) -> tuple[int, list[int]]:
     """The axis on which the first pieces are cut, and where. With no pieces, the last axis."""
-    size = root.values.size
-    parts = (step.moved - root.first for step in moves if len(step.moved) < size)
-    pieces = [
-        np.unravel_index(x[(x >= 0) & (x < size)], root.shape) for x in islice(parts, MOST_BANDS)
-    ]
+    parts = [step.moved - root.first for step in moves if len(step.moved) < root.values.size]
+    pieces = [np.unravel_index(part, root.shape) for part in parts[:MOST_BANDS]]
     for axis in reversed(range(len(root.shape))):
         taken = [np.bincount(piece[axis], minlength=root.shape[axis]) > 0 for piece in pieces]
         edges = sorted({0, *(int(k) + 1 for x in taken for k in np.flatnonzero(np.diff(x)))})

@@ -1,28 +1,29 @@
 """What the picture of a followed function says: in its caption, and under each tensor."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from toolkit.errors import counted
 from toolkit.moves.following import Followed
-from toolkit.moves.steps import CONSTANT, UNSURE, Step
+from toolkit.moves.lineage import CONSTANT, UNSURE, Step
 
 DOUBTS = {
     "values": "Values or chance decide which elements it takes, so they are not followed.",
-    "equals": "A ? could have come from more than one place, so it is not followed.",
+    "equals": "Some of it equals other elements, and where that came from is not certain.",
     "unreached": "It is not followed: with other values the function did not get here.",
 }
 
 
 def summary(found: Followed) -> Iterator[str]:
-    results = [step for step in found.steps if step.is_result]
     if found.error:
         yield f"It raised {type(found.error).__name__}: {str(found.error)[:300].rstrip('.')}."
-    elif not results:
-        yield "It returned no tensor."
+    elif results := [step for step in found.steps if step.is_result]:
+        yield from _account(found, np.concatenate([step.origins for step in results]))
     else:
-        yield from _account(found, results)
+        yield "It returned no tensor of numbers."
     if doubted := list(dict.fromkeys(step.name for step in found.steps if step.doubt)):
         yield f"Not followed in full: {', '.join(doubted[:6])}{' and more' if doubted[6:] else ''}."
     if found.held:
@@ -31,34 +32,30 @@ def summary(found: Followed) -> Iterator[str]:
         yield "Other values take another path through the code."
 
 
-def _account(found: Followed, results: list[Step]) -> Iterator[str]:
-    """What the result is made of, and what the tensors that it draws on have lost."""
-    origins = np.concatenate([step.origins for step in results])
-    counts = np.bincount(origins[origins >= 0], minlength=results[0].first)
-    earlier = [step for step in (*found.inputs, *found.steps) if not step.is_result]
-    uses = [(step, counts[step.origins[step.is_own]]) for step in earlier]
-    taken = [(step, times) for step, times in uses if times.any()]
-    is_doubted = any(step.doubt for step in results)
-    shares = [
-        *((f"from {step.name}", times.sum()) for step, times in taken[:3]),
-        ("from other tensors", sum(times.sum() for _, times in taken[3:])),
-        ("not followed" if is_doubted else "computed", counts[results[0].first :].sum()),
-        ("constant", np.sum(origins == CONSTANT)),
-        ("of doubtful origin", np.sum(origins == UNSURE)),
-    ]
-    listed = ", ".join(
-        f"{'all' if count == len(origins) else f'{count:,}'} {what}"
-        for what, count in shares
-        if count
+def _account(found: Followed, origins: NDArray[np.int32]) -> Iterator[str]:
+    """What the result is made of, and what the inputs have lost."""
+    last = found.steps[-1]
+    counts = np.bincount(origins[origins >= 0], minlength=last.first + last.values.size)
+    shares = Counter[str]()
+    for step in (*found.inputs, *found.steps):
+        what = "not followed" if step.doubt else "computed"
+        what = what if step.is_result else f"{what} in {step.name}"
+        shares[f"from {step.name}" if step in found.inputs else what] += counts[
+            step.origins[step.is_own]
+        ].sum()
+    shares.update(
+        {"constant": np.sum(origins == CONSTANT), "not followed": np.sum(origins == UNSURE)}
     )
+    parts = [
+        f"{'all' if n == len(origins) else f'{n:,}'} {what}" for what, n in shares.items() if n
+    ]
+    listed = ", ".join([*parts[:5], "and more"] if parts[5:] else parts)
     yield f"The result has {counted(len(origins), 'element')}{listed and ': '}{listed}."
-    if any(step.dropped for step in found.steps):  # perhaps the whole of something that was moved
-        moved = {parent for step in found.steps for parent in step.parents}
-        taken += [(step, times) for step, times in uses if step in moved and not times.any()]
-    for step, times in taken[:3]:
-        # An element that goes into arithmetic is not dropped, though it is never seen again.
-        later = (other for other in found.steps if other.first > step.first)
-        is_all_moves = not any(other.doubt or other.is_own.any() for other in later)
+    # An element that goes into arithmetic is not dropped, though it is never seen again.
+    is_all_moves = not any(step.doubt or step.is_own.any() for step in found.steps)
+    moved = {parent for step in found.steps for parent in step.parents}
+    for step in [step for step in found.inputs if step in moved][:3]:
+        times = counts[step.origins]
         if is_all_moves and (lost := np.sum(times == 0)):
             yield f"Dropped on the way: {lost:,} of the {len(times):,} in {step.name}."
         if again := np.sum(times > 1):
@@ -68,8 +65,7 @@ def _account(found: Followed, results: list[Step]) -> Iterator[str]:
 def remarks(step: Step) -> Iterator[str]:
     if step.same_as:
         yield f"The same tensor as {step.same_as.name}."
-        return
-    if step.doubt:
+    elif step.doubt:
         yield DOUBTS[step.doubt]
     elif step.values.size and (step.origins == CONSTANT).all():
         yield "It was the same for every input that was tried."
