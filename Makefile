@@ -24,9 +24,9 @@ gallery: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml $(PINS)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c $(PINS) -e .
+	$(BIN)/python -m pip install --quiet --prefer-binary -c $(PINS) -e .
 	touch $@
 
 $(VENV)/.installed-tests: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet -c $(PINS) -e '.[test,lint]'
+	$(BIN)/python -m pip install --quiet --prefer-binary -c $(PINS) -e '.[test,lint]'
 	touch $@
