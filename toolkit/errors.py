@@ -73,14 +73,14 @@ def whole_number(call: str, name: str, value: Any, least: int | None = None) -> 
     return number
 
 
-def flag(call: str, name: str, value: Any) -> bool:
+def flag(call: str, name: str, value: object) -> bool:
     """True or False. ONNX attributes spell them 1 and 0, so those pass too."""
     if isinstance(value, int | np.integer | np.bool_) and value in (0, 1):
         return bool(value)
     raise refusal(call, f"{name} must be True or False, not {brief(value)}.")
 
 
-def one_of(call: str, name: str, value: Any, choices: Collection[str]) -> str:
+def one_of(call: str, name: str, value: object, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     listed = ", ".join(map(repr, choices))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from toolkit.errors import ToolkitError, brief, refusal, suggestion
 from toolkit.on_demand import imported
 
 Kind = Literal["bool", "int", "uint", "float", "scale", "string"]
+TypeName = object  # a name, an ONNX number, a Format, or a type of NumPy, ml_dtypes or torch
 
 # What a float does with its last codes:
 #   ieee  the top exponent holds infinity and the NaNs
@@ -172,7 +173,7 @@ def type_name(dtype: np.dtype) -> str:
     return "string" if dtype.kind in "UST" else dtype.name
 
 
-def resolve(call: str, to: Any) -> Format:
+def resolve(call: str, to: TypeName) -> Format:
     """The row that a user's way of naming a type means.
 
     >>> resolve("cast", "BF16").name, resolve("cast", 17).name, resolve("cast", np.uint8).name
@@ -194,7 +195,7 @@ def resolve(call: str, to: Any) -> Format:
     return found
 
 
-def _resolve_type(to: Any) -> Format | None:
+def _resolve_type(to: str | type | np.dtype) -> Format | None:
     try:
         dtype = np.dtype(to)
     except (TypeError, ValueError):

@@ -27,12 +27,16 @@ class Limits(NamedTuple):
     global_scale: float = 1.0  # every block's scale is multiplied by it
 
 
+Choose = Callable[[float, float, Limits, Codec], tuple[float, float]]
+Apply = Callable[[float, float, float], float]
+
+
 class Recipe(NamedTuple):
     """The rules that one kernel is compiled with."""
 
     read: Rule  # an element's bits to a float32's
-    choose: Callable[[float, float, Limits, Codec], tuple[float, float]] | None  # None: as given
-    apply: Callable[[float, float, float], float] | None  # None: only measure
+    choose: Choose | None  # None: as given
+    apply: Apply | None  # None: only measure
     write: Rule
     has_zeros: bool  # without zero points, only magnitudes are measured
 

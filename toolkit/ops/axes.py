@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 from toolkit.errors import brief, counted, refusal, whole_number
 
 
-def layout_letters(call: str, layout: Any, shape: tuple[int, ...]) -> str:
+def layout_letters(call: str, layout: str | None, shape: tuple[int, ...]) -> str:
     """One capital for each stored axis, or "" with no layout."""
     if layout is None:
         return ""
@@ -26,7 +25,7 @@ def layout_letters(call: str, layout: Any, shape: tuple[int, ...]) -> str:
     return layout.upper()
 
 
-def resolve_axis(call: str, axis: Any, layout: Any, shape: tuple[int, ...]) -> int:
+def resolve_axis(call: str, axis: object, layout: str | None, shape: tuple[int, ...]) -> int:
     """The stored axis, counted from 0.
 
     >>> resolve_axis("split", "C", "NHWC", (1, 8, 8, 3)), resolve_axis("split", -2, None, (4, 5))

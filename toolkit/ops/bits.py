@@ -1,20 +1,22 @@
 """Operations that move bits and convert nothing: bitcast, pack and unpack."""
 
 import sys
+from collections.abc import Iterable
 from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit.errors import brief, counted, refusal, whole_number
-from toolkit.formats import STRING, UINT8, format_of, resolve
+from toolkit.formats import STRING, UINT8, TypeName, format_of, resolve
 from toolkit.ops.devices import Host, place
 
 # Not in the table of formats, because Cast refuses them; their bits can still be moved.
 _COMPLEX: dict[int, np.dtype] = {14: np.dtype("complex64"), 15: np.dtype("complex128")}
 
 
-def bitcast(x: Any, to: Any, *, device: str | None = None) -> Any:
+def bitcast(x: ArrayLike, to: TypeName, *, device: str | None = None) -> Any:
     """A copy of `x` with the same bits, read as another type of the same width.
 
     >>> hex(bitcast(np.float32(1.0), "uint32"))
@@ -33,7 +35,7 @@ def bitcast(x: Any, to: Any, *, device: str | None = None) -> Any:
     return _move_bits(site, before, 8, before.shape, dtype, 8)
 
 
-def pack(x: Any, *, device: str | None = None) -> Any:
+def pack(x: ArrayLike, *, device: str | None = None) -> Any:
     """The flat uint8 bytes of `x` as ONNX stores them: the first element in the lowest bits.
 
     >>> from toolkit import cast
@@ -45,7 +47,13 @@ def pack(x: Any, *, device: str | None = None) -> Any:
     return _move_bits(site, before, 8, (_bytes_for(before.size, bits),), UINT8.dtype, min(bits, 8))
 
 
-def unpack(raw: Any, dtype: Any, shape: Any, *, device: str | None = None) -> Any:
+def unpack(
+    raw: ArrayLike | bytes,
+    dtype: TypeName,
+    shape: int | Iterable[int],
+    *,
+    device: str | None = None,
+) -> Any:
     """The inverse of `pack`. `raw` is bytes or a uint8 tensor.
 
     >>> unpack(bytes([0xE1, 0x03]), "int4", 3).tolist()
@@ -58,7 +66,7 @@ def unpack(raw: Any, dtype: Any, shape: Any, *, device: str | None = None) -> An
         )
     dtype = _fixed_width_type("unpack", dtype)
     bits = _width("unpack", dtype)
-    extents = shape if np.iterable(shape) else [shape]
+    extents: Iterable[object] = shape if np.iterable(shape) else [shape]
     shape = tuple(whole_number("unpack", "each extent of shape", n, least=0) for n in extents)
     needed = _bytes_for(prod(shape), bits)
     if packed.size != needed:
@@ -97,7 +105,7 @@ def _bytes_for(count: int, bits: int) -> int:
     return -(-count * bits // 8)
 
 
-def _fixed_width_type(call: str, to: Any) -> np.dtype:
+def _fixed_width_type(call: str, to: TypeName) -> np.dtype:
     spelling = str(getattr(to, "__name__", to)).lower().removeprefix("torch.")
     for number, dtype in _COMPLEX.items():
         if spelling in (dtype.name, str(number)):

@@ -4,7 +4,6 @@ What shares a scale may be too long for one block, or lie in many. It is then me
 each part is given the same scale.
 """
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -14,12 +13,11 @@ from toolkit.errors import ToolkitError, refusal
 from toolkit.formats import FLOAT32, STRING, Format
 from toolkit.kernels import rules, scale_rules
 from toolkit.kernels.routes import codec_of, route
-from toolkit.kernels.scale_rules import Limits, Recipe
+from toolkit.kernels.scale_rules import Apply, Choose, Limits, Recipe
 from toolkit.ops.arrays import as_array
 from toolkit.ops.cast import cast, source_format
 from toolkit.ops.devices import Host
 
-Apply = Callable[[float, float, float], float]
 ROWS_IN_A_PART = 256
 SIDES = np.array([1, -1], np.float32)
 
@@ -78,7 +76,7 @@ class Blocks:
             * SIDES[: len(found)]
         )
 
-    def with_chosen(self, choose: Any, apply: Apply) -> tuple[Any, np.ndarray, np.ndarray]:
+    def with_chosen(self, choose: Choose, apply: Apply) -> tuple[Any, np.ndarray, np.ndarray]:
         """The values, and the flat scales and zero points that `choose` gave them."""
         has_zeros = choose is scale_rules.asymmetric
         if self._parts == self._shared:
@@ -108,7 +106,7 @@ class Blocks:
         return self.site.finish([values])[0]
 
     def _run(
-        self, choose: Any, apply: Apply | None, values: Any, has_zeros: bool
+        self, choose: Choose, apply: Apply | None, values: Any, has_zeros: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         count = prod(self._parts)
         found = [self.site.scratch((n,), FLOAT32.dtype) for n in (count, count * has_zeros)]

@@ -4,9 +4,10 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit.errors import flag, one_of, refusal, whole_number
-from toolkit.formats import STRING, Format, format_of, resolve
+from toolkit.formats import STRING, Format, TypeName, format_of, resolve
 from toolkit.kernels.routes import DEFAULTS, ROUND_MODES, Options, route
 from toolkit.ops import text
 from toolkit.ops.arrays import MixedNumbers
@@ -23,8 +24,8 @@ _TRUE, _UP = _Unsaid(True), "".join(["u", "p"])
 
 
 def cast(
-    x: Any,
-    to: Any,
+    x: ArrayLike,
+    to: TypeName,
     *,
     saturate: bool | int = _TRUE,
     round_mode: str = _UP,
@@ -98,7 +99,11 @@ def source_format(call: str, dtype: np.dtype) -> Format:
 
 
 def checked_options(
-    source: Format, target: Format, saturate: Any = True, round_mode: Any = "up", opset: Any = None
+    source: Format,
+    target: Format,
+    saturate: object = True,
+    round_mode: object = "up",
+    opset: object = None,
 ) -> Options:
     if opset is not None:
         opset = whole_number("cast", "opset", opset, least=1)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import type_name
@@ -13,7 +14,7 @@ from toolkit.ops.devices import place
 
 
 def cat(
-    tensors: Iterable[Any],
+    tensors: Iterable[ArrayLike],
     axis: int | str = 0,
     *,
     layout: str | None = None,

@@ -95,7 +95,7 @@ def gpu_module(call: str) -> Any:
     )
 
 
-def place(call: str, inputs: Sequence[Any], device: Any) -> tuple[Host, list[Any]]:
+def place(call: str, inputs: Sequence[Any], device: object) -> tuple[Host, list[Any]]:
     """The site of a call, and its inputs as arrays. With no `device`, the inputs decide."""
     if device is not None:
         one_of(call, "device", device, ("cpu", "cuda"))

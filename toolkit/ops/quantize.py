@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from toolkit.errors import flag, one_of, refusal
-from toolkit.formats import BLOCK_FORMATS, FLOAT32, BlockFormat, Format, resolve
+from toolkit.formats import BLOCK_FORMATS, FLOAT32, BlockFormat, Format, TypeName, resolve
 from toolkit.kernels import scale_rules
+from toolkit.kernels.scale_rules import Choose
 from toolkit.ops.blocks import Blocks
 from toolkit.ops.cast import cast
 from toolkit.ops.devices import place
@@ -26,7 +27,7 @@ SCALE_RULES = {"floor": scale_rules.power_below, "ceil": scale_rules.power_above
 
 def quantize(
     x: ArrayLike,
-    to: object,
+    to: TypeName | BlockFormat,
     *,
     axis: int | None = None,
     block: int | None = None,
@@ -83,7 +84,7 @@ def quantize(
     return Quantized(values, scales.reshape(shape), zeros, axis, block, global_scale)
 
 
-def dequantize(quantized: Quantized, to: object = "float32", *, device: str | None = None) -> Any:
+def dequantize(quantized: Quantized, to: TypeName = "float32", *, device: str | None = None) -> Any:
     """The numbers that `quantized` stands for, worked out in float32 and then cast to `to`."""
     call, target = "dequantize", resolve("dequantize", to)
     if not isinstance(quantized, Quantized):
@@ -117,7 +118,7 @@ def target_of(call: str, to: object) -> tuple[Format, BlockFormat | None]:
 
 def _scale_rule(
     element: Format, scheme: BlockFormat | None, symmetric: object, rule: object
-) -> Any:
+) -> Choose:
     is_symmetric = element.signed if symmetric is None else flag("quantize", "symmetric", symmetric)
     power = SCALE_RULES[one_of("quantize", "scale_rule", rule, SCALE_RULES)]
     if is_symmetric != element.signed and element.kind != "int":

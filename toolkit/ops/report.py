@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from toolkit.errors import counted, refusal
-from toolkit.formats import FLOAT32, FLOAT64, STRING, Format, resolve
+from toolkit.formats import FLOAT32, FLOAT64, STRING, Format, TypeName, resolve
 from toolkit.ops import text
 from toolkit.ops.arrays import as_array, plain
 from toolkit.ops.cast import cast, source_format
@@ -67,7 +68,7 @@ class CastReport:
         printer.text(str(self))
 
 
-def cast_report(x: Any, to: Any, **cast_options: Any) -> CastReport:
+def cast_report(x: ArrayLike, to: TypeName, **cast_options: Any) -> CastReport:
     """Cast `x` as `cast` would, and report what became of its elements.
 
     >>> print(cast_report([1.0, 0.3, 1e-5, 500.0], "e4m3"))  # doctest: +ELLIPSIS
@@ -76,7 +77,7 @@ def cast_report(x: Any, to: Any, **cast_options: Any) -> CastReport:
     return cast_and_report(x, to, **cast_options)[1]
 
 
-def cast_and_report(x: Any, to: Any, **cast_options: Any) -> tuple[Any, CastReport]:
+def cast_and_report(x: ArrayLike, to: TypeName, **cast_options: Any) -> tuple[Any, CastReport]:
     if unknown := cast_options.keys() - {"saturate", "round_mode", "opset", "out", "device"}:
         raise refusal(
             "cast",

@@ -46,7 +46,7 @@ RULES: dict[str, Callable[[int, int], list[int] | None]] = {
 
 
 def piece_sizes(
-    length: int, axis: int, parts: Any, sizes: Any, at: Any, every: Any, rule: Any
+    length: int, axis: int, parts: object, sizes: object, at: object, every: object, rule: str
 ) -> list[int]:
     one_of("split", "rule", rule, RULES)
     if (parts is None) + (sizes is None) + (at is None) + (every is None) != 3:
@@ -67,7 +67,7 @@ def piece_sizes(
     return sizes_every(length, whole_number("split", "every", every, least=1))
 
 
-def _from_count(length: int, axis: int, parts: Any, rule: str) -> list[int]:
+def _from_count(length: int, axis: int, parts: object, rule: str) -> list[int]:
     if type(parts) is not int and _is_list(parts):
         raise refusal(
             "split",
@@ -94,7 +94,7 @@ def _from_count(length: int, axis: int, parts: Any, rule: str) -> list[int]:
     )
 
 
-def _from_sizes(length: int, axis: int, sizes: Any) -> list[int]:
+def _from_sizes(length: int, axis: int, sizes: object) -> list[int]:
     if not _is_list(sizes):
         raise refusal(
             "split",
@@ -113,7 +113,7 @@ def _from_sizes(length: int, axis: int, sizes: Any) -> list[int]:
     return found
 
 
-def _from_positions(length: int, axis: int, at: Any) -> list[int]:
+def _from_positions(length: int, axis: int, at: object) -> list[int]:
     given = _numbers("at", at if _is_list(at) else [at])
     _check_count(len(given) + 1)
     for cut in given:
@@ -134,7 +134,7 @@ def _from_positions(length: int, axis: int, at: Any) -> list[int]:
     return [stop - start for start, stop in pairwise(edges)]
 
 
-def _is_list(value: Any) -> bool:
+def _is_list(value: object) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from numpy.typing import ArrayLike
 
 from toolkit.errors import brief, counted, flag, refusal
 from toolkit.ops.axes import resolve_axis, slices
@@ -15,7 +16,7 @@ from toolkit.ops.sizes import piece_sizes
 
 
 def split(
-    x: Any,
+    x: ArrayLike,
     parts: int | None = None,
     *,
     sizes: Sequence[int] | None = None,

@@ -1,12 +1,11 @@
 """The CUDA kernels of a cast."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from toolkit.kernels.cuda.driver import WIDEST, Tensor, launch, words
+from toolkit.kernels.cuda.driver import WIDEST, Kernel, Tensor, launch, words
 from toolkit.kernels.cuda.instructions import load, low_bytes, store
 from toolkit.kernels.machine import fit, i64
 from toolkit.kernels.routes import Route
@@ -15,7 +14,7 @@ ELEMENTS_WORTH_WIDE_WORDS = 1 << 16  # below this, a launch takes longer than it
 
 
 @cache
-def cast_kernel(route: Route) -> Any:
+def cast_kernel(route: Route) -> Kernel:
     (first, second, third), (a, b, c) = route.rules, route.codecs
 
     @cuda.jit
@@ -28,7 +27,7 @@ def cast_kernel(route: Route) -> Any:
 
 
 @cache
-def wide_cast_kernel(route: Route, size: int, target_size: int) -> Any:
+def wide_cast_kernel(route: Route, size: int, target_size: int) -> Kernel:
     (first, second, third), (a, b, c) = route.rules, route.codecs
     group = WIDEST // max(size, target_size)
 

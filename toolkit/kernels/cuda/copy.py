@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 from toolkit.kernels.cuda import driver
-from toolkit.kernels.cuda.driver import WIDEST, Tensor, launch, words
+from toolkit.kernels.cuda.driver import WIDEST, Kernel, Tensor, launch, words
 from toolkit.kernels.cuda.instructions import Word, load, load_from, low_bytes, store, store_to
 from toolkit.kernels.machine import i64, inlined
 
@@ -26,7 +26,7 @@ def _exchange(whole: np.ndarray, at: int, piece: int, place: int, joining: bool)
 
 
 @cache
-def copy_kernel(joining: bool) -> Any:
+def copy_kernel(joining: bool) -> Kernel:
     @cuda.jit
     def copy(whole: np.ndarray, table: Sequence[int]) -> None:
         """`table` has each piece's start within a row and its address, and then the row's end."""
@@ -49,7 +49,7 @@ def copy_kernel(joining: bool) -> Any:
 
 
 @cache
-def shuffle_kernel(lanes: int, size: int, joining: bool) -> Any:
+def shuffle_kernel(lanes: int, size: int, joining: bool) -> Kernel:
     across = lanes if joining else WIDEST // size
     down = lanes * WIDEST // size // across
 
@@ -98,7 +98,7 @@ def shuffle_kernel(lanes: int, size: int, joining: bool) -> Any:
 
 
 @cache
-def restride_kernel(packing: bool) -> Any:
+def restride_kernel(packing: bool) -> Kernel:
     @cuda.jit
     def restride(packed: np.ndarray, address: int, axes: tuple[tuple[int, int], ...]) -> None:
         """To or from a strided tensor. `axes` has its extents and strides, the last first."""

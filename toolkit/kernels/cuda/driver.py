@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +20,12 @@ _simulating = threading.Lock()  # the simulator runs one kernel at a time
 class Stream(NamedTuple):
     handle: int = 0
     owner: object = None  # the stream may be destroyed once this is dropped
+
+
+class Kernel(Hashable, Protocol):
+    """What `@cuda.jit` makes."""
+
+    def __getitem__(self, launch: tuple[object, ...]) -> Callable[..., None]: ...
 
 
 class Tensor(Protocol):
@@ -66,7 +72,7 @@ def words(address: int, size: int, width: int) -> Any:
     return cuda.from_cuda_array_interface(described)
 
 
-def launch(kernel: Any, items: int, stream: Stream, *arguments: object) -> None:
+def launch(kernel: Kernel, items: int, stream: Stream, *arguments: object) -> None:
     blocks = min(-(-items // BLOCK), MOST_BLOCKS)
     if IS_SIMULATED:
         with _simulating:
@@ -76,7 +82,7 @@ def launch(kernel: Any, items: int, stream: Stream, *arguments: object) -> None:
 
 
 @lru_cache(256)
-def _configured(kernel: Any, blocks: int, handle: int) -> Callable[..., None]:
+def _configured(kernel: Kernel, blocks: int, handle: int) -> Callable[..., None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size")  # a small tensor leaves the GPU idle
         return kernel[blocks, BLOCK, _queue(handle)]

@@ -2,18 +2,17 @@
 
 from functools import cache
 from math import gcd
-from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from toolkit.kernels.cuda.driver import Tensor, launch, words
+from toolkit.kernels.cuda.driver import Kernel, Tensor, launch, words
 from toolkit.kernels.machine import fit, i64
 from toolkit.kernels.pack import respace
 
 
 @cache
-def pack_kernel(source_bits: int, size: int, target_bits: int, target_size: int) -> Any:
+def pack_kernel(source_bits: int, size: int, target_bits: int, target_size: int) -> Kernel:
     take, give = source_bits // size, target_bits // target_size
 
     @cuda.jit

@@ -1,12 +1,11 @@
 """The CUDA kernel of quantize and dequantize: a thread for each block."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from toolkit.kernels.cuda.driver import Tensor, launch, words
+from toolkit.kernels.cuda.driver import Kernel, Tensor, launch, words
 from toolkit.kernels.machine import as_float32, f32, fit, float32_bits, i32, u32
 from toolkit.kernels.rules import Codec
 from toolkit.kernels.scale_rules import Limits, Recipe
@@ -16,7 +15,7 @@ LONGEST_BLOCK = 256  # for one thread
 
 
 @cache
-def scaled_kernel(recipe: Recipe, codecs: tuple[Codec, ...]) -> Any:
+def scaled_kernel(recipe: Recipe, codecs: tuple[Codec, ...]) -> Kernel:
     (measure, choose, convert), has_zeros, (a, b, c) = steps_of(recipe), recipe.has_zeros, codecs
     chooses, converts = recipe.choose is not None, recipe.apply is not None
 
