@@ -1,15 +1,19 @@
 """Tries an installed copy from an empty folder, as a new user would. Run it with that Python."""
 
+import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+ROOT, RELEASED = Path(__file__).resolve().parent.parent, "c1ccea2"
 COMMAND = str(Path(sys.executable).with_name("tensorglass"))
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -36,13 +40,43 @@ def try_lab(place: Path) -> None:
             os.kill(server["pid"], 15)
 
 
+def try_export(place: Path) -> None:
+    """Only the tour and the last page, since the tests run every lesson."""
+    from toolkit.cli import main
+    from toolkit.course import source
+
+    for name in ("00_tour.md", "scratch.md"):
+        shutil.copy(source.LESSONS / name, place)
+    source.LESSONS = place
+    assert main(["export", str(place / "site")]) == 0
+    text = (place / "site/00_tour.html").read_text("utf-8")
+    assert "<svg" in text and 'src="http' not in text and "Run All" not in text
+
+
+def released_solutions(place: Path) -> list[Path]:
+    """The solved notebooks, as the released code wrote them."""
+    archive, old = place / "released.zip", place / "released"
+    subprocess.run(["git", "archive", "-o", archive, RELEASED], cwd=ROOT, check=True)
+    shutil.unpack_archive(archive, old)
+    command = [sys.executable, "-m", "toolkit", "lessons", place / "old", "--solutions"]
+    subprocess.run(command, cwd=old, check=True)
+    return sorted(place.glob("old/solutions/*.ipynb"))
+
+
+def run_strictly(notebook: Path) -> None:
+    command = [sys.executable, "-m", "jupyter", "execute", "--log-level=ERROR", notebook]
+    subprocess.run(command, env=os.environ | {"TENSORGLASS_STRICT": "1"}, check=True)
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for arguments in (["doctor"], ["lessons", "copy", "--solutions"], ["export", "site"]):
-            subprocess.run([COMMAND, *arguments], cwd=folder, check=True)
-        for page in Path(folder, "site").glob("[0-9]*.html"):
-            text = page.read_text("utf-8")
-            assert "data:image/png" in text and "<script" not in text and '="http' not in text
-        assert len(list(Path(folder, "site").glob("*.html"))) > 12
-        try_lab(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        place = Path(folder)
+        for arguments in (["doctor"], ["lessons", "copy", "--solutions"], ["progress", "copy"]):
+            subprocess.run([COMMAND, *arguments], check=True)
+        tour, solved = place / "copy/00_tour.ipynb", released_solutions(place)
+        assert "image/png" in tour.read_text("utf-8") and len(solved) == 11
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(run_strictly, [tour, *solved]))
+        try_export(place)
+        try_lab(place)
     print("The installed copy works.")

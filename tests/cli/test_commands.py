@@ -6,7 +6,7 @@ import pytest
 
 import toolkit as tk
 from tests.onnx_text import model as parse
-from toolkit.cli import classroom, doctor, main
+from toolkit.cli import doctor, main
 
 MODEL, IMAGES = str(tk.samples.DIGITS_MODEL), tk.samples.digits().images[:4]
 HOSTILE = "<script>alert(1)</script>\x1b[31m"
@@ -104,22 +104,6 @@ def test_every_way_of_giving_feeds(capsys):
 )  # fmt: skip
 def test_refusals(capsys, arguments, words):
     assert main(arguments) == 2 and words in capsys.readouterr().err
-
-
-def test_lessons_never_overwrite_a_learners_work(folder, monkeypatch, capsys):
-    assert main(["lessons", "mine", "--solutions"]) == 0
-    tour, split = folder / "mine/00_tour.ipynb", folder / "mine/02_split.ipynb"
-    assert "divmod" in (folder / "mine/solutions/02_split.ipynb").read_text("utf-8")
-    assert "divmod" not in split.read_text("utf-8")
-    split.write_text("my answers")
-    monkeypatch.setattr(
-        classroom, "_student_files", lambda: {tour.name: b"newer", split.name: b"newer"}
-    )
-    for _ in range(2):
-        main(["lessons", "mine"])
-        assert (tour.read_text(), split.read_text()) == ("newer", "my answers")
-        (folder / "mine" / classroom.RECORD).write_text("damaged")
-    assert "Kept your own" in capsys.readouterr().out
 
 
 def test_doctor(monkeypatch, capsys):

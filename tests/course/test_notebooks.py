@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import nbformat
+import numpy as np
 import pytest
 from nbclient import NotebookClient
 from playwright.sync_api import expect
@@ -45,13 +46,36 @@ def test_the_committed_notebook_is_current_and_light(name):
     )
     assert not blank_cells(committed) and path.stat().st_size < 500_000
     assert b"jupyter.widget" not in path.read_bytes()
+    assert not any(cell.get("execution_count") for cell in committed.cells)
+
+
+@pytest.mark.parametrize("name", lessons())
+def test_a_page_asks_nothing_of_a_kernel_and_shows_each_bug(name):
+    text = "\n".join(cell.source for cell in notebooks.made(name, "page").cells)
+    assert not re.search(
+        r"(?i)drag |untick|run all|shift\+enter|the controls|the cell and|live>", text
+    )
+    for task in (part for part in lessons()[name] if isinstance(part, Exercise)):
+        assert task.solved in text and (task.kind != "mend" or task.starter in text)
+
+
+def test_the_surprise_of_lesson_3_needs_only_numpy():
+    (call,) = re.findall(
+        r"tk.compare.cat\((.*)\)", notebooks.as_bytes(notebooks.notebook("03_concatenate")).decode()
+    )
+    ids, score = eval(call, {"np": np})
+    assert int(np.concatenate([ids, score])[0]) != int(ids[0])
 
 
 @pytest.mark.notebooks
 @pytest.mark.parametrize("name", lessons())
 def test_a_student_runs_all_with_nothing_answered_and_then_solves_it(name):
     book, solved = notebooks.notebook(name), notebooks.notebook(name, solved=True)
-    answers = [new.source for old, new in zip(book.cells, solved.cells, strict=True) if old != new]
+    answers = [
+        new.source
+        for old, new in zip(book.cells, solved.cells, strict=True)
+        if old != new and new.cell_type == "code"
+    ]
     assert len(answers) == sum(isinstance(part, Exercise) for part in lessons()[name])
     book.cells += map(nbformat.v4.new_code_cell, answers)
     NotebookClient(book, timeout=300, store_widget_state=False).execute()

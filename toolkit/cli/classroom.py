@@ -14,6 +14,7 @@ from nbformat import NotebookNode
 from toolkit.course import notebooks, source, ticks
 from toolkit.course.folders import RECORD, carry_over, hand_out
 from toolkit.errors import refusal
+from toolkit.on_demand import imported
 from toolkit.progress import progress as progress_bar
 from toolkit.tables import html_page
 
@@ -64,10 +65,20 @@ def lab(options: Namespace) -> int:
 
 def lessons(options: Namespace) -> None:
     folder = _learners_folder(options.dir)
-    files = _student_files()
-    for name, lesson in source.lessons().items() if options.solutions else ():
-        if source.exercises_in(lesson):
-            files[f"solutions/{name}.ipynb"] = notebooks.as_bytes(notebooks.made(name, "solved"))
+    if options.own:
+        own = imported("toolkit.course.authoring").own_lesson(options.own)
+        names = [options.own.stem]
+        files = {f"{names[0]}.ipynb": notebooks.as_bytes(notebooks.made(names[0], "student", own))}
+    else:
+        own, files = None, _student_files()
+        names = [name for name, lesson in source.lessons().items() if source.exercises_in(lesson)]
+    places: dict[notebooks.Form, str] = {}
+    if options.solutions or own:
+        places["solved"] = "solutions/{0}.ipynb"
+    if options.nbgrader:
+        files, places["nbgrader"] = {}, "source/{0}/{0}.ipynb"
+    for form, place in places.items():
+        files |= {place.format(k): notebooks.as_bytes(notebooks.made(k, form, own)) for k in names}
     hand_out(folder, files)
 
 
