@@ -64,7 +64,7 @@ def released_solutions(place: Path) -> list[Path]:
 
 
 def run_strictly(notebook: Path) -> None:
-    command = [sys.executable, "-m", "jupyter", "execute", "--log-level=ERROR", notebook]
+    command = [sys.executable, "-m", "jupyter", "execute", notebook]
     subprocess.run(command, env=os.environ | {"TENSORGLASS_STRICT": "1"}, check=True)
 
 
