@@ -139,6 +139,7 @@ def test_unrelated_pairs_are_never_explained():
         (BYTES / np.float32(255), BYTES, "scaled", "is multiplied by 255."),
         (X, X * np.float32(1.001), "scaled", "multiplied by 1.001."),
         (X, X + np.float32(0.01), "scaled", "raised by 0.01."),
+        (X / np.float64(3), 1 - X / np.float64(3), "scaled", "multiplied by -1 and then raised by 1."),
         (X, -X, "scaled", "multiplied by -1."),
         (BYTES.astype(int), BYTES.astype(int) + 1, "scaled", "is raised by 1."),
         (X.clip(2), X.clip(2) / 8, "scaled", "divided by 8."),

@@ -88,39 +88,29 @@ def _damage(
     return f"the values went through {name}: {', '.join(counts)}", bool(beyond.any())
 
 
-def rereadings(
-    expected: NDArray[Any], got: NDArray[Any], is_torch: bool
-) -> Iterator[tuple[str, str]]:
-    """Words and code, if `got` holds the bytes of `expected` or holds them backwards."""
+def rereading(expected: NDArray[Any], got: NDArray[Any], is_torch: bool) -> tuple[str, str] | None:
+    """Words and code, if `got` holds the bytes of `expected` or holds each element's backwards."""
     if expected.nbytes != got.nbytes or not all(map(format_of, (expected.dtype, got.dtype))):
-        return
+        return None
     wanted, held = (np.ascontiguousarray(x).reshape(-1).view(np.uint8) for x in (expected, got))
-    name, is_wide = expected.dtype.name, expected.itemsize > 1
-    reshape = "" if expected.shape == got.shape else f".reshape({expected.shape})"
-    start = 8 * SAMPLED  # a whole number of elements of any type
+    name, shape, width = expected.dtype.name, expected.shape, expected.itemsize
+    what, code = "the bytes of each element are read in the other order", "{}"
     # Zeros are the same bytes in every type.
-    if wanted[:start].sum() != held[:start].sum() or not wanted.any():
-        return
+    if wanted[: 8 * SAMPLED].sum() != held[: 8 * SAMPLED].sum() or not wanted.any():
+        return None
+    if not np.array_equal(wanted, held):
+        if is_torch or not np.array_equal(wanted, held.reshape(-1, width)[:, ::-1].ravel()):
+            return None
+        code = "{}.byteswap()"
+    elif name != got.dtype.name:
+        what = f"the bytes of {name} are read as {got.dtype.name}"
     if row_of(expected).is_narrow or is_torch:
-        reread = f"tk.unpack(tk.pack(got), {name!r}, {expected.shape})"
-        reread = f"tk.bitcast(got, {name!r})" if not reshape else reread
+        unpacked = f"tk.unpack(tk.pack(got), {name!r}, {shape})"
+        read = f"tk.bitcast(got, {name!r})" if shape == got.shape else unpacked
     else:
-        kind = name if expected.dtype.isnative else expected.dtype.str
-        reread = f"got{'.ravel()' if reshape else ''}.view({kind!r}){reshape}"
-    other_order = "the bytes of each element are read in the other order"
-    if expected.dtype != got.dtype and np.array_equal(wanted, held):
-        read_as = f"the bytes of {name} are read as {got.dtype.name}"
-        yield other_order if name == got.dtype.name else read_as, reread
-    elif is_wide and np.array_equal(wanted, held.reshape(-1, expected.itemsize)[:, ::-1].ravel()):
-        if expected.dtype == got.dtype and not is_torch:
-            yield other_order, f"got.byteswap(){reshape}"
-        else:
-            raw = f"tk.pack(got).reshape(-1, {expected.itemsize})"
-            backwards = list(range(expected.itemsize))[::-1]
-            yield (
-                other_order,
-                f"tk.unpack({raw}[:, {backwards}].ravel(), {name!r}, {expected.shape})",
-            )
+        read = f".view({name if expected.dtype.isnative else expected.dtype.str!r})"
+        read = f"got{read}" if shape == got.shape else f"got.ravel(){read}.reshape({shape})"
+    return what, code.format(read)
 
 
 @np.errstate(all="ignore")
@@ -146,7 +136,7 @@ def rescalings(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[tuple[str,
             errors = [np.sqrt(np.mean((b - k * a - shift) ** 2)) for k in (times, 1 / over)]
             good = [x <= 1.5 * noise + step * abs(b).max() for x in errors]
             if any(good):
-                divides = good[1] and (not good[0] or abs(factor) < 1)
+                divides = good[1] and (not good[0] or abs(times) < 1)
                 yield _scaling(over if divides else times, divides, shift)
                 break
 

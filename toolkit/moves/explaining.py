@@ -21,7 +21,7 @@ from toolkit.moves.closeness import (
     numbers,
     row_of,
 )
-from toolkit.moves.conversions import narrowing, rereadings, rescalings
+from toolkit.moves.conversions import narrowing, rereading, rescalings
 from toolkit.moves.orders import Digit, Order
 from toolkit.moves.shuffles import Shuffle
 from toolkit.on_demand import imported
@@ -146,9 +146,8 @@ class _Case:
             if count := int(np.sum((sizes > 1.1 * row.largest) & (sizes < np.inf))):
                 what = f"the values went through {row.name}: {counted(count, 'element')} overflowed"
                 return self.found("cast", what, through=row)
-        if (
-            self.tolerance is None and self.closeness.rms > 0.25
-        ):  # the coarsest types allow anything
+        # The coarsest types allow anything.
+        if self.tolerance is None and self.closeness.rms > 0.25:
             return None
         if self.closeness.worst is None:
             return self.found("same", "they are the same", "got")
@@ -165,15 +164,11 @@ class _Case:
         return step > 100 and measure(expected, got, self.tolerance).share > 0.5
 
     def bitcast(self) -> Explanation | None:
-        if self.is_numeric:
-            for what, code in rereadings(*self.raw, is_torch(self.given)):
-                if not self._is_reshape() and self.mends(code, exactly=True):
-                    return self.found("bitcast", what, code)
-        return None
-
-    def _is_reshape(self) -> bool:
+        found = rereading(*self.raw, is_torch(self.given)) if self.is_numeric else None
         flat = self.expected.ravel(), self.got.ravel()
-        return flat[0].size == flat[1].size and measure(*flat).agrees
+        if not found or (flat[0].size == flat[1].size and measure(*flat).agrees):  # a reshape
+            return None
+        return self.found("bitcast", *found) if self.mends(found[1], exactly=True) else None
 
     def moved(self, exactly: bool = False) -> Explanation | None:
         shapes = self.expected.shape, self.got.shape

@@ -38,32 +38,18 @@ class Digit(NamedTuple):
         """1 if it is in order, -1 if it is reversed, and 0 if it is in pieces."""
         return self.runs[0].step if len(self.runs) == 1 else 0
 
+    @property
+    def table(self) -> NDArray[np.intp]:
+        return np.concatenate([np.arange(run.start, run.stop, run.step) for run in self.runs])
+
 
 Order = tuple[Digit, ...]  # from expected's innermost digit outward
 
 
 def places(order: Order, flat: NDArray[np.intp]) -> NDArray[np.intp]:
     """Where in `got` the elements are that `expected` has at `flat`."""
-    total = np.zeros_like(flat)
-    for digit in order:
-        flat, index = np.divmod(flat, digit.extent)
-        for run in digit.runs:
-            inside = (index >= 0) & (index < len(run))
-            total += inside * (run.start + run.step * index) * digit.stride
-            index -= len(run)
-    return total
-
-
-def sources(order: Order, flat: NDArray[np.intp]) -> NDArray[np.intp]:
-    """Where in `expected` the elements are that `got` has at `flat`."""
-    total = np.zeros_like(flat)
-    for inner, digit in zip(inner_sizes(order), order, strict=True):
-        index, done = flat // digit.stride % digit.extent, 0
-        for run in digit.runs:
-            along = (index - run.start) * run.step
-            total += ((along >= 0) & (along < len(run))) * (done + along) * inner
-            done += len(run)
-    return total
+    digits = zip(inner_sizes(order), order, strict=True)
+    return sum((d.table[flat // inner % d.extent] * d.stride for inner, d in digits), 0 * flat)
 
 
 def inner_sizes(order: Order) -> list[int]:
@@ -205,40 +191,34 @@ def _ways(
             # A tie can carry a run past its true end, but seldom from both directions.
             mirrored = _runs(wanted[:, ::-1], offered[:, ::-1], slack)[::-1]
             back = tuple(range(last - r[-1], last - r[0] + r.step, r.step) for r in mirrored)
-            ways += [
-                (runs, 0.5) for runs in dict.fromkeys([_runs(wanted, offered, slack), back]) if runs
-            ]
+            ways += [(runs, 0.5) for runs in (_runs(wanted, offered, slack), back) if runs]
     return [way for way in ways if way[1] <= 1]
 
 
 def _runs(wanted: NDArray[Any], offered: NDArray[Any], slack: float) -> tuple[range, ...]:
     """The few stretches of `offered` that make up `wanted`, each as long as can be, if any do."""
-    extent, done = wanted.shape[1], 0
-    runs: list[range] = []
-    is_free = np.ones(extent + 1, bool)
-    is_free[-1] = False  # where a run stops at either end
+    extent, runs = wanted.shape[1], list[range]()
+    is_free = np.arange(extent + 1) < extent  # the spare one stops a run at either end
 
-    def longest(starts: NDArray[np.intp], step: int) -> range:
-        length, reach = 1, 1
-        while reach and done + length < extent:
-            ahead = np.arange(length, min(length + reach, extent - done))
-            at = (starts[:, None] + step * ahead).clip(-1, extent)
-            near = abs(offered[:, at % extent] - wanted[:, None, done + ahead]).max(0) <= slack
-            if (fits := (near & is_free[at]).all(1)).any():
-                starts, length = starts[fits], length + len(ahead)
-                reach = min(2 * reach, max(1, 2**18 // len(starts)))
-            else:
-                reach //= 2
-        return range(starts[0], starts[0] + step * length, step)
+    def fits(at: NDArray[np.intp], k: Any) -> NDArray[np.bool_]:
+        at = at.clip(-1, extent)
+        return is_free[at] & (abs(offered[:, at % extent] - wanted[:, k]).max(0) <= slack)
 
-    while done < extent and len(runs) < MOST_PIECES:
-        gaps = abs(offered - wanted[:, done, None]).max(0)
-        starts = np.flatnonzero((gaps <= slack) & is_free[:-1])
-        if not len(starts):
-            break
-        starts = starts[gaps[starts].argsort(kind="stable")]
-        run, backward = longest(starts, 1), longest(starts, -1)
+    def longest(done: int, step: int) -> range:
+        starts = np.flatnonzero(fits(np.arange(extent), [done]))
+        for k in range(1, min(64, extent - done)):  # narrow them down
+            if len(starts) < 2 or not (stays := fits(starts + step * k, [done + k])).any():
+                break
+            starts = starts[stays]
+        start = min(starts, key=lambda k: abs(offered[:, k] - wanted[:, done]).max(), default=-1)
+        ahead = np.arange(extent - done)
+        length = np.append(fits(start + step * ahead, done + ahead), False).argmin()
+        return range(start, start + step * length, step)
+
+    while (done := sum(map(len, runs))) < extent:
+        run, backward = longest(done, 1), longest(done, -1)
+        if not run or len(runs) == MOST_PIECES:
+            return ()
         runs.append(run := backward if len(backward) > max(2, len(run)) else run)
         is_free[min(run[0], run[-1]) : max(run[0], run[-1]) + 1] = False
-        done += len(run)
-    return tuple(runs) if done == extent else ()
+    return tuple(runs)

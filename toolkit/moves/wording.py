@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from math import prod
 
+import numpy as np
+
 from toolkit.moves.orders import Digit, Order, inner_sizes, strides_of
 from toolkit.ops.arrays import Shape
 
@@ -150,11 +152,10 @@ def _reordered(digit: Digit, inner: int, shape: Shape) -> str:
         return f"{axis} has its two halves of {size} exchanged{groups}"
     if _is_roll(runs):
         return f"{axis} is rolled by {_shift(runs) * size}{groups}"
-    if digit.extent <= len(_ORDINALS):
-        table = [k for run in runs for k in run]
-        if len(moved := _where(k != at for k, at in enumerate(table))) == 2:
-            first, second = (_ORDINALS[k] for k in moved)
-            return f"{axis} has its {first} and {second} {pieces} exchanged{groups}"
+    moved = np.flatnonzero(digit.table != np.arange(digit.extent))
+    if len(moved) == 2 and digit.extent <= len(_ORDINALS):
+        first, second = (_ORDINALS[k] for k in moved)
+        return f"{axis} has its {first} and {second} {pieces} exchanged{groups}"
     if digit.step:
         return f"{axis} has its {digit.extent} {pieces} in reverse order{groups}"
     starts = [0, *accumulate(len(run) * size for run in runs)]

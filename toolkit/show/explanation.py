@@ -1,5 +1,6 @@
 """The picture of an explanation: what was expected, above what came, and the line that mends it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,15 @@ from numpy.typing import NDArray
 
 from toolkit.moves.closeness import differences, measure, numbers, typical_size
 from toolkit.moves.explaining import Explanation
-from toolkit.moves.orders import Order, inner_sizes, places, sources
+from toolkit.moves.orders import Order, inner_sizes, places
 from toolkit.moves.wording import cut_at_axes
 from toolkit.scene import theme
 from toolkit.scene.canvas import Canvas, note, paragraph
 from toolkit.scene.grid import Axes, Cell, grid, heading
 from toolkit.scene.labels import label, subscript, typed_shape
 from toolkit.scene.picture import Picture
-from toolkit.scene.window import Index, Window, window_on
-from toolkit.show.flow_colours import FILLS, Hues, cells
+from toolkit.scene.window import Index, window_on
+from toolkit.show.flow_colours import FILLS, MOST_BANDS, cells
 from toolkit.show.tensors import plain_grid, window_note
 
 TITLES = {
@@ -29,51 +30,50 @@ TITLES = {
 
 
 def picture_of(found: Explanation) -> Picture:
-    drawing = _values(found) if found.order is None else _moves(found, found.order)
+    drawing = _moves(found, found.order) if found.order and found.got.size > 1 else _values(found)
     if found.code and found.kind != "same":
         drawing.below(heading("To mend it", "")).below(paragraph(found.code, face="code"), 2)
     return Picture(TITLES[found.kind], drawing, str(found), found)
 
 
-def _hues(order: Order, shape: tuple[int, ...]) -> Hues:
-    """By the digit that shows the move best: one in pieces, else the shortest that has moved."""
-    digits = list(zip(inner_sizes(order := cut_at_axes(order, shape)), order, strict=True))
-    if not digits:
-        return np.zeros_like
-    inner, digit = min(digits, key=lambda d: (d[1].step == 1, d[1].stride == d[0], d[1].extent))
-    count = min(digit.extent, len(theme.PIECES))
-    ends = np.cumsum([len(run) for run in digit.runs])
-    if digit.step or digit.extent == count:
-        return lambda flat: flat // inner % digit.extent * count // digit.extent
-    return lambda flat: ends.searchsorted(flat // inner % digit.extent, "right") % count
-
-
 def _moves(found: Explanation, order: Order) -> Canvas:
-    hues, drawing = _hues(order, found.expected.shape), Canvas()
+    """Coloured by the digit that shows the move best: one in pieces, or else the shortest."""
+    expected, got, drawing = found.expected, found.got, Canvas()
+    order = cut_at_axes(order, expected.shape)
+    digits = list(zip(inner_sizes(order), order, strict=True))
+    inner, digit = min(digits, key=lambda d: (d[1].step == 1, d[1].stride == d[0], d[1].extent))
+    count = min(digit.extent, MOST_BANDS)
+    bands = np.arange(digit.extent) * count // digit.extent
+    if not digit.step and digit.extent > count:
+        bands = np.repeat(np.arange(len(digit.runs)) % count, [*map(len, digit.runs)])
 
-    def panel(name: str, x: NDArray[Any], homes: Hues) -> None:
+    backwards = [(size, d, d.table.argsort()) for size, d in digits]
+
+    def home(flat: Any) -> Any:
+        return sum(table[flat // d.stride % d.extent] * size for size, d, table in backwards)
+
+    def panel(name: str, x: NDArray[Any], homes: Callable[[Any], Any]) -> None:
+        def hue(flat: Any) -> Any:
+            return bands[homes(flat) // inner % digit.extent]
+
         def cell(flat: int) -> Cell:
-            home = homes(np.array([flat]))
-            return Cell(label(x.flat[flat]), FILLS[hues(home)[0]], key=int(home[0]))
+            return Cell(label(x.flat[flat]), FILLS[hue(flat)], key=int(homes(flat)))
 
-        row = hues(homes(np.arange(min(x.shape[-1:], default=0))))
-        edges = np.flatnonzero(np.diff(row))[:8]
+        edges = np.flatnonzero(np.diff(hue(np.arange(x.shape[-1]))))[:8]
         wanted = [0, *(int(edge) + k for edge in edges for k in (0, 1))]
-        drawn, window = cells(x.shape, cell, lambda flat: hues(homes(flat)), 240, wanted)
+        drawn, window = cells(x.shape, cell, hue, 240, wanted)
         drawing.below(heading(name, typed_shape(x)).below(drawn, 2))
-        for index in window.indices():
-            home = int(homes(np.array([np.ravel_multi_index(index, x.shape) if index else 0]))[0])
-            belongs = _index(home, found.expected.shape)
-            lies = _index(places(order, np.array([home]))[0], found.got.shape)
-            drawing.notes[home] = f"expected{belongs} is at got{lies}"
+        shown = homes(np.ravel_multi_index(np.ix_(*window.shown), x.shape)).ravel()
+        for at, place in zip(shown.tolist(), places(order, shown), strict=True):
+            drawing.notes[at] = f"expected{_index(at, expected)} is at got{_index(place, got)}"
 
-    panel("expected", found.expected, lambda flat: flat)
-    panel("got", found.got, lambda flat: sources(order, flat))
+    panel("expected", expected, lambda flat: flat)
+    panel("got", got, home)
     return drawing.below(note("An element has the same colour in both."), 8)
 
 
-def _index(flat: int, shape: tuple[int, ...]) -> str:
-    return subscript(tuple(map(int, np.unravel_index(flat, shape))))
+def _index(flat: int, x: NDArray[Any]) -> str:
+    return subscript(tuple(map(int, np.unravel_index(flat, x.shape))))
 
 
 def _values(found: Explanation) -> Canvas:
@@ -85,8 +85,10 @@ def _values(found: Explanation) -> Canvas:
     window = window_on(
         got.shape, lambda index: (f"≠ {label(x[index], 5)}" for x in (expected, got)), tallest=240
     )
-    window, drawing = _around(window, near.worst or ()), Canvas()
-    part = [x[np.ix_(*window.shown)] if x.ndim else x for x in (expected, got)]
+    for axis, at in enumerate(near.worst or ()):
+        if at not in window.shown[axis]:
+            window = window.along(axis, sorted([*window.shown[axis][:-1], at]))
+    part, drawing = [x[np.ix_(*window.shown)] if x.ndim else x for x in (expected, got)], Canvas()
     wrong = _strays(found, near.tolerance, *part)
     marked = {at for at, is_wrong in zip(window.indices(), wrong.flat, strict=True) if is_wrong}
 
@@ -119,11 +121,3 @@ def _strays(
 
 def _plain(name: str, x: NDArray[Any]) -> Canvas:
     return heading(name, typed_shape(x)).below(plain_grid(x, Axes()), 2)
-
-
-def _around(window: Window, index: Index) -> Window:
-    """The same window, with this element in it."""
-    for axis, at in enumerate(index):
-        if at not in window.shown[axis]:
-            window = window.along(axis, sorted([*window.shown[axis][:-1], at]))
-    return window
