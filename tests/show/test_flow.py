@@ -69,6 +69,15 @@ def test_an_element_keeps_its_colour_and_the_user_picks_the_axis():
     assert flow.drawing.notes[6] == "x[1, 2] = 0 → result[1, 0, 0]"
 
 
+def test_a_reshape_inside_a_helper_is_drawn():
+    def split_heads(x):
+        by_head = x.reshape(2, 3, 2)
+        return by_head * 2
+
+    flow = tk.follow(lambda x: split_heads(x), np.zeros((3, 4)))
+    assert flow.drawing.notes[6].endswith("by_head[1, 0, 0]")
+
+
 def test_by_default_colours_tell_pieces_or_joined_tensors_apart():
     cut = fills(tk.follow(lambda x: np.split(x, [1, 4]), np.zeros(6)))
     joined = fills(tk.follow(lambda a, b: np.concatenate([b, a]), np.zeros(2), np.zeros(3)))

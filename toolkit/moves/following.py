@@ -45,7 +45,7 @@ class Followed:
         with out, err, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             self.held = runner.choose_ranges()
             steps, self.branches = runner.compare()
-        self.inputs, self.steps = steps[: real.inputs], steps[real.inputs :]
+        self.inputs, self.steps = steps[: len(real.notes[0])], steps[len(real.notes[0]) :]
         # Where two functions use one name, the inner one's gets its function's name in front.
         scopes = Counter(name for name, _ in {(step.name, step.scope) for step in steps})
         for step in steps:
@@ -131,7 +131,7 @@ class _Runner:
         """Integers and masks may be data, or positions that random values spoil: those are held."""
 
         def shapes(run: Run) -> set[object]:
-            return {(key, seen.shot.values.shape) for key, seen in run.sightings.items()}
+            return {(key, shot.values.shape) for key, shot in run.shots.items()}
 
         def likeness() -> int:
             return len(shapes(self.real) & shapes(self._probe(0)))
@@ -153,7 +153,7 @@ class _Runner:
             if runs and (count * real.elements > MOST_NOTED or count * real.lines > MOST_LINES):
                 break
             runs += map(self._probe, range(len(runs), count))
-            missed = [len(real.sightings.keys() - run.sightings.keys()) for run in runs]
+            missed = [len(real.shots.keys() - run.shots.keys()) for run in runs]
             along = [run for run, n in zip(runs, missed, strict=True) if n == min(missed)]
             lineage = Lineage(real, along if len(along) >= 6 else runs, self.saved.arrays)
             if len(along) >= ROUNDS[0] and not lineage.wants_more:

@@ -6,13 +6,13 @@ An element that has an earlier element's value in every run was moved from there
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolkit.moves.probes import canonical, casts, fingerprint
+from toolkit.moves.conversions import Rule
+from toolkit.moves.probes import among, casts, constants, fingerprint, is_picked
 from toolkit.moves.recording import Run, Shot, Sighting, layout
 
 # Every element has a number. An origin is the number of the first that it is a move of, or:
@@ -29,7 +29,7 @@ class Step:
     scope: str  # the function that names it, if that is not the one being followed
     values: NDArray[Any]  # as they were just after the line
     first: int  # the number of its first element
-    origins: NDArray[np.int32]
+    origins: NDArray[np.int32] = field(init=False)
     kind: Literal["view", "copy", "cast", "computed"] = "computed"
     doubt: Literal["", "values", "equals", "unreached"] = ""  # why it is not followed in full
     is_written: bool = False  # in place
@@ -76,7 +76,19 @@ class _Tracked:
             step.doubt = "values"
         self.is_steady = not step.doubt
         self.prints = fingerprint(self.runs) if self.is_steady else np.empty(0, np.uint64)
-        self.rising = np.sort(self.prints)
+        self.order = self.prints.argsort()
+        self.rising = self.prints[self.order]
+
+    def look_up(self, wanted: NDArray[Any], cast: Rule | None) -> NDArray[np.int32]:
+        """The origin with each wanted print: UNSEEN if none has it, and UNSURE if several do."""
+        prints = fingerprint([*map(cast, self.runs)]) if cast else self.prints
+        order = prints.argsort() if cast else self.order
+        order = order[self.step.origins[order] != CONSTANT]
+        keys, origins = prints[order], self.step.origins[order]
+        clashes = keys[1:][(keys[1:] == keys[:-1]) & (origins[1:] != origins[:-1])]
+        origins[keys.searchsorted(clashes)] = UNSURE
+        at = keys.searchsorted(wanted).clip(max=len(keys) - 1)
+        return np.where(keys[at] == wanted, origins[at], UNSEEN)
 
 
 class Lineage:
@@ -86,108 +98,85 @@ class Lineage:
         self.steps: list[Step] = []
         self.wants_more, self._outside, self._count = False, outside, 0
         self._latest: dict[int, _Tracked] = {}  # by the id of the tensor
-        numbered = ((k, key, seen) for k, (key, seen) in enumerate(real.sightings.items()))
-        for _, line in groupby(numbered, lambda item: id(item[2].mentioned)):
+        for line in real.notes:
             start, earlier = len(self.steps), dict(self._latest)
-            for k, key, seen in sorted(line, key=lambda x: x[2].name not in x[2].statement.targets):
-                others = [
-                    other.shot if (other := run.sightings.get(key)) else None for run in probes
-                ]
-                if step := self._add(seen, [seen.shot, *others], earlier, k < real.inputs):
-                    step.is_result = k >= real.result_starts
+            for key, seen in line.items():
+                shots = [run.shots.get(key) for run in (real, *probes)]
+                self._add(seen, shots, earlier)
+            for step in self.steps[start:]:
+                step.is_result = line is real.notes[-1]
             _count_dropped(self.steps[start:])
 
-    def _add(
-        self, seen: Sighting, shots: list[Shot | None], earlier: dict[int, _Tracked], is_input: bool
-    ) -> Step | None:
-        before, values, statement = (
-            self._latest.get(id(seen.shot.tensor)),
-            seen.shot.values,
-            seen.statement,
-        )
+    def _add(self, seen: Sighting, shots: list[Shot | None], earlier: dict[int, _Tracked]) -> None:
+        before, statement = self._latest.get(id(seen.shot.tensor)), seen.statement
         # Writing zeros over zeros changes nothing, so every run has a say.
-        is_same = before and all(
-            a is b for a, b in zip(shots, before.shots, strict=True) if a and b
-        )
+        pairs = zip(shots, before.shots, strict=True) if before else ()
+        is_same = before and all(now is then for now, then in pairs if now and then)
         if is_same and not seen.is_named:
-            return None
-        unseen = np.full(values.size, UNSEEN, np.int32)
+            return
         step = Step(
-            seen.name, statement.text, statement.lineno, seen.scope, values, self._count, unseen
+            seen.name, statement.text, statement.lineno, seen.scope, seen.shot.values, self._count
         )
         self.steps.append(step)
-        self._count += values.size
+        self._count += step.values.size
         if before and is_same:
-            step.origins, step.same_as, step.parents = (
-                before.step.origins,
-                before.step,
-                [before.step],
-            )
+            step.same_as, step.parents = before.step, [before.step]
             is_handed_back = before.step.scope not in ("", step.scope)
+            step.origins = before.step.origins
             step.kind = before.step.kind if is_handed_back else "view"
-            return step
+            return
         tensor = _Tracked(step, shots, seen.shot.live)
         step.is_written = bool(before and layout(before.live) == layout(tensor.live))
+        step.origins = np.full(step.values.size, UNSEEN, np.int32)
         if statement.allocates and not step.is_written:
             step.origins[:] = CONSTANT
-        elif not is_input:
-            owners = [x for x in self._latest.values() if np.may_share_memory(x.live, tensor.live)]
-            named = [x for k, x in earlier.items() if k in seen.mentioned or not statement.text]
-            named = [] if seen.is_arithmetic else named
-            sources = [
-                x for x in dict.fromkeys(named + owners) if (x.step.origins > CONSTANT).any()
-            ]
-            if tensor.is_steady:
-                self._settle(tensor, before if step.is_written else None)
-                is_replaced = seen.is_arithmetic and statement.targets.get(seen.name)  # as by +=
-                if is_replaced and step.is_written:
-                    step.origins[step.origins != CONSTANT] = UNSEEN
-                elif UNSEEN in step.origins and (sources or not seen.is_arithmetic):
-                    self._link(tensor, sources, named)
-            is_outside = any(np.may_share_memory(x, tensor.live) for x in self._outside)
-            if (owners or is_outside) and not step.is_written:
-                step.kind = "view"
+        elif earlier:  # it is no input
+            self._trace(tensor, seen, earlier)
         own = np.flatnonzero(step.origins == UNSEEN)
         step.origins[own] = step.first + own
         self._latest[id(seen.shot.tensor)] = tensor
-        return step
 
-    def _settle(self, tensor: _Tracked, before: _Tracked | None) -> None:
-        """Mark the constants, and the elements that a write in place left alone."""
-        step, same = tensor.step, np.arange(tensor.step.values.size)
-        for values in tensor.runs[1:]:
-            same = same[canonical(values.ravel()[same]) == canonical(step.values.ravel()[same])]
-        step.origins[same] = CONSTANT
-        # Among elements of few values, some stay the same or match by chance.
-        self.wants_more |= step.dtype == bool or 0 < len(same) < step.values.size
-        if before and before.is_steady:
-            stays = tensor.prints == before.prints
-            step.origins[stays] = before.step.origins[stays]
+    def _trace(self, tensor: _Tracked, seen: Sighting, earlier: dict[int, _Tracked]) -> None:
+        step, before = tensor.step, self._latest.get(id(seen.shot.tensor))
+        owners = [x for x in self._latest.values() if np.may_share_memory(x.live, tensor.live)]
+        is_replaced = seen.is_arithmetic and seen.statement.targets.get(seen.name)  # as by +=
+        if tensor.is_steady:
+            step.origins[same := constants(tensor.runs)] = CONSTANT
+            # Among elements of few values, some stay the same or match by chance.
+            self.wants_more |= step.dtype == bool or 0 < len(same) < step.values.size
+        if tensor.is_steady and not (is_replaced and step.is_written):
+            if before and before.is_steady and step.is_written:
+                stays = tensor.prints == before.prints
+                step.origins[stays] = before.step.origins[stays]
+            named = [x for k, x in earlier.items() if k in seen.mentioned or not step.line]
+            if UNSEEN in step.origins and (owners or not seen.is_arithmetic):
+                self._link(tensor, [] if seen.is_arithmetic else named, owners)
+        is_outside = any(np.may_share_memory(x, tensor.live) for x in self._outside)
+        if (owners or is_outside) and not step.is_written:
+            step.kind = "view"
 
-    def _link(self, tensor: _Tracked, sources: list[_Tracked], named: list[_Tracked]) -> None:
-        where = np.flatnonzero(tensor.step.origins == UNSEEN)
-        step, wanted = tensor.step, tensor.prints[where]
-        found, is_cast = np.full(len(where), UNSEEN, np.int32), False
-        pools = [source.runs for source in sources if source.is_steady]
-        for source in (source for source in sources if source.is_steady):
-            if source not in named and UNSEEN not in found:
-                break
+    def _link(self, tensor: _Tracked, named: list[_Tracked], owners: list[_Tracked]) -> None:
+        """Look in what its line names, and then in what shares its memory."""
+        step = tensor.step
+        where = tensor.order[step.origins[tensor.order] == UNSEEN]  # rising prints search quickly
+        wanted, found, is_cast = tensor.prints[where], np.full(len(where), UNSEEN), False
+        sources = [x for x in dict.fromkeys(named + owners) if (x.step.origins != CONSTANT).any()]
+        steady = [source for source in sources if source.is_steady]
+        for source in steady:
             for cast in (None, *casts(source.step.dtype, tensor.runs)):
-                if cast and UNSEEN not in found:
+                if UNSEEN not in found and (cast or source not in named):
                     break
-                runs = [cast(x) for x in source.runs] if cast else source.runs
-                keys = fingerprint(runs) if cast else source.prints
-                more = _look_up(keys, source.step.origins, wanted)
+                more = source.look_up(wanted, cast)
                 if (is_first := (found == UNSEEN) & (more != UNSEEN)).any():
                     step.parents.append(source.step)
                     is_cast |= bool(cast) or source.step.dtype != step.dtype
                 found[is_first] = more[is_first]
                 found[(more != UNSEEN) & (more != found)] = UNSURE
         rest, is_unsure = where[found == UNSEEN], UNSURE in found
-        matched = len(where) - len(rest)
+        matched, sample = len(where) - len(rest), rest[:: len(rest) // 512 + 1]
         self.wants_more |= is_unsure or 0 < matched < len(where)
         may_be_chance = is_unsure or (0 < 100 * matched < len(rest) and len(tensor.runs) < 16)
-        if len(rest) and any(_is_picked(tensor.runs, rest, pool) for pool in pools):
+        if len(rest) and any(is_picked(tensor.runs, sample, x.runs) for x in steady):
             step.doubt = "values"
         elif len(rest) and may_be_chance:
             step.doubt = "equals"
@@ -195,49 +184,12 @@ class Lineage:
             step.origins[where] = found
             if matched >= len(rest):
                 step.kind = "cast" if is_cast else "copy"
-            # It may also come from what could not be compared, or what its line does not name.
-            unsteady = [x.step.doubt for x in sources if not x.is_steady and len(rest)]
-            sample = tensor.prints[rest[:: len(rest) // 1024 + 1]]
-            if is_unsure or any(_among(x.rising, sample).any() for x in self._latest.values()):
+            # The rest may come from what the line does not name, or what could not be compared.
+            elsewhere = (among(x.rising, tensor.prints[sample]) for x in self._latest.values())
+            if is_unsure or any(map(np.any, elsewhere)):
                 step.doubt = "equals"
-            step.doubt = step.doubt or next(iter(unsteady), "")
-
-
-def _among(rising: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
-    return rising.searchsorted(wanted) < rising.searchsorted(wanted, "right")
-
-
-def _look_up(keys: NDArray[Any], origins: NDArray[np.int32], wanted: NDArray[Any]) -> NDArray[Any]:
-    """The origin that goes with each wanted key: UNSEEN if none does, and UNSURE if several do."""
-    keys, origins = keys[origins != CONSTANT], origins[origins != CONSTANT]
-    if not _among(np.sort(keys), np.sort(wanted)).any():  # far quicker than argsort
-        return np.full(len(wanted), UNSEEN)
-    keys, origins = keys[order := keys.argsort()], origins[order]
-    clashes = keys[1:][(keys[1:] == keys[:-1]) & (origins[1:] != origins[:-1])]
-    origins[keys.searchsorted(clashes)] = UNSURE
-    at = np.empty(len(wanted), np.intp)
-    at[order] = keys.searchsorted(wanted[order := wanted.argsort()]).clip(max=len(keys) - 1)
-    return np.where(keys[at] == wanted, origins[at], UNSEEN)
-
-
-def _is_picked(own: list[NDArray[Any]], rest: NDArray[np.intp], source: list[NDArray[Any]]) -> bool:
-    """Whether elements with no steady origin are still found in the source, run by run.
-
-    That is the mark of sort, max and ReLU. Chance is judged by looking in another run.
-    """
-    # The mildest runs: large values make a softmax pick one element, and a GELU a ReLU.
-    mild = sorted(range(1, len(own)), key=lambda k: abs(canonical(source[k].flat[:64])).max())
-    mild, rest = mild[: len(mild) // 2][:8], rest[:: len(rest) // 512 + 1]
-    offered = [canonical(source[k].astype(own[0].dtype)) for k in mild]
-    pools, counts = [np.sort(x) for x in offered], np.zeros((2, 2))
-    for at, k in enumerate(mild):
-        values = canonical(own[k].reshape(-1)[rest])
-        for shift in (0, 1):
-            counts[shift, 0] += _among(pools[at - shift], values).sum()
-            if source[0].size == own[0].size:  # in place, which shows even among few values
-                counts[shift, 1] += np.sum(offered[at - shift][rest] == values)
-    hits, strays = counts
-    return bool(np.any(hits > 1.5 * strays + 3 * np.sqrt(strays) + 1))
+            elif len(rest):
+                step.doubt = next((x.step.doubt for x in sources if not x.is_steady), "")
 
 
 def _count_dropped(line: Iterable[Step]) -> None:

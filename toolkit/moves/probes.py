@@ -1,6 +1,6 @@
 """Random inputs for a function, and the prints that its elements' values leave over many runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -77,7 +77,7 @@ def fingerprint(runs: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
     return total
 
 
-def casts(source: np.dtype, runs: Sequence[NDArray[Any]]) -> Iterator[Callable[..., Any]]:
+def casts(source: np.dtype, runs: Sequence[NDArray[Any]]) -> Iterator[Rule]:
     """The ways to narrow a `source` that could give these values, as in `x.half().float()`."""
     if "c" in (source.kind, runs[0].dtype.kind):
         return
@@ -96,3 +96,34 @@ def casts(source: np.dtype, runs: Sequence[NDArray[Any]]) -> Iterator[Callable[.
 
 def _converted(via: type, rule: Rule, x: NDArray[Any]) -> NDArray[Any]:
     return rule(x.astype(via))
+
+
+def constants(runs: list[NDArray[Any]]) -> NDArray[np.intp]:
+    same = np.arange(runs[0].size)
+    for values in runs[1:]:
+        same = same[canonical(values.ravel()[same]) == canonical(runs[0].ravel()[same])]
+    return same
+
+
+def among(rising: NDArray[Any], wanted: NDArray[Any]) -> NDArray[np.bool_]:
+    return rising.searchsorted(wanted) < rising.searchsorted(wanted, "right")
+
+
+def is_picked(own: list[NDArray[Any]], rest: NDArray[np.intp], source: list[NDArray[Any]]) -> bool:
+    """Whether elements with no steady origin are still found in the source, run by run.
+
+    That is the mark of sort, max and ReLU. Chance is judged by looking in another run.
+    """
+    # The mildest runs: large values make a softmax pick one element, and a GELU a ReLU.
+    mild = sorted(range(1, len(own)), key=lambda k: abs(canonical(source[k].flat[:64])).max())
+    mild = mild[: len(mild) // 2][:8]
+    offered = [canonical(source[k].astype(own[0].dtype)) for k in mild]
+    pools, counts = [np.sort(x) for x in offered], np.zeros((2, 2))
+    for at, k in enumerate(mild):
+        values = canonical(own[k].reshape(-1)[rest])
+        for shift in (0, 1):
+            counts[shift, 0] += among(pools[at - shift], values).sum()
+            if source[0].size == own[0].size:  # in place, which shows even among few values
+                counts[shift, 1] += np.sum(offered[at - shift][rest] == values)
+    hits, strays = counts
+    return bool(np.any(hits > 1.5 * strays + 3 * np.sqrt(strays) + 1))

@@ -51,16 +51,18 @@ def holds_numbers(array: NDArray[Any]) -> bool:
 
 
 class Run:
-    """The `sightings` in order, by keys that are the same in every run that gets there."""
+    """The `notes` of the inputs, each statement and the result. A key is the same in every run."""
 
     def __init__(self, function: Callable[..., Any], most_lines: int = MOST_LINES) -> None:
-        self.sightings: dict[object, Sighting] = {}
+        self.notes: list[dict[object, Sighting]] = []
+        self.shots: dict[object, Shot] = {}
         self.result: Any = None
         self.error: Exception | None = None
         self.failed_at: dict[BaseException | None, Statement] = {}
         self.elements = self.tensors = self.lines = 0
         self._code = getattr(unwrap(getattr(function, "forward", function)), "__code__", None)
-        self._most_lines, self._stack, self._last = most_lines, [Call()], Call()
+        self._most_lines, self._stack = most_lines, [Call()]
+        self._returned: tuple[object, Call] = None, Call()
         self._latest: dict[int, Shot] = {}
         self._visits = Counter[object]()
         self._mentions: list[int] = []
@@ -68,7 +70,7 @@ class Run:
 
     def of(self, call: Callable[[], Any], inputs: dict[str, Any]) -> None:
         self._note(Call(), inputs)
-        self.inputs, previous = len(self.sightings), sys.gettrace()
+        previous = sys.gettrace()
         sys.settrace(self._on_call)
         try:
             self.result = call()
@@ -76,9 +78,9 @@ class Run:
             self.error = error
         finally:
             sys.settrace(previous)
-        self.result_starts = len(self.sightings)
         result = np.asarray(self.result) if isinstance(self.result, np.generic) else self.result
-        self._note(Call("", self._last.statement, self._last.start), {"result": result})
+        last = self._returned[1] if self._returned[0] is self.result else Call()
+        self._note(Call("", last.statement, last.start), {"result": result})
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
         code, home = frame.f_code, frame.f_globals
@@ -123,7 +125,8 @@ class Run:
         if event == "return":
             if self._stack.pop().statement.is_arithmetic:
                 self._computed[id(value)] = value
-            self._last = call
+            if not call.name or value is not self._returned[0]:  # a decorator only hands it on
+                self._returned = value, call
         else:
             call.statement, call.start = statement, len(self._mentions)
             named = dict(_value(frame, name) for name in statement.names)
@@ -132,6 +135,7 @@ class Run:
 
     def _note(self, call: Call, variables: dict[str, Any]) -> None:
         statement, mentioned = call.statement, set(self._mentions[call.start :])
+        self.notes.append({})
         for name, tensor in _tensors(variables):
             if (live := memory_of(tensor)) is None or not holds_numbers(live):
                 continue
@@ -140,9 +144,10 @@ class Run:
             # Lists add too, so only a tensor that stands alone is known to come from arithmetic.
             is_sum = (statement.is_arithmetic and name[-1] != "]") or id(tensor) in self._computed
             self._visits[place := (call.name, statement.lineno, name)] += 1
-            self.sightings[place, self._visits[place]] = Sighting(
-                name, call.name, statement, self._shot(tensor, live), is_named, is_sum, mentioned
-            )
+            key = place, self._visits[place]
+            shot = self.shots[key] = self._shot(tensor, live)
+            seen = Sighting(name, call.name, statement, shot, is_named, is_sum, mentioned)
+            self.notes[-1][key] = seen
 
     def _shot(self, tensor: Any, live: NDArray[Any]) -> Shot:
         last = self._latest.get(id(tensor))

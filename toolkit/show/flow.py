@@ -140,8 +140,9 @@ class _Sheet:
 
 
 def _is_worth_cells(step: Step) -> bool:
-    """Inside another function, elements must change their order to be worth the room."""
-    if step.scope and any(np.array_equal(step.origins, x.origins) for x in step.parents):
+    """Inside another function, an axis of length 1 that comes or goes is not worth the room."""
+    layouts = [x.origins.reshape(x.shape).squeeze() for x in (step, *step.parents)]
+    if step.scope and any(np.array_equal(layouts[0], other) for other in layouts[1:]):
         return False
     return not step.same_as and (len(step.moved) > 0 or UNSURE in step.origins)
 
