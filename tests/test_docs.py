@@ -26,6 +26,9 @@ def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(tk.samples.DIGITS_MODEL, "good.onnx")
     onnx.save(tk.samples.broken_export(), "suspect.onnx")
+    swapped = onnx.load("good.onnx")
+    next(node for node in swapped.graph.node if node.name == "heads").output[1:] = ["high", "odd"]
+    onnx.save(swapped, "swapped.onnx")
     np.save("images.npy", tk.samples.digits().images[:2])
     text, scope = page.read_text("utf-8"), {"np": np, "tk": tk}
     assert not doctest.testfile(
