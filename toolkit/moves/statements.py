@@ -57,7 +57,8 @@ def _definition(code: CodeType, source: str) -> ast.AST | None:
                 return node
         elif min([node.lineno, *(x.lineno for x in node.decorator_list)]) == code.co_firstlineno:
             words = set(re.findall(r"\w+", ast.unparse(node)))
-            return node if words >= {*code.co_names, *code.co_varnames} else None
+            used = filter(str.isidentifier, code.co_names + code.co_varnames)
+            return node if words.issuperset(used) else None
     return None
 
 
