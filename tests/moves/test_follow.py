@@ -159,6 +159,10 @@ def test_what_values_decide_is_said_and_never_drawn(x):
     assert tk.follow(lambda x: x[x > 2], x).steps[-1].doubt == "values"
 
 
+def test_a_sort_of_many_bytes_is_said_to_depend_on_values():
+    assert tk.follow(np.sort, np.zeros((60, 60), "uint8")).steps[-1].doubt == "values"
+
+
 def test_arithmetic_that_leaves_some_values_alone_is_still_arithmetic():
     ones, table = np.ones(4, "float32"), np.float32([0, 1, 0, 2])
     for function in [
@@ -170,6 +174,15 @@ def test_arithmetic_that_leaves_some_values_alone_is_still_arithmetic():
     ]:
         flow = tk.follow(function, ZEROS)
         assert np.max(sources(flow)) == -1 and kinds(flow) == [("result", "computed")]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "int64"])
+def test_the_half_of_a_rotation_that_is_not_negated_is_followed(dtype):
+    for shape in (1, 2), (2, 2), (2, 4), (3, 8):
+        x = np.zeros(shape, dtype)
+        flow = tk.follow(lambda x: np.stack([-x[:, 1::2], x[:, ::2]], -1).reshape(x.shape), x)
+        wanted = np.where(np.arange(x.size) % 2, np.arange(x.size) - 1, -1).reshape(shape)
+        assert sources(flow) == wanted.tolist() and not flow.steps[-1].doubt
 
 
 def test_a_computed_tensor_of_few_values_is_followed_in_full():

@@ -119,8 +119,12 @@ def is_picked(own: list[NDArray[Any]], rest: NDArray[np.intp], source: list[NDAr
     mild = mild[: len(mild) // 2][:8]
     offered = [canonical(source[k].astype(own[0].dtype)) for k in mild]
     pools, counts = [np.sort(x) for x in offered], np.zeros((2, 2))
+    bags = (np.sort(canonical(own[k])) for k in mild)
+    if source[0].size == own[0].size and all(map(np.array_equal, pools, bags)):
+        return True  # a whole sort, even of so many bytes that every run holds every value
     for at, k in enumerate(mild):
         values = canonical(own[k].reshape(-1)[rest])
+        values[values == 0] = np.nan  # arithmetic keeps zeros too, so they must match nothing
         for shift in (0, 1):
             counts[shift, 0] += among(pools[at - shift], values).sum()
             if source[0].size == own[0].size:  # in place, which shows even among few values
