@@ -179,3 +179,10 @@ def test_hints_come_in_steps_and_then_the_solution():
 def test_an_unknown_exercise():
     with pytest.raises(tk.ToolkitError, match="Did you mean 'strides'"):
         tk.check("stride", 1)
+
+
+def test_a_kernel_that_rebinds_its_output_is_told_so():
+    code = "@njit\ndef round_to_bfloat16(bits, out):\n    out = bits >> 16"
+    verdict = tk.check("round_to_bfloat16", evaluate(code, "round_to_bfloat16"))
+    assert "Nothing was written" in verdict.message
+    assert "out (2,) uint16" in [getattr(mark, "text", "") for mark in verdict.picture.canvas.marks]

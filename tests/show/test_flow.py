@@ -92,7 +92,7 @@ def test_an_explanation_links_each_element_and_shows_the_mend_or_the_worst():
     assert all(len(set(colours)) == 1 for colours in fills(found.picture).values())
     ramp = np.arange(1.0, 5001).reshape(50, 100)
     spoilt = np.where(ramp == 2551, 0, ramp + 1e-9)
-    assert [text for text in texts(tk.explain(ramp, spoilt).picture) if "≠" in text] == ["≠ 0"]
+    assert [text for text in texts(tk.explain(ramp, spoilt).picture) if "✗" in text] == ["✗ 0"]
 
 
 @pytest.mark.browser

@@ -80,16 +80,18 @@ def cast(
     disputed = np.flatnonzero(np.any([np.zeros(array.size, bool), *unlike.values()], axis=0))
     places = list(dict.fromkeys([*disputed[:16].tolist(), *range(min(array.size, 16))]))
     texts = [label(values.flat[k], 11) for values in (array, *answers.values()) for k in places]
-    width = _width([Cell(f"≠ {text}") for text in texts])
+    width = _width([Cell(f"✗ {text}") for text in texts])
     places = sorted(places[: int(ROOM // width)])
 
     def values(result: Sequence[np.ndarray]) -> Canvas:
         marks, cells = unlike[id(result)] & ~undefined.ravel(), []
         for k in places:
-            sign, fill = ("≠ ", theme.ALARM_FILL) if marks[k] else ("", theme.PLAIN)
+            sign, fill = ("✗ ", theme.ALARM_FILL) if marks[k] else ("", theme.PLAIN)
             sign, fill = ("? ", theme.FATES["undefined"][1]) if undefined.flat[k] else (sign, fill)
             cells.append(Cell(sign + label(result[0].flat[k], 11), fill, key=Key("x", k)))
-        count = f"{marks.sum():,} of {array.size:,} differ" if len(places) < array.size else ""
+        count = ""
+        if len(places) < array.size:
+            count = f"{marks.sum():,} of {array.size:,} differ; {len(places)} are drawn"
         return _strip(cells, width).below(note(count), 2)
 
     source = Canvas()

@@ -22,17 +22,20 @@ def expected_and_got(
     expected: Sequence[np.ndarray],
     got: Sequence[np.ndarray],
     names: tuple[str, str] = ("expected", "got"),
+    labels: Sequence[str] = (),
 ) -> Picture:
+    """`labels` names the arrays of each side, as a kernel's arguments have names."""
     drawing = Canvas()
     sides = [("given", given, ()), (names[0], expected, ()), (names[1], got, expected)]
     for name, arrays, others in sides if given else sides[1:]:
         partners = [*others, *[None] * MOST_ARRAYS]
-        panels = flow(map(_panel, arrays[:MOST_ARRAYS], partners)) if arrays else note("no array")
+        drawn = map(_panel, arrays[:MOST_ARRAYS], partners, [*labels, *[""] * MOST_ARRAYS])
+        panels = flow(drawn) if arrays else note("no array")
         drawing.below(heading(name, "").below(panels, 2), 12)
     return Picture(f"{names[0].capitalize()} and {names[1]}", drawing, caption)
 
 
-def _panel(x: np.ndarray, expected: np.ndarray | None) -> Canvas:
+def _panel(x: np.ndarray, expected: np.ndarray | None, name: str) -> Canvas:
     is_comparable = expected is not None and (expected.shape, expected.dtype) == (x.shape, x.dtype)
     wrong = differences(x, expected) if expected is not None and is_comparable else None
 
@@ -42,4 +45,5 @@ def _panel(x: np.ndarray, expected: np.ndarray | None) -> Canvas:
         return Cell(label(x[index], 6))
 
     window = window_on(x.shape, lambda index: [cell(index).label], tallest=190)
-    return note(typed_shape(x)).below(grid(window, cell), 2).below(window_note(window, x.size), 2)
+    title = note(f"{name} {typed_shape(x)}".strip())
+    return title.below(grid(window, cell), 2).below(window_note(window, x.size), 2)

@@ -210,7 +210,15 @@ def _wrong(
             lines.append(f"In your result, {explanation.what}.")
         if expected := arrays_in(want.value):
             inputs = [] if key.task.is_kernel else arrays_in(got.before)
-            picture = expected_and_got(failure.words, inputs, expected, arrays_in(got.value))
+            filled = [name for name, x in given.items() if isinstance(x, np.ndarray)]
+            sides = expected, arrays_in(got.value)
+            picture = expected_and_got(
+                failure.words, inputs, *sides, labels=filled if key.task.is_kernel else ()
+            )
+        if key.task.is_kernel and is_unchanged(arrays_in(got.before), arrays_in(got.value)):
+            lines.append(
+                "Nothing was written. `out = ...` makes a new array: write `out[i] = ...`."
+            )
     elif failure.kind == "changed input":
         place = key.names.index(str(failure.symptom))
         if before := arrays_in(got.before[place]):

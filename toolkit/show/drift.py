@@ -29,7 +29,7 @@ def diff(found: Diff) -> Picture:
     drawing, first = _chart(found.pairs, found.first), found.first
     if first is None:
         return Picture("Error against depth", drawing, found.verdict, found)
-    drawing.below(paragraph("The nodes round it", face="bold"))
+    drawing.below(paragraph("The nodes before and after it", face="bold"))
     drawing.below(_wiring(first.around, first.tensor), 6)
     explained = first.explanation.picture
     drawing.below(paragraph(explained.title, face="bold")).below(paragraph(explained.caption), 2)

@@ -83,7 +83,7 @@ def _values(found: Explanation) -> Canvas:
         return _plain("expected", expected).below(_plain("got", got))
     near = measure(expected, got)
     window = window_on(
-        got.shape, lambda index: (f"≠ {label(x[index], 5)}" for x in (expected, got)), tallest=240
+        got.shape, lambda index: (f"✗ {label(x[index], 5)}" for x in (expected, got)), tallest=240
     )
     for axis, at in enumerate(near.worst or ()):
         if at not in window.shown[axis]:
@@ -94,7 +94,7 @@ def _values(found: Explanation) -> Canvas:
 
     def cell(index: Index) -> Cell:
         if index in marked and found.kind != "same":
-            return Cell(f"≠ {label(got[index], 5)}", theme.ALARM_FILL, key=index)
+            return Cell(f"✗ {label(got[index], 5)}", theme.ALARM_FILL, key=index)
         return Cell(label(got[index], 5), key=index)
 
     above = grid(window, lambda index: Cell(label(expected[index], 5), key=index))
