@@ -20,6 +20,7 @@ from toolkit.kernels.scale_rules import Limits, Recipe, ends, settled, widened, 
 
 LONGEST_BLOCK = 1 << 15  # elements that stay in the cache between the two looks
 TILE = 2048  # elements of short blocks that are taken together
+STRIP = 256  # columns between one request for what lies ahead and the next
 
 Layout = tuple[int, int, int]  # length, inner, block
 
@@ -50,6 +51,12 @@ def steps_of(recipe: Recipe) -> tuple[Callable, Callable, Callable]:
 @inlined
 def as_limits(numbers: np.ndarray | tuple[float, ...]) -> Limits:
     return Limits(f32(numbers[0]), f32(numbers[1]), f32(numbers[2]))
+
+
+@inlined
+def _look_ahead(source: np.ndarray, start: int) -> None:
+    for offset in range(0, STRIP * source.itemsize, LINE):
+        prefetch(source, (start + 4 * STRIP) * source.itemsize + offset)
 
 
 @cache
@@ -122,21 +129,25 @@ def columns_kernel(recipe: Recipe) -> Callable[..., None]:
             if chooses:
                 low[:], high[:] = 0, 0
                 for row in rows:
-                    for i in range(inner):
-                        found = measure(low[i], high[i], source[u64(row * inner + i)], a)
-                        high[i] = found[1]
-                        if has_zeros:
-                            low[i] = found[0]
+                    for left in range(0, inner, STRIP):
+                        _look_ahead(source, row * inner + left)
+                        for i in range(u64(left), u64(min(left + STRIP, inner))):
+                            found = measure(low[i], high[i], source[u64(row * inner) + i], a)
+                            high[i] = found[1]
+                            if has_zeros:
+                                low[i] = found[0]
                 for i in range(inner):
                     scales[u64(k * inner + i)], zero = choose(low[i], high[i], limits, c)
                     if has_zeros:
                         zeros[u64(k * inner + i)] = zero
             if converts:
                 for row in rows:
-                    for i in range(inner):
-                        at, own = u64(row * inner + i), u64(k * inner + i)
-                        scale, zero = scales[own], zeros[own] if has_zeros else f32(0)
-                        target[at] = fit(convert(source[at], scale, zero, limits, a, b), target)
+                    for left in range(0, inner, STRIP):
+                        _look_ahead(source, row * inner + left)
+                        for i in range(u64(left), u64(min(left + STRIP, inner))):
+                            at, own = u64(row * inner) + i, u64(k * inner) + i
+                            scale, zero = scales[own], zeros[own] if has_zeros else f32(0)
+                            target[at] = fit(convert(source[at], scale, zero, limits, a, b), target)
 
     return scale_columns
 
