@@ -156,6 +156,15 @@ def test_groups_that_are_measured_in_parts(device, is_slow, shape, axis):
     assert same_bits(tk.dequantize(q, "bf16", device=device), tk.cast(q.values * scale, "bf16"))
 
 
+@pytest.mark.parametrize(("to", "width"), [("mxfp4", 1024), ("mxfp4", 1000), ("nvfp4", 1000)])
+def test_a_large_tensors_own_kernel_gives_a_small_ones_bits(to, width):
+    x = weights((300, width))
+    x[:, 0] = abs(x).max()  # so that each part has the same global scale
+    q, parts = tk.quantize(x, to), [tk.quantize(part, to) for part in np.split(x, 3)]
+    for read in (lambda q: q.values, lambda q: q.scale, tk.dequantize):
+        assert same_bits(read(q), np.concatenate([*map(read, parts)]))
+
+
 def test_given_scales_saturate_and_keep_nan(device):
     x = np.float32([2.5, 3.5, 1e30, -np.inf, np.nan, -np.nan])
     assert tk.quantize(x, "int4", scale=1, zero_point=1, device=device).values.tolist() == [
@@ -239,6 +248,10 @@ X = np.ones((4, 70), np.float32)
         ],
         ("int8", {"scale": [1, 0, 1, 1], "axis": 0}, r"scale\[1\] is 0.*\(4,\)"),
         ("int8", {"scale": np.ones(4), "axis": 1}, r"in shape \(70,\)"),
+        *[
+            ("int8", {"scale": tk.cast([1, bad, 2, 1], t), "axis": 0}, r"scale\[1\]")
+            for t, bad in (("e8m0", np.nan), ("e4m3fnuz", np.nan), ("f16", -0.0), ("bf16", -1))
+        ],
         ("int8", {"scale": np.ones(4)}, "which axis="),
         ("mxfp4", {"scale": np.ones((4, 2))}, r"in shape \(4, 3\)"),
         ("mxfp4", {"scale": np.full((4, 3), 0.3)}, r"not a float8_e8m0fnu.*\(4, 3\)"),

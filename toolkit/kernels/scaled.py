@@ -13,7 +13,17 @@ from numba import njit
 
 from toolkit.kernels.cache import cached
 from toolkit.kernels.instructions import LINE, prefetch
-from toolkit.kernels.machine import as_float32, f32, fit, i32, inlined, u32, u64, words
+from toolkit.kernels.machine import (
+    as_float32,
+    f32,
+    fit,
+    float32_bits,
+    i32,
+    inlined,
+    u32,
+    u64,
+    words,
+)
 from toolkit.kernels.pool import spread
 from toolkit.kernels.rules import Codec, as_codec
 from toolkit.kernels.scale_rules import Limits, Recipe, ends, settled, widened, with_nan_of
@@ -43,7 +53,8 @@ def steps_of(recipe: Recipe) -> tuple[Callable, Callable, Callable]:
     @inlined
     def convert(element: int, scale: float, zero: float, limits: Limits, a: Codec, b: Codec) -> int:
         bits, scale = read(int(element), a), f32(f32(scale) * limits.global_scale)
-        return write(with_nan_of(bits, apply(as_float32(bits), scale, f32(zero))), b)  # type: ignore[misc]
+        result = apply(as_float32(bits), scale, f32(zero))  # type: ignore[misc]
+        return write(with_nan_of(bits, result) if rule is None else float32_bits(result), b)
 
     return measure, choose, convert
 
@@ -60,8 +71,8 @@ def _look_ahead(source: np.ndarray, start: int) -> None:
 
 
 @cache
-def runs_kernel(recipe: Recipe, longest: int) -> Callable[..., None]:
-    """Told that no block is over `longest`, the compiler picks vectors that a short one fills."""
+def runs_kernel(recipe: Recipe, longest: int, are_full: bool) -> Callable[..., None]:
+    """Told that blocks are at most `longest`, or just that, the compiler picks vectors to suit."""
     (measure, choose, convert), has_zeros = steps_of(recipe), recipe.has_zeros
     chooses, converts = recipe.choose is not None, recipe.apply is not None
 
@@ -100,7 +111,7 @@ def runs_kernel(recipe: Recipe, longest: int) -> Callable[..., None]:
                     scale, zero = scales[own], zeros[own] if has_zeros else f32(0)
                     for line in range(2):  # of the next tile, which arithmetic would leave waiting
                         prefetch(source, (start + TILE) * source.itemsize + line * LINE)
-                    for i in range(min(starts[k + 1] - start, longest)):
+                    for i in range(longest if are_full else min(starts[k + 1] - start, longest)):
                         at = u64(start + i)
                         target[at] = fit(convert(source[at], scale, zero, limits, a, b), target)
 
@@ -157,13 +168,12 @@ def run_scaled(
     recipe: Recipe, limits: Limits, codecs: tuple[Codec, ...], layout: Layout,
 ) -> None:  # fmt: skip
     """`scales` and `zeros` are flat float32, which the recipe reads or fills."""
-    _, inner, block = layout
+    length, inner, block = layout
     is_short = block <= 32 and source.size >= 1 << 18  # a small tensor would not repay a compile
-    kernel = (
-        runs_kernel(recipe, 32 if is_short else sys.maxsize)
-        if inner == 1
-        else columns_kernel(recipe)
-    )
+    # With no choosing, a full block's loop is so short that it would be unrolled, not vectorised.
+    are_full = is_short and block == 32 and length % 32 == 0 and recipe.choose is not None
+    longest = 32 if is_short else sys.maxsize
+    kernel = runs_kernel(recipe, longest, are_full) if inner == 1 else columns_kernel(recipe)
     arrays = words(source), words(target, writable=True), scales, zeros
     numbers = np.array(limits, np.float32), np.array(codecs, np.int32), layout
     traffic = source.nbytes + target.nbytes

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from toolkit.errors import brief, refusal, whole_number
 from toolkit.formats import FLOAT32, FORMATS, STRING, Format, format_of
-from toolkit.ops.arrays import Shape, as_array, is_on_device
+from toolkit.kernels.machine import words
+from toolkit.ops.arrays import Shape, as_array, is_on_device, plain
 from toolkit.ops.axes import resolve_axis
 from toolkit.ops.cast import cast
 from toolkit.ops.report import cast_and_report
@@ -97,15 +98,19 @@ def checked_scale(call: str, name: str, given: ArrayLike, shape: Shape) -> np.nd
     """As float32, or in its own type if that is a narrower float."""
     scale = _numbers(call, name, given, shape)
     row = FORMATS[scale.dtype.name]
-    wide = cast(scale, FLOAT32)
-    if wide.size and not (wide.min() > 0 and wide.max() < np.inf):
+    scale = scale if row.is_float and row.bits < 32 else cast(scale, FLOAT32)
+    flat = plain(scale).ravel()
+    codes = words(flat)  # zero is the lowest; negatives, infinity and NaN are the highest
+    ends = cast(flat[[codes.argmin(), codes.argmax()] if flat.size else []], FLOAT32)
+    if not ((ends > 0) & (ends < np.inf)).all():
+        wide = cast(scale, FLOAT32)
         index = np.argwhere(~((wide > 0) & (wide < np.inf)))[0].tolist()
         raise refusal(
             call,
             f"{name}{index or ''} is {wide[tuple(index)]:g} in float32.",
             f"Give finite numbers above zero, in shape {shape}.",
         )
-    return scale if row.is_float and row.bits < 32 else wide
+    return scale
 
 
 def checked_zero_point(call: str, given: ArrayLike, shape: Shape, row: Format) -> np.ndarray:
