@@ -108,6 +108,9 @@ def test_a_drawn_bit_flips_by_pointer_and_by_keyboard(page):
     bits = Driver(page, "bits")
     bits.root.locator("[data-key]").first.click()
     bits.says("-0.3125 is stored")
+    page.mouse.move(
+        0, 0
+    )  # or the browser may point at that bit again, once the new one is laid out
     page.keyboard.press("ArrowRight")
     page.keyboard.press("Enter")
     bits.says("-80 is stored")

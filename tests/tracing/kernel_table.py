@@ -92,7 +92,6 @@ SOUND = {
 # The body, and words of the reason. The last line of each is the one at fault.
 REFUSED = {
     "astype": ("out[i] = x[i].astype(np.float32)", "np.float32(value)"),
-    "np.sum": ("out[i] = np.sum(x[i])", "sum"),
     "np.sqrt": ("out[i] = np.sqrt(x[i])", "math"),
     "tk.cast": ("out[i] = tk.cast(x[i], 'float16')", "cannot use cast"),
     "np.median": ("out[i] = np.median(x)", "median"),

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numba import cuda
 
+import toolkit as tk
 from tests.tracing.kernel_table import REFUSED, SOUND, UNSOUND, X, kernel_of
 from toolkit.course.outcomes import evaluate
 from toolkit.course.source import exercises
@@ -90,14 +91,14 @@ def test_every_solution_really_compiles(tmp_path):
         assert really_builds(evaluate(task.solved, task.name), tmp_path, *arguments), task.name
 
 
-def test_a_sum_is_judged_as_the_installed_compiler_judges_it():
-    faults, out = traced("out[i] = np.sum(x)")
-    if faults:
-        assert faults[0].kind == "does not compile" and not find_spec("numba_cuda")
-    else:
-        assert (out == X.sum()).all() and (
-            SIMULATED or ptx_of(kernel_of("out[i] = np.sum(x)"), X, X)
-        )
+@pytest.mark.parametrize("body", ["out[i] = np.sum(x)", "out[i] = np.sum(x[i])"])
+def test_a_sum_is_refused_unless_numba_cuda_really_builds_it(body):
+    tk.cast([1.5], "int8")  # compiling for the CPU teaches Numba more of NumPy
+    faults, _ = traced(body)
+    if not find_spec("numba_cuda"):
+        assert "cannot use" in faults[0].message and "np.sum" in faults[0].message
+    elif not SIMULATED:
+        assert not faults and ptx_of(kernel_of(body), X, X)
 
 
 def test_in_the_simulator():

@@ -86,7 +86,8 @@ class Run:
         code, home = frame.f_code, frame.f_globals
         package = str(home.get("__name__")).partition(".")[0]
         is_models = "torch" in home and package not in ("torch", "einops", "toolkit")
-        if is_users(home) and not package.startswith("namedtuple_"):
+        is_asked_for = code is self._code and package not in ("numpy", "torch", "einops")
+        if is_asked_for or (is_users(home) and not package.startswith("namedtuple_")):
             is_entered = code is self._code or code.co_name[0] != "<"
         else:
             is_entered = is_models and code.co_name[0] not in "<_"

@@ -84,8 +84,9 @@ def _warn_if_ignored(
         ignored.append("saturate")
     if ignored and (target.is_float or target.is_integer):
         warnings.warn(
-            f"cast: a cast to {target.name} ignores {' and '.join(ignored)}, which only float8 "
-            "types have. To round to nearest and clamp, use tk.quantize(x, to, scale=1).",
+            f"cast: a cast to {target.name} ignores {' and '.join(ignored)}. Only e8m0 has a "
+            "round_mode, and only float8 has saturate. To round to nearest and clamp, use "
+            "tk.quantize(x, to, scale=1).",
             stacklevel=3,
         )
 

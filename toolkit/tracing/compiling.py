@@ -1,15 +1,17 @@
 """Takes a kernel through Numba's CUDA compiler as far as LLVM, which needs no GPU or toolkit."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partialmethod
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import TypingError
 from numba.cuda import compiler, dispatcher, implementation, is_available
 from numba.cuda.cudadrv import nvvm
 
@@ -18,7 +20,6 @@ _NVVM = SimpleNamespace(
     data_layout="e-i64:64-i128:128-v16:16-v32:32-n16:32:64", get_ir_version=lambda: (2, 0, 3, 1)
 )
 _Dispatcher = dispatcher.CUDADispatcher
-_call_template = _Dispatcher.get_call_template
 _SHARED_SPACE = 3  # LLVM's number for it
 
 
@@ -56,7 +57,18 @@ def _compiled(
             if getattr(value, "addrspace", 0) == _SHARED_SPACE
         }
     typed = made.type_annotation
+    if implementation == "Built-in":
+        _refuse_borrowed_numpy(typed)
     return Compiled(typed.blocks, typed.typemap, typed.calltypes, sum(shared.values()))
+
+
+def _refuse_borrowed_numpy(typed: Any) -> None:
+    """This target takes np.sum and its kin only if the process has already compiled for the CPU."""
+    for call in typed.calltypes:
+        if getattr(call, "op", "") == "call":
+            callee = getattr(typed.typemap[call.func.name], "typing_key", None)
+            if isinstance(callee, type(np.sum)):
+                raise TypingError(f"function 'numpy.{callee.__name__}' is the CPU's", call.loc)
 
 
 @contextmanager
@@ -66,16 +78,17 @@ def _stand_ins() -> Iterator[None]:
         if not is_available():
             stack.enter_context(patch.object(dispatcher, "get_current_device", lambda: _DEVICE))
             if implementation == "Built-in":
-                stack.enter_context(patch.object(_Dispatcher, "get_call_template", _folding))
+                folding = partialmethod(_folding, _Dispatcher.get_call_template)
+                stack.enter_context(patch.object(_Dispatcher, "get_call_template", folding))
         if not nvvm.is_available():
             stack.enter_context(patch.object(nvvm, "NVVM", lambda: _NVVM))
         yield
 
 
-def _folding(function: Any, kinds: Any, keywords: Any) -> Any:
+def _folding(function: Any, call_template: Callable[..., Any], kinds: Any, keywords: Any) -> Any:
     """Numba's built-in target cannot pass keywords, defaults or *args, and numba-cuda can.
 
     In Numba 0.68 that takes away min and max. A GPU would be used with numba-cuda, so we follow it.
     """
     _, folded = function._compiler.fold_argument_types(kinds, keywords)
-    return _call_template(function, tuple(folded), {})
+    return call_template(function, tuple(folded), {})
