@@ -23,6 +23,7 @@ from toolkit.ops.arrays import as_array, plain, to_torch
 
 Inputs = Mapping[str, np.ndarray]
 NOT_INSTALLED, NO_SUCH_TYPE = "not installed", "cannot be tried"
+USUAL_OPSET = 23 if onnxruntime.__version__.startswith("1.23.") else 24  # that one goes no further
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,9 @@ def cast_trials(
     attributes = attributes.replace("False", "0").replace("'", '"')
     options |= {} if opset is None else {"opset": int(opset)}
     keywords = "".join(f", {name}={value!r}" for name, value in options.items())
-    version = options.get("opset", max(24, source.since_opset, target.since_opset))
+    version = options.get(
+        "opset", max(frameworks.USUAL_OPSET, source.since_opset, target.since_opset)
+    )
     trials = [
         written(SPEC, f"tk.cast(x, {target.name!r}{keywords})", lambda: cast(x, to, **options)),
         in_runtime(f"y = Cast<to={target.onnx_number}{attributes}>(x)", {"x": x}, version, target),
