@@ -170,9 +170,8 @@ def _onnx_value(file: Path) -> Loaded:
 def _image(file: Path) -> Loaded:
     """Upright, as viewers show it; and colours, not palette numbers or ink."""
     with Image.open(file) as stored:
-        how: list[Any] = [
-            (tile[0], tile[3]) for tile in stored.tile
-        ]  # the decoder, and what it is told
+        # The decoder, and what it is told.
+        how: list[Any] = [(tile[0], tile[3]) for tile in stored.tile]
         is_deep = re.search(";16[BLN]", repr(how)) or any(
             d == "ppm" and a[-1] > 255 for d, a in how
         )

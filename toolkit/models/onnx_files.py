@@ -109,6 +109,11 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
             yield attribute.name, graph
 
 
+def external_locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    """The entries that name a data file. Setting one's `value` changes the model."""
+    return [e for t in stored_tensors(model) for e in t.external_data if e.key == "location"]
+
+
 def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every weight and constant, in subgraphs and functions too."""
 

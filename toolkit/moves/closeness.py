@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.formats import BFLOAT16, FLOAT32, FLOAT64, FORMATS, STRING, Format, format_of
+from toolkit.ops.arrays import index_of
 from toolkit.ops.cast import cast
 
 # Rounding has long tails, so a large healthy tensor always has a few elements over the tolerance.
@@ -87,7 +88,7 @@ def measure(
     if (is_masked := a.real < -1e4).any():  # a mask would swamp the rest
         sizes[is_masked & (errors <= tolerance)] = 0
     column = _lost_column(sizes, gaps, b, tolerance, typical) if fits else None
-    index = tuple(map(int, np.unravel_index(worst, expected.shape)))
+    index = index_of(worst, expected.shape)
     rms = _relative_rms(gaps, sizes)
     return Closeness(fits and not column, tolerance, rms, share, error, index, column)
 
@@ -186,7 +187,7 @@ def _exactly(expected: NDArray[Any], got: NDArray[Any]) -> Closeness:
         a, b = numbers(expected), numbers(got)
         errors[wrong] = (abs(a - b)[wrong] / (abs(a)[wrong] + (typical_size(a) or 1))).clip(2e-20)
         rms = _relative_rms(a - b, a)
-    worst = tuple(map(int, np.unravel_index(errors.argmax(), expected.shape)))
+    worst = index_of(errors.argmax(), expected.shape)
     return Closeness(False, 0.0, rms, float(wrong.mean()), float(errors.max()), worst)
 
 

@@ -134,7 +134,7 @@ class _Case:
         return narrowing(self.expected, self.got) if is_possible else None
 
     def same(self) -> Explanation | None:
-        if not self.is_aligned or self._is_far_off() or not self.closeness.agrees:
+        if not self.is_aligned or self._is_far_off or not self.closeness.agrees:
             return None
         if self.tolerance is None and self.cast:
             row, what, left_range = self.cast
@@ -157,6 +157,7 @@ class _Case:
         what = f"they are the same within {self.closeness.tolerance:.1g} ({self.closeness})"
         return self.found("same", what, "got")
 
+    @cached_property
     def _is_far_off(self) -> bool:
         """Whether a sample shows as much, which spares measuring a large tensor."""
         step = self.got.size // 4096 | 1
@@ -193,7 +194,7 @@ class _Case:
             return named(in_order)
         if not shuffle.is_possible:
             return None
-        if not is_exact and not self._is_far_off() and (cast := self.narrowed()):
+        if not is_exact and not self._is_far_off and (cast := self.narrowed()):
             return cast
         if found := shuffle.order(lambda to: to != in_order and self.mends(code(to), is_exact)):
             rivals = " (the simplest move that fits: with so many equal values, others do too)"

@@ -17,7 +17,7 @@ from toolkit.moves.lineage import Lineage, Step
 from toolkit.moves.probes import Range, stand_ins
 from toolkit.moves.recording import MOST_ELEMENTS, MOST_LINES, Run, holds_numbers
 from toolkit.moves.state import Saved, Stopped, memory_of, tensors_in, with_tensors
-from toolkit.ops.arrays import as_array, is_torch
+from toolkit.ops.arrays import as_array, index_of, is_torch
 
 ROUNDS = (8, 24, 72)  # the number of random runs, as long as doubts remain
 MOST_NOTED = 1 << 25  # elements in all runs, past which no round is added
@@ -74,7 +74,7 @@ class Followed:
     def element(self, number: int) -> tuple[Step, tuple[int, ...]]:
         everything = [*self.inputs, *self.steps]
         step = everything[bisect(everything, number, key=lambda step: step.first) - 1]
-        return step, tuple(map(int, np.unravel_index(number - step.first, step.shape)))
+        return step, index_of(number - step.first, step.shape)
 
 
 class _Runner:

@@ -13,6 +13,11 @@ from toolkit.kernels.pool import BYTES_WORTH_A_THREAD, spread
 Shape = tuple[int, ...]
 
 
+def index_of(flat: int | np.integer, shape: Shape) -> tuple[int, ...]:
+    """In plain ints, since NumPy's own print as `np.int64(3)`."""
+    return tuple(map(int, np.unravel_index(flat, shape)))
+
+
 def is_torch(value: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)

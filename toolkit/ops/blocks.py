@@ -14,7 +14,7 @@ from toolkit.formats import FLOAT32, STRING, Format
 from toolkit.kernels import rules, scale_rules
 from toolkit.kernels.routes import codec_of, route
 from toolkit.kernels.scale_rules import Apply, Choose, Limits, Recipe
-from toolkit.ops.arrays import as_array
+from toolkit.ops.arrays import as_array, index_of
 from toolkit.ops.cast import cast, source_format
 from toolkit.ops.devices import Host
 
@@ -127,7 +127,7 @@ class Blocks:
 
     def _not_finite(self) -> ToolkitError:
         x = cast(as_array(self.site.call, self.x), FLOAT32)
-        index = tuple(map(int, np.unravel_index(np.isfinite(x).argmin(), x.shape)))
+        index = index_of(np.isfinite(x).argmin(), x.shape)
         return refusal(
             self.site.call,
             f"the element at index {index[0] if len(index) == 1 else index} is {x[index]} in "

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from toolkit.errors import counted, refusal
 from toolkit.formats import FLOAT32, FLOAT64, STRING, Format, TypeName, resolve
 from toolkit.ops import text
-from toolkit.ops.arrays import as_array, plain
+from toolkit.ops.arrays import as_array, index_of, plain
 from toolkit.ops.cast import cast, source_format
 
 FATES = ("exact", "rounded", "overflowed", "saturated", "flushed", "wrapped", "undefined")
@@ -115,7 +115,7 @@ def cast_and_report(x: ArrayLike, to: TypeName, **cast_options: Any) -> tuple[An
         **dict(zip(FATES, counts.tolist(), strict=True)),
         max_abs_error=float(largest),
         max_rel_error=float(largest_relative),
-        worst=tuple(tuple(map(int, np.unravel_index(k, before.shape))) for _, k in worst),
+        worst=tuple(index_of(k, before.shape) for _, k in worst),
         fates=fates,
     )
 

@@ -13,7 +13,7 @@ from toolkit.kernels.machine import words
 from toolkit.kernels.routes import DEFAULTS, Options, codec_of, route
 from toolkit.kernels.text import parsing, printing
 from toolkit.kernels.text.decimals import powers_of_ten
-from toolkit.ops.arrays import allocate, plain
+from toolkit.ops.arrays import allocate, index_of, plain
 
 BLOCK = 1 << 13
 
@@ -136,8 +136,8 @@ def _parse_every_digit(item: str, to_odd: bool) -> tuple[int, bool]:
 
 
 def _where(x: np.ndarray, index: int) -> str:
-    place = [int(k) for k in np.unravel_index(index, x.shape)]
-    return f"the element at index {place[0] if len(place) == 1 else tuple(place)}"
+    place = index_of(index, x.shape)
+    return f"the element at index {place[0] if len(place) == 1 else place}"
 
 
 def _refusal(where: str, item: str, status: int, target: Format) -> ToolkitError:

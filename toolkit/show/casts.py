@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from toolkit.errors import ToolkitError
 from toolkit.formats import FORMATS, STRING, Format
 from toolkit.ops import cast as casting
-from toolkit.ops.arrays import as_array
+from toolkit.ops.arrays import as_array, index_of
 from toolkit.ops.bits import pack
 from toolkit.ops.report import FATES, CastReport, cast_and_report
 from toolkit.scene import theme
@@ -171,7 +171,7 @@ def _packed(after: np.ndarray, target: Format) -> Canvas:
             bits, key = f"{byte:08b}"[first : first + count], Key("packed", number)
             panel.cell(16 * first, 18, 16 * count, bits, fill, key=key)
             if number >= 0:
-                index = tuple(map(int, np.unravel_index(number, after.shape)))
+                index = index_of(number, after.shape)
                 panel.link(Key("after", index), key)
                 panel.notes[key] = f"x{subscript(index)} is {label(values[number], 17)}"
             name = f"[{number}]" if number >= 0 else "pad"

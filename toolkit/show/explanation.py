@@ -10,6 +10,7 @@ from toolkit.moves.closeness import differences, measure, numbers, typical_size
 from toolkit.moves.explaining import Explanation
 from toolkit.moves.orders import Order, inner_sizes, places
 from toolkit.moves.wording import cut_at_axes
+from toolkit.ops.arrays import index_of
 from toolkit.scene import theme
 from toolkit.scene.canvas import Canvas, note, paragraph
 from toolkit.scene.grid import Axes, Cell, grid, heading
@@ -73,7 +74,7 @@ def _moves(found: Explanation, order: Order) -> Canvas:
 
 
 def _index(flat: int, x: NDArray[Any]) -> str:
-    return subscript(tuple(map(int, np.unravel_index(flat, x.shape))))
+    return subscript(index_of(flat, x.shape))
 
 
 def _values(found: Explanation) -> Canvas:

@@ -9,11 +9,12 @@ from toolkit.errors import counted, refusal
 from toolkit.models.debug import spec
 from toolkit.models.debug.audit_report import Audit, Finding
 from toolkit.models.debug.capture import SEEDED
-from toolkit.models.debug.dataflow import SCALED, Step
+from toolkit.models.debug.dataflow import SCALED, steps_in
 from toolkit.models.debug.graph import Node
 from toolkit.models.debug.inspection import Inspection
 from toolkit.models.debug.scales import extent
 from toolkit.moves.closeness import numbers
+from toolkit.ops.arrays import index_of
 from toolkit.scene import theme
 from toolkit.scene.canvas import Box, Canvas, Key, legend, note, table
 from toolkit.scene.labels import label
@@ -61,7 +62,7 @@ def _quantising(node: Node, values: Mapping[str, Any]) -> Picture:
     scale = values[(node.inputs if node.inputs[1:] else node.outputs)[1].name]
     rows = []
     for flat in np.linspace(0, before.size - 1, min(before.size, 8), dtype=int):
-        index = tuple(map(int, np.unravel_index(flat, before.shape)))
+        index = index_of(flat, before.shape)
         rows.append((str(index), label(before[index]), label(after[index])))
     drawing = table(("at", "before", "after"), rows, [theme.PLAIN] * len(rows))
     caption = (
@@ -78,7 +79,7 @@ def _short(name: str) -> str:
 def _connections(node: Node, inspection: Inspection) -> Canvas:
     """Which node makes each input and reads each output: a swap shows nowhere else."""
     graph = inspection.file.proto.graph
-    steps = [Step.of(k, each) for k, each in enumerate(graph.node)]
+    steps = steps_in(graph)
     ends = {info.name: [f"the model's input {k}"] for k, info in enumerate(graph.input)}
     ends |= {name: [f"{step.op} {step.name}"] for step in steps for name in step.outputs}
     rows = [

@@ -4,6 +4,7 @@ import numpy as np
 
 from toolkit.errors import counted
 from toolkit.formats import FLOAT32
+from toolkit.ops.arrays import index_of
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize
 from toolkit.scene import theme
@@ -40,7 +41,7 @@ def group_lines(trial: Trial, most: int) -> tuple[Canvas, str]:
             relative_error(t.x.ravel()[others], t.back.ravel()[others]) for t in (trial, without)
         ]
         if losses[0] > 1.5 * losses[1] and losses[0] >= 0.001:
-            place = subscript(tuple(map(int, np.unravel_index(members[top], trial.x.shape))))
+            place = subscript(index_of(members[top], trial.x.shape))
             drawing.below(heading(f"without x{place}", without.scale_words(group)), 4)
             drawing.below(_line(without, group, shown[1:], "without"), 2)
             remark = (
@@ -85,7 +86,7 @@ def _line(trial: Trial, group: int, shown: np.ndarray, name: str) -> Canvas:
         canvas.text(place(0), 48, "0", theme.SMALL, theme.MUTED, align=0.5)
     moves = []
     for flat in shown.tolist():
-        index = tuple(map(int, np.unravel_index(flat, trial.x.shape)))
+        index = index_of(flat, trial.x.shape)
         start, stop = place(trial.x[index]), place(trial.back[index])
         key, landed = Key(f"{name} dot", index), Key(f"{name} landed", index)
         canvas.line([(start, 9), (stop, 30)], theme.ACCENT, 0.8)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from toolkit.errors import known_names
 from toolkit.formats import FLOAT32, UNSIGNED
-from toolkit.ops.arrays import as_array
+from toolkit.ops.arrays import as_array, index_of
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize, target_of
 from toolkit.ops.quantized import Quantized
@@ -100,7 +100,7 @@ class Trial:
         q = self.quantized
         if q.axis is None:
             return "the whole tensor"
-        places = [str(int(k)) for k in np.unravel_index(group, q.scale.shape)]
+        places = [str(k) for k in index_of(group, q.scale.shape)]
         if q.block is None:
             return f"x[{', '.join([*':' * q.axis, *places])}]"
         start = int(places[q.axis]) * q.block

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from toolkit.errors import ToolkitError, counted
-from toolkit.ops.arrays import as_array
+from toolkit.ops.arrays import as_array, index_of
 from toolkit.scene import theme
 from toolkit.scene.canvas import Bitmap, Box, Canvas, Key, flow, legend, note
 from toolkit.scene.grid import Axes, Cell, grid, heading
@@ -93,7 +93,7 @@ def _maps(trial: Trial) -> Canvas:
     layout = f"Axis 0 runs down, and {across} across." if len(shape) > 1 else "Axis 0 runs across."
     if rows > MAP_HEIGHT or columns > MAP_WIDTH:
         layout += " A pixel shows the largest of its elements."
-    worst = tuple(map(int, np.unravel_index(abs(trial.error).argmax(), shape)))
+    worst = index_of(abs(trial.error).argmax(), shape)
     drawing.notes[Key("map", "where the error lies")] = f"The largest: {trial.story(worst)}"
     return drawing.below(note(f"{layout} The largest error is at x{subscript(worst)}."), 6)
 

@@ -7,7 +7,7 @@ from functools import cache
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
+from toolkit.ops.arrays import index_of
 
 WARP = 32  # threads that step together
 MOST_SHARED_BYTES = 49_152
@@ -89,7 +89,7 @@ class Region(NamedTuple):
         return prod(self.shape)
 
     def place_of(self, element: int) -> Extents:
-        return tuple(map(int, np.unravel_index(element, self.shape)))
+        return index_of(element, self.shape)
 
     def covered(self, access: Access) -> range:
         """Its elements: several, if the access was through a view with a wider type."""

@@ -13,10 +13,10 @@ from onnx import helper
 from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import Format, format_of
 from toolkit.models import runtime
-from toolkit.models.debug.dataflow import Dataflow, Step, last_uses
+from toolkit.models.debug.dataflow import Dataflow, Step, last_uses, steps_in
 from toolkit.models.debug.graph import constant_of, unknown_operators
 from toolkit.models.feeds import seeded_feeds
-from toolkit.models.onnx_files import OnnxFile, stored_tensors, subgraphs
+from toolkit.models.onnx_files import OnnxFile, external_locations, subgraphs
 from toolkit.models.ports import Port, check_feed_shapes, input_ports, named_feeds
 from toolkit.progress import progress
 
@@ -67,7 +67,7 @@ class Stepper:
         fed = named_feeds(seeded_feeds(inputs) if feeds is None else feeds, inputs, [*optional])
         check_feed_shapes(fed)
         self.feeds = {port.name: None for port in inputs} | {p.name: x for p, x in fed.items()}
-        steps = [Step.of(k, node) for k, node in enumerate(graph.node)]
+        steps = steps_in(graph)
         self.flow = Dataflow(steps, self.feeds, (info.name for info in graph.output))
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
         self._types = {info.name: info.type for info in graph.input}  # for what is not an array
@@ -165,7 +165,7 @@ class Stepper:
 
 def _resolve_external(model: onnx.ModelProto, folder: Path) -> str:
     """Point at the data's real files, since a download cache holds links. Returns their folder."""
-    places = [e for t in stored_tensors(model) for e in t.external_data if e.key == "location"]
+    places = external_locations(model)
     files = [(folder / entry.value).resolve() for entry in places]
     home = os.path.commonpath([file.parent for file in files] or [folder])
     for entry, file in zip(places, files, strict=True):

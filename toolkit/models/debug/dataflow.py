@@ -35,6 +35,11 @@ class Step:
         return {attribute.name: attribute_value(attribute) for attribute in listed}
 
     @property
+    def plain_op(self) -> str:
+        """MatMulInteger stands in for MatMul."""
+        return self.op.removesuffix("Integer")
+
+    @property
     def is_quantised(self) -> bool:
         """Whether its small integers stand for real numbers."""
         marks = "Quantize", "Dequantize", "Integer", "NBits", "QLinear", "QGemm", "QAttention"
@@ -48,6 +53,10 @@ class Step:
     @property
     def is_move(self) -> bool:
         return self.is_carrier or self.op in (*RESHAPES, "Concat", "Split", "Slice", "Expand")
+
+
+def steps_in(graph: onnx.GraphProto) -> list[Step]:
+    return [Step.of(k, node) for k, node in enumerate(graph.node)]
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from toolkit.models.debug import scales, spec
 from toolkit.models.debug.capture import Stepper, format_in
-from toolkit.models.debug.dataflow import SCALED, Dataflow, Step
+from toolkit.models.debug.dataflow import SCALED, Dataflow, Step, steps_in
 from toolkit.models.debug.graph import Flag, Node, find_nodes
 from toolkit.models.onnx_files import OnnxFile
 from toolkit.models.ports import Port
@@ -40,7 +40,7 @@ def _sharing(step: Step, extents: Sequence[float], scale: Any) -> Iterator[Flag]
 
 def as_read(file: OnnxFile) -> tuple[Node, ...]:
     nodes = find_nodes(file)
-    steps = [Step.of(k, node) for k, node in enumerate(file.proto.graph.node)]
+    steps = steps_in(file.proto.graph)
     flow = Dataflow(steps, (), ())
     stated = {
         steps[node.position]: scale

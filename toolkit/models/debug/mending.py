@@ -10,7 +10,7 @@ from typing import TypeVar
 import onnx
 
 from toolkit.errors import brief, refusal
-from toolkit.models.onnx_files import OnnxFile, stored_tensors, subgraphs
+from toolkit.models.onnx_files import OnnxFile, external_locations, subgraphs
 
 Checked = TypeVar("Checked")
 
@@ -49,7 +49,7 @@ def write_new(
     if not isinstance(path, str | os.PathLike):
         raise refusal("mend", f"the path is {brief(path)}.", "Pass a new file's path.")
     target = Path(path).expanduser()
-    places = [e for t in stored_tensors(file.proto) for e in t.external_data if e.key == "location"]
+    places = external_locations(file.proto)
     sources = dict.fromkeys(entry.value for entry in places)
     copies = {old: f"{target.name}.data{k or ''}" for k, old in enumerate(sources)}
     for entry in places:

@@ -68,7 +68,7 @@ def _options(replay: Replay, tensor: str) -> Iterator[Put]:
         _, known = anchors(replay, tensor)
         steps = reference.flow.ordered(reference.flow.after(known) - reference.flow.before(known))
         ahead = [(name, step.op) for step in steps for name in step.outputs if name in sketches]
-        op = replay.flow.origin(tensor).op.removesuffix("Integer")
+        op = replay.flow.origin(tensor).plain_op
         fitting = [(name, other) for name, other in ahead if sketches[name].size == size]
         names = [tensor] if tensor in sketches else []
         if replay.flow.makers[tensor].is_carrier:

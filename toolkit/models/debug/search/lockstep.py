@@ -22,10 +22,6 @@ class Cause(NamedTuple):
     change: str
 
 
-def _op(step: Step) -> str:
-    return step.op.removesuffix("Integer")
-
-
 def _operands(step: Step) -> tuple[str, ...]:
     return step.inputs[:2] if step.op.endswith("Integer") else step.inputs
 
@@ -99,7 +95,7 @@ class Lockstep:
         if self.ours.source(tensor) not in self.ours.makers or role not in self.theirs.makers:
             return None
         ours, theirs = self.ours.origin(self.ours.source(tensor)), self.theirs.origin(role)
-        return (ours, theirs) if _op(ours) == _op(theirs) else None
+        return (ours, theirs) if ours.plain_op == theirs.plain_op else None
 
     def _holds(self, read: str) -> str | None:
         source = self.ours.source(read)

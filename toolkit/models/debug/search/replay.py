@@ -37,6 +37,7 @@ from toolkit.moves.closeness import numbers
 from toolkit.ops.cast import cast
 
 RIVALS = 4
+AS_GOOD_AS_EXACT = floor_of(FLOAT32) / 10
 
 
 class Put(NamedTuple):
@@ -217,7 +218,7 @@ class Replay:
         else:
             value = self._taken(put or Put(partner, seen.shape), row)
             # The partner may be only a near neighbour of the true one, so the doubt is handed on.
-            shaken = value if put or error < floor_of(FLOAT32) / 10 else tracks.value
+            shaken = value if put or error < AS_GOOD_AS_EXACT else tracks.value
         if not put and self.flow.awaits_bias(name) > self.reference.flow.awaits_bias(partner):
             return seen, tracks._replace(shaken=value) if error > seen.floor else tracks
         shaken = self._rounded(name, shaken, seed)
@@ -253,7 +254,7 @@ class Replay:
             error = error_of(own, right)
             if error < least and (error <= allowed or not is_scaled(own, right, error)):
                 best, least = other, error
-                if error <= floor_of(FLOAT32) / 10:
+                if error <= AS_GOOD_AS_EXACT:
                     break
         return best
 
