@@ -24,7 +24,7 @@ from toolkit.ops.split import split
 from toolkit.progress import progress
 from toolkit.tables import Document, Report, Table
 
-Figure = tuple[str, str]  # what, measured
+Figure = tuple[str, str, str]  # what, measured, target
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,7 +32,7 @@ class Figures(Report):
     rows: list[Figure]
 
     def document(self) -> Document:
-        return [Table(("what", "measured"), self.rows)]
+        return [Table(("what", "measured", "target"), self.rows)]
 
 
 def latency(size: int = USUAL_SIZE) -> Figures:
@@ -50,7 +50,7 @@ def _small_calls() -> Iterator[Figure]:
         "cat": partial(cat, [x[:1], x[1:]], 1),
     }
     for name, call in calls.items():
-        yield f"{name} of 24 elements", f"{median_seconds(call, 2000) * 1e6:.1f} µs"
+        yield f"{name} of 24 elements", f"{median_seconds(call, 2000) * 1e6:.1f} µs", "under 20 µs"
 
 
 def _start_up() -> Iterator[Figure]:
@@ -62,10 +62,10 @@ def _start_up() -> Iterator[Figure]:
     picture = "import toolkit as tk; tk.show.split(range(7), 3)._repr_html_()"
     with tempfile.TemporaryDirectory() as cache:
         taken = in_new_process("import numpy", "import toolkit", cache)
-        yield "import toolkit, beyond NumPy", f"{taken:.2f} s"
-        for state in ("cold", "cached"):
+        yield "import toolkit, beyond NumPy", f"{taken:.2f} s", "under 0.3 s"
+        for state, target in (("cold", 5), ("cached", 2)):
             taken = in_new_process("pass", picture, cache)
-            yield f"import and first picture, {state}", f"{taken:.1f} s"
+            yield f"import and first picture, {state}", f"{taken:.1f} s", f"under {target} s"
 
 
 def _repaints() -> Iterator[Figure]:
@@ -85,7 +85,8 @@ def _repaints() -> Iterator[Figure]:
     ]
     for name, explorer, control, values in changes:
         change = partial(_set_next, explorer.controls[control], cycle(values))
-        yield f"repaint explore.{name}", f"{median_seconds(change, 30) * 1e3:.1f} ms"
+        target = "under 50 ms" if "400" in name else "under 15 ms"
+        yield f"repaint explore.{name}", f"{median_seconds(change, 30) * 1e3:.1f} ms", target
 
 
 def _set_next(control: Any, values: Iterator[object]) -> None:
@@ -104,7 +105,7 @@ def _trace() -> Iterator[Figure]:
 
     x = np.ones((8, 8), np.float32)
     taken = median_seconds(lambda: trace(transpose, 1, (8, 8), x, x.copy())._repr_html_(), 5)
-    yield "trace and draw a transpose of 8 x 8", f"{taken:.2f} s"
+    yield "trace and draw a transpose of 8 x 8", f"{taken:.2f} s", "under 1 s"
 
 
 def _text(size: int) -> Iterator[Figure]:
@@ -118,7 +119,7 @@ def _text(size: int) -> Iterator[Figure]:
             theirs, ours = (
                 median_seconds(partial(f, source, to), 3) for f in (np.ndarray.astype, cast)
             )
-            yield f"{name}, {size:,} elements", f"{theirs / ours:.1f}x NumPy's astype"
+            yield f"{name}, {size:,} elements", f"{theirs / ours:.1f}x NumPy's astype", "1x or more"
 
 
 def _large(size: int) -> Iterator[Figure]:
@@ -127,19 +128,19 @@ def _large(size: int) -> Iterator[Figure]:
         fill, _ = contenders.ours(CASES[name], inputs, outs)
         fill()  # or the compiler's memory would be counted
         extra = _peak_bytes(fill) / sum(out.nbytes for out in outs)
-        yield f"{name}, extra memory", f"{extra:.2%} of the output"
+        yield f"{name}, extra memory", f"{extra:.2%} of the output", "under 5%"
     x = np.random.default_rng(0).standard_normal((16, size // 16), np.float32)
     for name, draw in (
         ("cast", partial(show.cast, x, "e4m3")),
         ("split", partial(show.split, x, 4)),
     ):
         taken = median_seconds(lambda draw=draw: draw()._repr_html_(), 1)  # type: ignore[misc]
-        yield f"show.{name} of {size:,} elements", f"{taken:.2f} s"
+        yield f"show.{name} of {size:,} elements", f"{taken:.2f} s", "under 2 s"
     reference = [x[k % 16] + k for k in range(100)]
     taken = median_seconds(
         partial(match_outputs, reference, [r * 1.00001 for r in reference[::-1]]), 1
     )
-    yield f"match 100 outputs of {size // 16:,}", f"{taken:.1f} s"
+    yield f"match 100 outputs of {size // 16:,}", f"{taken:.1f} s", "a few seconds"
 
 
 def _peak_bytes(call: Callable[[], object]) -> int:
