@@ -204,3 +204,43 @@ def test_a_torch_module_as_the_reference(tmp_path):
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in net.modules())
     with pytest.raises(tk.ToolkitError, match="the module failed"):
         tk.diff(net, path, x[:, :3])
+
+
+@pytest.mark.parametrize("pack", [list, tuple])
+def test_outputs_after_a_sequence_keep_their_own_differences(pack):
+    torch = pytest.importorskip("torch")
+
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return pack(x.split(1)), x * 2, -x
+
+    body = "s = SplitToSequence(x) y = Mul(x, c) z = Neg(x)"
+    model = parse(f"g (float[4] x) => (seq(float[1]) s, float[4] y, float[4] z) <float c = {{2.00001}}> {{{body}}}")  # fmt: skip
+    found = tk.diff(Net(), model, np.float32([1, 2, 3, 4]))
+    assert found.agrees and found.differences[-2:] == (pytest.approx(4e-5, rel=0.01), 0)
+
+
+def test_a_module_that_keeps_state_is_the_same_in_every_run_and_afterwards():
+    torch = pytest.importorskip("torch")
+
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(4))
+            self.cache, self.calls = [], 0
+
+        def forward(self, x):
+            self.total += 1
+            self.cache.append(x)
+            self.calls += 1
+            return (x + self.total * self.calls * len(self.cache)) * 2
+
+    model = parse("g (float[4] x) => (float[4] y) <float one = {1}, float c = {3}> {a = Add(x, one) y = Mul(a, c)}")  # fmt: skip
+    found = tk.diff(net := Counting(), model, np.float32([1, 2, 3, 5]))
+    assert found.first.tensor == "y" and "multiplied by 1.5" in found.verdict
+    assert (net.total.sum(), net.cache, net.calls) == (0, [], 0)
+
+
+def test_a_wrong_constant_is_spelled_as_a_number():
+    found = tk.diff(reference(), transformer("Div(s0, root)", "Div(s0, one)"), FEEDS)
+    assert "is 1.0, where the reference has 2.83." in found.verdict

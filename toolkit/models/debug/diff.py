@@ -74,33 +74,23 @@ def diff(
         allowed = default_tolerance(half) if tolerance is None else tolerance
         notes += [f"A model computes in {half.name}. The tolerance is {allowed!s:.6}.", WIDENED]
     match = match_within(ours, theirs, tolerance, half, trust_names=True)
-    values = (
-        [x.value for x in flattened(top_level(ours, ""))]
-        if match.is_flattened or is_module
-        else ours
-    )
+    opened = None if match.is_flattened else tuple  # as the match has them
+    ours, theirs = ([x.value for x in flattened(top_level(y, ""), opened)] for y in (ours, theirs))
+    limits: dict[str, Any] = {"tolerance": tolerance, "limit": limit}
     found = Diff(
         **{field.name: getattr(match, field.name) for field in fields(match)},
-        differences=tuple(_gap(x, match, i, theirs) for i, x in enumerate(values)),
+        differences=tuple(_gap(x, match, i, theirs) for i, x in enumerate(ours)),
         notes=tuple(notes),
         pairs=_output_pairs(match),
         partners=match.order,
         candidate=second.file,
-        again=partial(
-            diff,
-            reference.file if not is_module else reference,
-            feeds=fed,
-            tolerance=tolerance,
-            limit=limit,
-        ),
+        again=partial(diff, reference if is_module else reference.file, feeds=fed, **limits),
     )
     if not (always_search or match.unmatched or match.mislabelled or match.overflowed):
         return found
     try:
         source = module if is_module else OnnxSource("diff", inlined(reference.file), fed)
-        return searched(
-            found, source, OnnxSource("diff", inlined(second.file), adapted), tolerance, limit
-        )
+        return searched(found, source, OnnxSource("diff", inlined(second.file), adapted), **limits)
     except ToolkitError as error:
         return replace(found, doubt=f"The search could not be finished: {error.cause}")
 
@@ -150,9 +140,9 @@ def _adapted(fed: dict[str, Any], model: Model, notes: list[str]) -> dict[str, A
     return adapted
 
 
-def _gap(a: Any, match: Match, i: int, theirs: Outputs) -> float | None:
+def _gap(a: Any, match: Match, i: int, theirs: list[Any]) -> float | None:
     j = match.namesakes.get(i) if match.order[i] is None else match.order[i]
-    if j is None or j >= len(theirs) or not all(hasattr(x, "shape") for x in (a, theirs[j])):
+    if j is None or not all(hasattr(x, "shape") for x in (a, theirs[j])):
         return None
     a, b = as_array("diff", a), theirs[j]
     if a.shape != b.shape or {a.dtype.kind, b.dtype.kind} & {*"Oc"}:

@@ -237,7 +237,9 @@ class Lockstep:
             return None
         name = self.ours.source(read)
         if max(got.size, expected.size) <= 8:
-            a, b = (np.array2string(x, separator=", ") for x in (got, expected))
+            a, b = (
+                np.array2string(x, separator=", ", formatter={"all": str}) for x in (got, expected)
+            )
             return Cause(f"its input {name!r} is {a}, where the reference has {b}", f"Make it {b}.")
         what = f"its weight {name!r} is not the reference's {wanted!r}"
         if max(got.size, expected.size) <= explaining.LIMIT and not is_quantised:

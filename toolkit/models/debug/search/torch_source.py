@@ -2,6 +2,7 @@
 
 import inspect
 import weakref
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -35,7 +36,8 @@ class TorchSource:
 
     def run(self) -> Any:
         try:
-            return self._call(self._tensors())
+            with _in_eval_mode(self.module):
+                return self._call(self._tensors())
         except Exception as error:  # the user's own code
             raise refusal(
                 "diff",
@@ -53,21 +55,13 @@ class TorchSource:
             takes_names = tensors.keys() <= inspect.signature(self.module.forward).parameters.keys()
         except ValueError:  # a traced module has no signature
             takes_names = False
-        modes = {module: module.training for module in self.module.modules()}
-        try:
-            for module in modes:
-                module.training = False
-            with torch.no_grad():
-                return self.module(**tensors) if takes_names else self.module(*tensors.values())
-        finally:
-            for module, was_training in modes.items():
-                module.training = was_training
+        return self.module(**tensors) if takes_names else self.module(*tensors.values())
 
     def play(self, visit: Visit) -> None:
         watcher, tensors = _Watcher(visit), self._tensors()
         for name, tensor in tensors.items():
             watcher.note(name, tensor)
-        with watcher.following(self.module), watcher:
+        with _in_eval_mode(self.module), watcher.following(self.module), watcher:
             result = self._call(tensors)
         leaves = flattened(top_level(result, "reference"))
         outputs = [
@@ -75,6 +69,27 @@ class TorchSource:
             for leaf in leaves
         ]
         self.flow = Dataflow(watcher.steps, self.feeds, outputs)
+
+
+@contextmanager
+def _in_eval_mode(root: Any) -> Iterator[None]:
+    """On copies of its buffers and attributes, so that a cache in it is the same in every run."""
+    with ExitStack() as undo, torch.no_grad():
+        for module in list(root.modules()):
+            undo.callback(setattr, module, "training", module.training)
+            if not isinstance(module, torch.jit.ScriptModule):
+                undo.callback(setattr, module, "__dict__", vars(module))
+                module.__dict__ = _copied(vars(module))
+            module.training = False
+        yield
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, _copied(item)) for key, item in value.items())
+    if type(value) is list:
+        return list(map(_copied, value))
+    return value.clone() if type(value) is torch.Tensor else value  # a parameter is shared
 
 
 class _Watcher(torch.overrides.TorchFunctionMode):
@@ -89,16 +104,16 @@ class _Watcher(torch.overrides.TorchFunctionMode):
         """Keep the dotted name of the submodule that is running at the end of `within`."""
         names = {module: name for name, module in root.named_modules()}
 
+        def enter(module: Any, _: object) -> None:
+            self.within.append(names[module])
+
         def leave(*_: object) -> None:
             self.within.pop()
 
         with ExitStack() as hooks:
             for module in names:
                 if not isinstance(module, torch.jit.ScriptModule):
-                    enter = module.register_forward_pre_hook(
-                        lambda m, _: self.within.append(names[m])
-                    )
-                    hooks.callback(enter.remove)
+                    hooks.callback(module.register_forward_pre_hook(enter).remove)
                     hooks.callback(module.register_forward_hook(leave).remove)
             yield
 
