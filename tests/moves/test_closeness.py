@@ -3,7 +3,7 @@ import pytest
 
 import toolkit as tk
 from toolkit.formats import FORMATS
-from toolkit.moves.closeness import measure
+from toolkit.moves.closeness import measure, relative_error
 
 BOXES = np.float32([[320, 240, 100, 80, 0.9], [500, 400, 60, 90, 0.8]])
 
@@ -56,3 +56,18 @@ def test_a_few_elements_may_stray_but_not_far_and_not_past_a_given_tolerance():
 )  # fmt: skip
 def test_every_kind_of_value(expected, got, agrees):
     assert measure(expected, got).agrees is agrees
+
+
+@pytest.mark.parametrize("mask", [-9984, -10_000, -1e9])
+def test_no_usual_mask_hides_the_error_beside_it(mask):
+    found = measure(np.float32([1, 2, 3, mask]), np.float32([3, 2, 1, mask]))
+    assert found.rms == pytest.approx((8 / 14) ** 0.5)
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "error"),
+    [([3, 5], [3, 4], 0.2), ([0, 0], [0, 0], 0), ([1], [0], np.inf), ([1, 2], [1], np.inf), ([np.nan, 1], [2, 1], np.inf),
+     ([np.nan, np.inf, 3, 5], [np.nan, np.inf, 3, 4], 0.2), ([3e30, 5e30], [3e30, 4e30], 0.2), ([3e-30, 5e-30], [3e-30, 4e-30], 0.2)],
+)  # fmt: skip
+def test_relative_error(got, expected, error):
+    assert relative_error(np.float32(got), np.float32(expected)) == pytest.approx(error)

@@ -141,8 +141,12 @@ def test_what_a_list_or_a_frame_would_lose_is_refused():
     for x in ([masked], [[1, np.ma.masked]]):
         with pytest.raises(tk.ToolkitError, match="mask"):
             tk.cast(x, "int8")
-    with pytest.raises(tk.ToolkitError, match="no one type holds"):
+    with pytest.raises(tk.ToolkitError, match="no one type holds") as refused:
         tk.split([2**64 - 1, -1], 2)
+    assert (refused.value.call, refused.value.mend) == (
+        "split",
+        "Say which you want, with tk.cast.",
+    )
     pandas = pytest.importorskip("pandas")
     holed = pandas.Series([1, None], dtype="Int64")
     for x in (holed, holed.to_frame(), holed.array, [1, pandas.NA]):

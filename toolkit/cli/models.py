@@ -15,11 +15,9 @@ import onnx
 import toolkit as tk
 from toolkit.errors import refusal
 from toolkit.files import write_whole
-from toolkit.formats import format_of
 from toolkit.models.loading import RAW, TABLES
 from toolkit.models.onnx_files import OnnxFile, open_model
-from toolkit.models.ports import Port, input_ports
-from toolkit.ops.report import cast_and_report
+from toolkit.models.ports import Port, input_ports, unless_lossy
 from toolkit.tables import html_page, printable
 
 MOST_PICTURES = 12
@@ -117,10 +115,9 @@ def _raw(path: str, port: Port | None) -> dict[str, Any]:
 
 def _typed(table: np.ndarray, port: Port | None) -> np.ndarray:
     """A table has no type and only two axes. It takes the input's, where that loses nothing."""
-    if port is None or port.format is None or format_of(table.dtype) is None:
+    if port is None or port.format is None:
         return table
-    converted, report = cast_and_report(table, port.format)
-    if report.exact + port.format.is_float * report.rounded == table.size:
+    if (converted := unless_lossy(table, port.format)) is not None:
         table = converted
     sample = [n for n in (port.shape or ())[1:] if isinstance(n, int)]
     if port.shape and len(sample) == len(port.shape) - 1 and table[0].size == math.prod(sample):

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.moves.state import is_library
 from toolkit.on_demand import imported
-from toolkit.tracing.records import Site, is_library
+from toolkit.tracing.records import Site
 
 MOST_STEPS, MOST_SECONDS = 500_000, 5.0  # a step is one instruction of Python's
 LONGEST_STEP = 0.25  # seconds that one step can count for: it may be waiting for a compiler

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from numbers import Real
 
-from toolkit.errors import brief, flag, refusal
+from toolkit.errors import flag
 from toolkit.formats import Format
 from toolkit.models.match_report import Match, Suspect
 from toolkit.models.nesting import Leaf, flattened, names_of, parts, top_level
 from toolkit.models.outputs import describe
 from toolkit.models.pairing import Pairing, Values
 from toolkit.moves import explaining
+from toolkit.moves.closeness import check_tolerance, overflowing
 
 MOST_EXPLAINED, MOST_SUSPECTS = 8, 3
 
@@ -37,11 +37,6 @@ def match_outputs(
     check_tolerance("match_outputs", tolerance)
     trust_names = flag("match_outputs", "trust_names", trust_names)
     return match_within(reference, candidate, tolerance, None, trust_names)
-
-
-def check_tolerance(call: str, tolerance: float | None) -> None:
-    if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
-        raise refusal(call, f"tolerance is {brief(tolerance)}.", "Give 0 or more.")
 
 
 def match_within(
@@ -80,7 +75,11 @@ def match_within(
     return Match(
         order=tuple(pairing.order),
         ambiguous=ambiguous,
-        overflowed=tuple(i for i, a, b in pairs if a.overflows(b.format) or b.overflows(a.format)),
+        overflowed=tuple(
+            i
+            for i, a, b in pairs
+            if overflowing(a.array, b.format) or overflowing(b.array, a.format)
+        ),
         errors=tuple(near.error if near else None for near in closeness),
         shapes=(
             tuple(describe(x.value)[0] for x in ours),

@@ -19,6 +19,7 @@ from toolkit.models.ports import (
     checked_buffer,
     input_ports,
     named_feeds,
+    port_rows,
 )
 from toolkit.tables import text_table
 
@@ -47,7 +48,6 @@ class Model:
         graph = self.file.proto.graph
         self.inputs = input_ports(graph)
         self.outputs = tuple({info.name: Port.declared(info) for info in graph.output}.values())
-        self._optional = tuple({*map(Port.declared, graph.input)} - {*self.inputs})
         options = runtime.session_options()
         if batch_size is not None:
             self._fix_batch(whole_number("Model", "batch_size", batch_size, least=1), options)
@@ -85,11 +85,8 @@ class Model:
         for port, value in fed.items():
             if port.format and any(np.may_share_memory(value, array) for array in bound.values()):
                 fed[port] = value.copy()
-        names = [port.name for port in wanted]
-        values = dict(
-            zip(names, runtime.run_session(self._session, fed, wanted, bound), strict=True)
-        )
-        return Outputs(values | dict(out or {}))
+        values = runtime.run_session(self._session, fed, wanted, bound)
+        return Outputs({p.name: x for p, x in zip(wanted, values, strict=True)} | dict(out or {}))
 
     def select(self, outputs: object) -> list[Port]:
         """The outputs that these names ask for, in that order."""
@@ -101,7 +98,7 @@ class Model:
 
     def feed(self, feeds: object) -> dict[Port, Any]:
         """Each feed beside its input, with its name and type checked."""
-        return named_feeds(feeds, self.inputs, self._optional)
+        return named_feeds(feeds, self.inputs, self.file.proto.graph)
 
     def _buffers(self, out: Any, wanted: Sequence[Port], extents: Extents) -> dict[str, np.ndarray]:
         if not isinstance(out, Mapping | Outputs | None):
@@ -149,11 +146,7 @@ class Model:
         self.inputs, self.outputs = tuple(map(fixed, self.inputs)), tuple(map(fixed, self.outputs))
 
     def __repr__(self) -> str:
-        rows = [
-            (f"{side} {k}", port.name, port.shape_text, port.type_text)
-            for side, ports in (("input", self.inputs), ("output", self.outputs))
-            for k, port in enumerate(ports)
-        ]
+        rows = port_rows(self.inputs, self.outputs)
         return text_table(("Model", "name", "shape", "dtype"), rows)
 
 

@@ -69,14 +69,6 @@ class Values:
             return np.zeros(len(places))
         return numbers(self.array.reshape(-1)[places])
 
-    def overflows(self, row: Format) -> bool:
-        """Whether a finite value here is clearly beyond the range of the float type `row`."""
-        if not row.is_float or self.format is STRING or self.format.largest <= row.largest:
-            return False
-        sizes = abs(numbers(self.array))
-        beyond = np.float64(row.largest * (1 + 2.0 ** -(row.mantissa_bits + 2)))
-        return bool(((sizes > beyond) & (sizes < np.inf)).any())
-
     def is_reshape_of(self, other: "Values") -> bool:
         """Whether a flat buffer, or an axis of length 1, is all that is between their shapes."""
         shapes = [[n for n in x.array.shape if n != 1] for x in (self, other)]

@@ -123,9 +123,10 @@ class Pipeline:
 
     def __repr__(self) -> str:
         slots = self._slots
+        closed = ", closed" if slots.closed else ""
         return (
             f"Pipeline({counted(self.prefetch, 'slot')}: {len(slots.free)} free, "
-            f"{len(slots.ready)} ready, {len(slots.held)} in use{', closed' * slots.closed})"
+            f"{len(slots.ready)} ready, {len(slots.held)} in use{closed})"
         )
 
     @contextmanager

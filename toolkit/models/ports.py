@@ -60,11 +60,8 @@ class Port:
                 if isinstance(n, int)
             )
             mend = "Check the order of its axes, and that it has a batch axis"
-            mend = (
-                "Add the batch axis: x[None]"
-                if fits and len(shape) + 1 == len(self.shape)
-                else mend
-            )
+            if fits and len(shape) + 1 == len(self.shape):
+                mend = "Add the batch axis: x[None]"
             raise refusal("run", f"{facts}: rank {len(self.shape)}, not {len(shape)}.", f"{mend}.")
         for axis, (got, wanted) in enumerate(zip(shape, self.shape, strict=True)):
             reason = ""
@@ -81,10 +78,19 @@ def input_ports(graph: onnx.GraphProto) -> tuple[Port, ...]:
     return tuple(Port.declared(info) for info in graph.input if info.name not in weights)
 
 
-def named_feeds(
-    feeds: Any, inputs: Sequence[Port], optional: Sequence[Port] = ()
-) -> dict[Port, Any]:
-    """Each feed beside its input, as an array of the declared type. One input needs no name."""
+def port_rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> list[tuple[str, ...]]:
+    return [
+        (f"{side} {k}", port.name, port.shape_text, port.type_text)
+        for side, ports in (("input", inputs), ("output", outputs))
+        for k, port in enumerate(ports)
+    ]
+
+
+def named_feeds(feeds: Any, inputs: Sequence[Port], graph: onnx.GraphProto) -> dict[Port, Any]:
+    """Each feed beside its input, as an array of the declared type. One input needs no name.
+
+    A weight that the graph lists among its inputs may be fed too.
+    """
     if not isinstance(feeds, Mapping | Outputs):
         if len(inputs) != 1:
             raise refusal(
@@ -93,7 +99,7 @@ def named_feeds(
                 "Pass a dict from each name to its array.",
             )
         feeds = {inputs[0].name: feeds}
-    ports = {port.name: port for port in (*inputs, *optional)}
+    ports = {port.name: port for port in (*map(Port.declared, graph.input), *inputs)}
     known_names("run", "input", feeds.keys(), ports)
     for port in inputs:
         if port.name not in feeds and port.kind != "optional":
@@ -113,15 +119,22 @@ def _typed(port: Port, value: Any) -> Any:
     row = format_of(array.dtype)
     if row is port.format:
         return cast(array, STRING) if row is STRING else plain(array, "run")
-    if not hasattr(value, "dtype") and row and STRING not in (row, port.format):
-        converted, report = cast_and_report(array, port.format)  # a list has no type to keep
-        if report.exact + port.format.is_float * report.rounded == array.size:
-            return converted
+    is_list = not hasattr(value, "dtype") and STRING not in (row, port.format)  # it has no type
+    if is_list and (converted := unless_lossy(array, port.format)) is not None:
+        return converted
     raise refusal(
         "run",
         f"{who} is {array.dtype}, but the model takes {port.format.name}.",
         f"Convert it with tk.cast(x, '{port.format.name}').",
     )
+
+
+def unless_lossy(array: np.ndarray, row: Format) -> np.ndarray | None:
+    """`array` in the type `row`, if that costs no more than a float's rounding."""
+    if format_of(array.dtype) is None:
+        return None
+    converted, report = cast_and_report(array, row)
+    return converted if report.exact + row.is_float * report.rounded == array.size else None
 
 
 def check_feed_shapes(feeds: Mapping[Port, Any]) -> Extents:

@@ -116,12 +116,6 @@ def run_session(
         ]
 
 
-def output_ports(session: ort.InferenceSession) -> list[Port]:
-    """With the types that the runtime worked out, for outputs that the model leaves undeclared."""
-    infos = (helper.make_value_info(o.name, type_proto(o.type)) for o in session.get_outputs())
-    return list(map(Port.declared, infos))
-
-
 def _is_narrow(row: Format | None) -> bool:
     return row is not None and row.is_narrow
 

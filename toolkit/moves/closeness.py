@@ -1,11 +1,13 @@
 """The one measure of how close two tensors are. Matching, diff and explain all use it."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from toolkit.errors import brief, refusal
 from toolkit.formats import BFLOAT16, FLOAT32, FLOAT64, FORMATS, STRING, Format, format_of
 from toolkit.ops.arrays import index_of
 from toolkit.ops.cast import cast
@@ -14,6 +16,7 @@ from toolkit.ops.cast import cast
 STRAYS = 0.002  # the share that may be over it,
 FAR = 16  # by up to this many times
 SAMPLED = 1 << 15
+MASKED = -9e3  # attention masks are -10,000 or lower, and bfloat16 rounds that to -9,984
 HALVES = BFLOAT16, FORMATS["float16"]  # the coarser first
 
 
@@ -36,6 +39,11 @@ class Closeness:
         if self.column:
             text += f", column {self.column[1]} of axis {self.column[0]} is wrong for its size"
         return f"{text}, worst at {self.worst}"
+
+
+def check_tolerance(call: str, tolerance: object) -> None:
+    if tolerance is not None and not (isinstance(tolerance, Real) and float(tolerance) >= 0):
+        raise refusal(call, f"tolerance is {brief(tolerance)}.", "Give a number, 0 or more.")
 
 
 def default_tolerance(*rows: Format) -> float:
@@ -85,7 +93,7 @@ def measure(
         return Closeness(True, tolerance)
     share = float(np.count_nonzero(errors > tolerance) / errors.size)
     fits = error <= tolerance or (not is_strict and share <= STRAYS and error <= FAR * tolerance)
-    if (is_masked := a.real < -1e4).any():  # a mask would swamp the rest
+    if (is_masked := a.real <= MASKED).any():  # a mask would swamp the rest
         sizes[is_masked & (errors <= tolerance)] = 0
     column = _lost_column(sizes, gaps, b, tolerance, typical) if fits else None
     index = index_of(worst, expected.shape)
@@ -124,7 +132,7 @@ def typical_size(values: NDArray[Any]) -> float:
     """
     if values.size > SAMPLED:  # at random, since an even step can land on one column
         values = values.flat[np.random.default_rng(0).integers(values.size, size=SAMPLED)]
-    sizes = abs(values[(values.real > -1e4) & (abs(values) < 1e30)]).astype(np.float64)
+    sizes = abs(values[(values.real > MASKED) & (abs(values) < 1e30)]).astype(np.float64)
     if not sizes.any():
         return 0.0
     return float(min(np.sqrt(np.mean(sizes**2)), max(1, 10 * np.median(sizes[sizes > 0]))))
@@ -149,9 +157,30 @@ def gaps_and_sizes(
     return gaps, sizes
 
 
+def relative_error(got: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The RMS of the differences over that of `expected`. NaN and infinity equal themselves."""
+    if got.size != expected.size:
+        return np.inf
+    with np.errstate(all="ignore"):
+        if (error := _relative_rms(gaps := got - expected, expected)) < np.inf:
+            return error
+        are_alike = (got == expected) | (np.isnan(got) & np.isnan(expected))
+    return _relative_rms(gaps[~are_alike], expected[np.isfinite(expected)])
+
+
 def _relative_rms(gaps: NDArray[Any], sizes: NDArray[Any]) -> float:
     part, whole = (np.einsum("i,i", x.ravel(), x.ravel(), dtype=float) for x in (gaps, sizes))
-    return float(part / whole) ** 0.5 if 0 < whole < np.inf else np.inf
+    if not part:
+        return 0.0
+    return float(part / whole) ** 0.5 if 0 < whole < np.inf and part == part else np.inf
+
+
+def overflowing(x: NDArray[Any], row: Format) -> int:
+    """How many finite values are clearly beyond the range of the float type `row`."""
+    if not row.is_float or row_of(x) is STRING or row_of(x).largest <= row.largest:
+        return 0
+    sizes, beyond = abs(numbers(x)), np.float64(row.largest * (1 + 2.0 ** -(row.mantissa_bits + 2)))
+    return int(np.count_nonzero((sizes > beyond) & (sizes < np.inf)))
 
 
 def _lost_column(

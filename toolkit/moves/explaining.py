@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property, partial
-from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -15,10 +14,11 @@ from toolkit.formats import STRING, Format, format_of
 from toolkit.moves import wording
 from toolkit.moves.closeness import (
     Closeness,
+    check_tolerance,
     default_tolerance,
     half_type,
     measure,
-    numbers,
+    overflowing,
     row_of,
 )
 from toolkit.moves.conversions import narrowing, rereading, rescalings
@@ -77,8 +77,7 @@ def explain(expected: ArrayLike, got: ArrayLike, *, tolerance: float | None = No
     >>> found.code
     'got[:, np.r_[0:64, 128:192, 64:128]]'
     """
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
-        raise refusal("explain", f"tolerance is {brief(tolerance)}.", "Give a number, 0 or more.")
+    check_tolerance("explain", tolerance)
     case = _Case(_taken(expected, "expected"), _taken(got, "got"), got, tolerance)
     with np.errstate(all="ignore"):
         return case.same() or case.bitcast() or case.moved() or case.in_place() or case.unknown()
@@ -141,11 +140,9 @@ class _Case:
             if left_range or row is not self.rows[1] or not row.is_float or row.bits <= 8:
                 return self.found("cast", what, through=row)
         # The measure lets a value beyond a type's range agree with that type's limit.
-        if self.is_real and (row := self.rows[1]).is_float and row.largest < self.rows[0].largest:
-            sizes = abs(numbers(self.expected))
-            if count := int(np.sum((sizes > 1.1 * row.largest) & (sizes < np.inf))):
-                what = f"the values went through {row.name}: {counted(count, 'element')} overflowed"
-                return self.found("cast", what, through=row)
+        if self.is_real and (count := overflowing(self.expected, row := self.rows[1])):
+            what = f"the values went through {row.name}: {counted(count, 'element')} overflowed"
+            return self.found("cast", what, through=row)
         # The coarsest types allow anything.
         if self.tolerance is None and self.closeness.rms > 0.25:
             return None

@@ -7,7 +7,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from inspect import getattr_static, isfunction, ismethod, ismodule
 from numbers import Number
 from types import CellType, CodeType, SimpleNamespace
@@ -21,7 +21,6 @@ from toolkit.formats import UNSIGNED
 from toolkit.ops.arrays import as_array, is_on_device, is_torch
 
 MOST_SAVED = 1 << 31  # bytes
-_STANDARD = sysconfig.get_path("stdlib")
 
 
 class Stopped(BaseException):
@@ -32,12 +31,18 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_torch(value)
 
 
+@cache
+def is_library(file: str) -> bool:
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return is_installed or file.startswith(sysconfig.get_path("stdlib"))
+
+
 def is_users(variables: Mapping[str, Any]) -> bool:
     """Whether these are the globals of a notebook or of the user's own file."""
     name, path = str(variables.get("__name__")), str(variables.get("__file__"))
     if name.partition(".")[0] == "toolkit" or name in sys.builtin_module_names:
         return False
-    return name == "__main__" or not ("-packages" in path or path.startswith(_STANDARD))
+    return name == "__main__" or not is_library(path)
 
 
 def memory_of(tensor: Any) -> NDArray[Any] | None:

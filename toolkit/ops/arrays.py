@@ -87,12 +87,10 @@ def _with_long_integers(call: str, name: str, value: Any, floats: np.ndarray) ->
         return items.astype(np.uint64)
     if len(wholes) < items.size and all(float(whole) == whole for whole in wholes):
         return floats
-    error = MixedNumbers(*refusal(
-        call,
-        f"no one type holds {brief(max(wholes, key=abs))} and the other numbers in {name}.",
-        "Say which you want, with tk.cast.",
-    ).args)  # fmt: skip
-    error.items = items
+    cause = f"no one type holds {brief(max(wholes, key=abs))} and the other numbers in {name}."
+    plain_error = refusal(call, cause, "Say which you want, with tk.cast.")
+    error = MixedNumbers(*plain_error.args)
+    vars(error).update(vars(plain_error), items=items)
     raise error
 
 

@@ -106,12 +106,13 @@ class Picture:
 
     def _repr_html_(self) -> str:
         """Jupyter prefers HTML to a PNG even where it strips it, so the HTML holds the PNG too."""
-        spare = (MOST_BYTES - len(live.fragment(self.markup(self._still(b""))).encode())) * 3 // 4
+        html = live.fragment(self.markup(blank := self._still(b"")))
+        spare = (MOST_BYTES - len(html.encode())) * 3 // 4
         if spare < SMALLEST_STILL:
             return self._still(self.png)
         spare = min(spare, LARGEST_STILL)
         png = self.png if len(self.png) <= spare else figures.png_of(self.canvas, spare)
-        return live.fragment(self.markup(self._still(png)))
+        return html.replace(blank, self._still(png))
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
         return self.png, {"width": int(self.canvas.width), "alt": self.alt}

@@ -84,17 +84,22 @@ class _Sheet:
         drawing.below(flow(self.panel(step) for step in found.inputs if step in inputs))
         if more := len(found.inputs) - len(inputs):
             drawing.below(note(f"Not drawn: {counted(more, 'more input')}."), 4)
+        rules = []
         for line, group in groupby(steps, lambda step: (step.scope, step.lineno, step.line)):
+            rules.append(drawing.height + 14)
             drawing.below(_source_line(*line), 14).below(flow(map(self.panel, group), 24, 8), 3)
         if left_out:
             drawing.below(note(f"Not drawn: {counted(left_out, 'step')} before the last four."))
         if failed := found.failed_at:
+            rules.append(drawing.height + 14)
             drawing.below(_source_line("", failed.lineno, failed.text), 14)
             raised = f"✗ This line raised {type(found.error).__name__}."
             drawing.below(paragraph(raised, colour=theme.ALARM, face="bold"), 3)
         if self.places:
             signs = "".join(f" “{sign}” is {SIGNS[sign]}." for sign in SIGNS if sign in self.signs)
             drawing.below(note(f"Each element keeps the number that it starts with.{signs}"))
+        for y in rules:  # last, so that they are no wider than what they divide
+            drawing.line([(0, y), (drawing.width, y)], theme.RULE, 0.6)
         drawing.notes |= {origin: self.story(origin) for origin in self.places}
         return drawing
 
@@ -149,7 +154,6 @@ def _is_worth_cells(step: Step) -> bool:
 
 def _source_line(scope: str, lineno: int, text: str) -> Canvas:
     canvas = Canvas()
-    canvas.line([(0, 0), (theme.ROOM, 0)], theme.RULE, 0.6)
     where = ", ".join(filter(None, [scope and f"in {scope}", f"line {lineno}" if lineno else ""]))
     left = canvas.text(0, 14, where, theme.SMALL, theme.MUTED, room=260) + 10 if where else 0
     canvas.paste(paragraph(text[:400], theme.SMALL, face="code", room=theme.ROOM - left), left, 5)

@@ -4,6 +4,7 @@ import numpy as np
 
 from toolkit.errors import counted
 from toolkit.formats import FLOAT32
+from toolkit.moves.closeness import relative_error
 from toolkit.ops.arrays import index_of
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize
@@ -11,7 +12,7 @@ from toolkit.scene import theme
 from toolkit.scene.canvas import Box, Canvas, Key, Step, note
 from toolkit.scene.grid import heading
 from toolkit.scene.labels import label, subscript
-from toolkit.show.scale_trial import Trial, relative_error
+from toolkit.show.scale_trial import Trial
 
 MOST_DOTS, MOST_RUNGS, LEFT, WIDTH = 48, 260, 10, theme.ROOM - 20
 SCHEMES = ("int8", "mxfp8_e4m3", "mxfp6_e2m3", "int4", "nvfp4", "mxfp4")
@@ -37,9 +38,7 @@ def group_lines(trial: Trial, most: int) -> tuple[Canvas, str]:
         calmer = trial.x.copy()
         calmer.reshape(-1)[members[top]] = 0
         without = Trial(calmer, trial.to, trial.how)
-        losses = [
-            relative_error(t.x.ravel()[others], t.back.ravel()[others]) for t in (trial, without)
-        ]
+        losses = [relative_error(t.back.flat[others], t.x.flat[others]) for t in (trial, without)]
         if losses[0] > 1.5 * losses[1] and losses[0] >= 0.001:
             place = subscript(index_of(members[top], trial.x.shape))
             drawing.below(heading(f"without x{place}", without.scale_words(group)), 4)
@@ -103,7 +102,7 @@ def _line(trial: Trial, group: int, shown: np.ndarray, name: str) -> Canvas:
 def scheme_bars(trial: Trial) -> Canvas:
     x, q = trial.x, trial.quantized
     unscaled = cast(cast(x, q.element), FLOAT32)
-    rows = [(f"{q.element.name}, no scale", float(q.element.bits), relative_error(x, unscaled))]
+    rows = [(f"{q.element.name}, no scale", float(q.element.bits), relative_error(unscaled, x))]
     along = {"axis": q.axis} if q.block else {}
     channel = q.axis if q.axis is not None and not q.block else 0
     for name in SCHEMES:
@@ -113,7 +112,7 @@ def scheme_bars(trial: Trial) -> Canvas:
             ways |= {f"{name}, axis={channel}": {"axis": channel}} if x.ndim > 1 else {}
         for words, how in ways.items():
             other = quantize(np.atleast_1d(x), name, **how)  # type: ignore[arg-type]
-            rows.append((words, other.bits_per_value, relative_error(x, dequantize(other))))
+            rows.append((words, other.bits_per_value, relative_error(dequantize(other), x)))
     own = f"this: {trial.name}", q.bits_per_value, trial.loss
     rows = sorted([own, *(row for row in rows if row[1:] != own[1:])], key=lambda r: (-r[1], r[2]))
 

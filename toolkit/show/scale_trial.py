@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from toolkit.errors import known_names
 from toolkit.formats import FLOAT32, UNSIGNED
+from toolkit.moves.closeness import relative_error
 from toolkit.ops.arrays import as_array, index_of
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize, target_of
@@ -18,14 +19,6 @@ from toolkit.scene.labels import label, subscript
 from toolkit.scene.window import Index
 
 OPTIONS = ("axis", "block", "scale", "zero_point", "symmetric", "scale_rule", "device")
-
-
-def relative_error(x: np.ndarray, back: np.ndarray) -> float:
-    """The error's root mean square over the tensor's own."""
-    error, size = (
-        np.einsum("i,i", v, v, dtype=np.float64) for v in ((back - x).ravel(), x.ravel())
-    )
-    return float(np.sqrt(error / size)) if size else 0.0
 
 
 class Trial:
@@ -39,7 +32,7 @@ class Trial:
         self.counts = np.isfinite(self.x) & np.isfinite(self.back)
         self.is_finite = bool(self.counts.all())
         self.finite_x, back = (np.where(self.counts, v, 0) for v in (self.x, self.back))
-        self.error, self.loss = back - self.finite_x, relative_error(self.finite_x, back)
+        self.error, self.loss = back - self.finite_x, relative_error(back, self.finite_x)
 
     def _spread(self, scale: np.ndarray, global_scale: object = None) -> np.ndarray:
         """One number for each scale, laid out over the elements by the real kernel."""

@@ -11,7 +11,8 @@ from types import FunctionType
 
 from numba.core.utils import OPERATORS_TO_BUILTINS
 
-from toolkit.tracing.records import Site, Stopped, is_library
+from toolkit.moves.state import is_library
+from toolkit.tracing.records import Site, Stopped
 
 _SIGNS = {function.__name__: sign for function, sign in OPERATORS_TO_BUILTINS.items()}
 # Numba shows the call that it could not make, with its arguments' types. Later ones are its own.

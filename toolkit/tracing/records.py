@@ -1,9 +1,7 @@
 """What a traced launch leaves behind: plain records, from which faults and pictures are made."""
 
 import linecache
-import sysconfig
 from dataclasses import dataclass, field
-from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -13,12 +11,6 @@ WARP = 32  # threads that step together
 MOST_SHARED_BYTES = 49_152
 
 Extents = tuple[int, ...]
-
-
-@cache
-def is_library(file: str) -> bool:
-    is_installed = "site-packages" in file or "dist-packages" in file
-    return is_installed or file.startswith(sysconfig.get_path("stdlib"))
 
 
 class Site(NamedTuple):

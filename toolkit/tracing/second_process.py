@@ -24,7 +24,8 @@ from numba.extending import register_jitable
 from numpy.lib.array_utils import byte_bounds
 
 from toolkit.errors import refusal
-from toolkit.tracing.records import Log, is_library
+from toolkit.moves.state import is_library, tensors_in
+from toolkit.tracing.records import Log
 
 _SWITCHES = {"NUMBA_ENABLE_CUDASIM": "0", "NUMBA_DISABLE_JIT": "0"}
 _one_at_a_time = threading.Lock()
@@ -37,7 +38,7 @@ def is_needed() -> bool:
 def launched(
     function: FunctionType, grid: object, block: object, arguments: dict[str, Any], shared: object
 ) -> Log:
-    arrays = [array for array in _arrays(tuple(arguments.values())) if array.size]
+    arrays = [array for _, array in tensors_in(arguments) if array.size]
     try:
         log, results = _ask(arrays, function, grid, block, arguments, shared)
     except (TypeError, pickle.PickleError, EOFError, OSError) as error:
@@ -68,12 +69,6 @@ def _ask(arrays: list[np.ndarray], *launch: object) -> tuple[Log, list[np.ndarra
             worker.kill()
             _worker.cache_clear()
             raise
-
-
-def _arrays(value: object) -> list[np.ndarray]:
-    if isinstance(value, tuple):
-        return [array for item in value for array in _arrays(item)]
-    return [value] if isinstance(value, np.ndarray) else []
 
 
 class _Pickler(cloudpickle.Pickler):

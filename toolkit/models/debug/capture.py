@@ -63,8 +63,7 @@ class Stepper:
             )
         graph = file.proto.graph
         inputs = input_ports(graph)
-        optional = {*map(Port.declared, graph.input)} - {*inputs}
-        fed = named_feeds(seeded_feeds(inputs) if feeds is None else feeds, inputs, [*optional])
+        fed = named_feeds(seeded_feeds(inputs) if feeds is None else feeds, inputs, graph)
         check_feed_shapes(fed)
         self.feeds = {port.name: None for port in inputs} | {p.name: x for p, x in fed.items()}
         steps = steps_in(graph)
@@ -99,9 +98,8 @@ class Stepper:
 
     def advance(self, step: Step, live: dict[str, Any]) -> None:
         with blaming_seeded_feeds(self.is_seeded):
-            live.update(
-                zip(step.outputs, self.run(step, [live[n] for n in step.inputs]), strict=True)
-            )
+            made = self.run(step, [live[name] for name in step.inputs])
+        live.update(zip(step.outputs, made, strict=True))
 
     def run(self, step: Step, inputs: Sequence[Any]) -> list[Any]:
         assert step.node
@@ -159,7 +157,8 @@ class Stepper:
                 options.add_session_config_entry(entry, folder)
             session = runtime.open_session(self.call, OnnxFile(model, None), options)
             types = [runtime.type_proto(output.type) for output in session.get_outputs()]
-            self._sessions[key] = session, runtime.output_ports(session), types
+            infos = map(helper.make_value_info, (info.name for info in graph.output), types)
+            self._sessions[key] = session, list(map(Port.declared, infos)), types
         return self._sessions[key]
 
 

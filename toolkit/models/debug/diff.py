@@ -23,11 +23,11 @@ from toolkit.models.debug.search.first import Pair
 from toolkit.models.debug.search.recording import OnnxSource
 from toolkit.models.feeds import seeded_feeds
 from toolkit.models.match_report import Match
-from toolkit.models.matching import check_tolerance, match_within
+from toolkit.models.matching import match_within
 from toolkit.models.model import Model, as_model
 from toolkit.models.nesting import flattened, top_level
 from toolkit.models.outputs import Outputs
-from toolkit.moves.closeness import default_tolerance, numbers
+from toolkit.moves.closeness import check_tolerance, default_tolerance, numbers
 from toolkit.ops.arrays import as_array
 from toolkit.ops.report import cast_and_report
 
@@ -75,11 +75,11 @@ def diff(
         notes += [f"A model computes in {half.name}. The tolerance is {allowed!s:.6}.", WIDENED]
     match = match_within(ours, theirs, tolerance, half, trust_names=True)
     opened = None if match.is_flattened else tuple  # as the match has them
-    ours, theirs = ([x.value for x in flattened(top_level(y, ""), opened)] for y in (ours, theirs))
+    wanted, got = ([x.value for x in flattened(top_level(y, ""), opened)] for y in (ours, theirs))
     limits: dict[str, Any] = {"tolerance": tolerance, "limit": limit}
     found = Diff(
         **{field.name: getattr(match, field.name) for field in fields(match)},
-        differences=tuple(_gap(x, match, i, theirs) for i, x in enumerate(ours)),
+        differences=tuple(_gap(x, match, i, got) for i, x in enumerate(wanted)),
         notes=tuple(notes),
         pairs=_output_pairs(match),
         partners=match.order,

@@ -13,7 +13,7 @@ from toolkit.models.debug.dataflow import SCALED
 from toolkit.models.debug.graph import Node, unknown_operators
 from toolkit.models.debug.scales import extent
 from toolkit.models.onnx_files import OnnxFile, open_model
-from toolkit.models.ports import Port, input_ports
+from toolkit.models.ports import Port, input_ports, port_rows
 from toolkit.tables import Document, Report, Table
 
 MOST_NOTES = 5  # above the tables; all are in .notes, and in the JSON
@@ -86,18 +86,15 @@ class Inspection(Report):
         return Inspection(self.file, nodes, values, was_run=True)
 
     def document(self) -> Document:
-        ports = [
-            (f"{side} {k}", port.name, port.shape_text, port.type_text)
-            for side, group in (("input", self.inputs), ("output", self.outputs))
-            for k, port in enumerate(group)
-        ]
         basis = "Shapes are from the real run." if self.was_run else "It was read, and not run."
         parts: Document = [
             f"Inspection of {self.file.label}: {counted(len(self.nodes), 'node')} that split, "
             f"concatenate, cast or quantise; {counted(len(self.findings), 'finding')}. {basis}",
             *self.findings,
             *self.notes[:MOST_NOTES],
-            Table(("declared order", "name", "shape", "dtype"), ports),
+            Table(
+                ("declared order", "name", "shape", "dtype"), port_rows(self.inputs, self.outputs)
+            ),
         ]
         for title in ("data movement", "quantisation", "shape arithmetic"):
             chosen = [(k, n) for k, n in enumerate(self.nodes) if _section(n) == title]
@@ -110,19 +107,9 @@ class Inspection(Report):
         def ports(group: Sequence[Port]) -> list[dict[str, Any]]:
             return [{"name": p.name, "shape": p.shape, "dtype": p.type_text} for p in group]
 
-        shown = (
-            "name",
-            "op_type",
-            "scope",
-            "is_shape_arithmetic",
-            "attributes",
-            "offsets",
-            "flags",
-            "notes",
-            "not_captured",
-        )
+        shown = "name", "op_type", "scope", "is_shape_arithmetic", "attributes", "offsets"
         nodes = [
-            {key: getattr(node, key) for key in shown}
+            {key: getattr(node, key) for key in (*shown, "flags", "notes", "not_captured")}
             | {"inputs": ports(node.inputs), "outputs": ports(node.outputs)}
             for node in self.nodes
         ]
@@ -142,11 +129,8 @@ def _rows(number: int, node: Node) -> list[tuple[str, ...]]:
         attributes["to"] = target.name
     for scale in node.constants.values() if node.op_type in SCALED else ():
         attributes["scale" if scale.size == 1 else "largest scale"] = f"{extent(scale):.3g}"
-    about = [
-        f"{number} {node.op_type} {node.name}",
-        "  "
-        + (", ".join(f"{key}={value}" for key, value in attributes.items()) or "no attributes"),
-    ]
+    settings = ", ".join(f"{key}={value}" for key, value in attributes.items())
+    about = [f"{number} {node.op_type} {node.name}", f"  {settings or 'no attributes'}"]
     if node.scope:
         about.append(f"  in {node.scope}")
     if node.not_captured:

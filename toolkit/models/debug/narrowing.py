@@ -3,27 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from toolkit.errors import refusal
-from toolkit.formats import BLOCK_FORMATS, FLOAT32, FLOAT64, BlockFormat, resolve
+from toolkit.formats import BLOCK_FORMATS, FLOAT32, BlockFormat, resolve
 from toolkit.models.debug.audit_report import NOTABLE_LOSS
 from toolkit.models.debug.dataflow import Step
-from toolkit.moves.closeness import numbers
+from toolkit.moves.closeness import numbers, relative_error
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize, target_of
-from toolkit.ops.report import BLOCK, CastReport, cast_and_report
+from toolkit.ops.report import CastReport, cast_and_report
 
 SCALING = ("axis", "block", "symmetric", "scale_rule")
-
-
-class Damage(NamedTuple):
-    report: CastReport
-    largest: float
-    loss: float
 
 
 class Narrowing:
@@ -41,22 +35,16 @@ class Narrowing:
     def apply(self, x: NDArray[Any]) -> tuple[NDArray[Any], CastReport]:
         return cast_and_report(x, self.target, **self.options)
 
-    def damage(self, x: NDArray[Any]) -> Damage:
+    def damage(self, x: NDArray[Any]) -> tuple[CastReport, float, float]:
+        """The report, the value that is furthest from zero, and the loss."""
         is_finite = np.isfinite(x)
         if not is_finite.all():  # what was infinite or NaN already is not the cast's doing
             x = np.where(is_finite, x, np.array(not self.scheme).astype(x.dtype))
         after, report = self.apply(x)
-        before, after, is_finite = x.reshape(-1), after.reshape(-1), is_finite.reshape(-1)
-        extreme = error = energy = 0.0
-        with np.errstate(all="ignore"):
-            for start in range(0, x.size, BLOCK):
-                block = slice(start, start + BLOCK)
-                old, new = (cast(y[block], FLOAT64) * is_finite[block] for y in (before, after))
-                extreme = max(extreme, old.max(), old.min(), key=abs)
-                error, energy = error + np.square(new - old).sum(), energy + np.square(old).sum()
-            loss = np.sqrt(error / energy) if error else 0.0
+        before, after = (np.where(is_finite, numbers(y), 0) for y in (x, after))
+        extreme = max(float(before.max(initial=0)), float(before.min(initial=0)), key=abs)
         report = replace(report, fates=np.empty(0, np.uint8))
-        return Damage(report, float(extreme), float(np.fmin(loss, 1)))
+        return report, extreme, min(relative_error(after, before), 1.0)
 
 
 class Scaling(Narrowing):
@@ -76,8 +64,8 @@ class Scaling(Narrowing):
             self.blocks.name if self.blocks else f"{self.target.name} with a scale for each {each}"
         )
         # Every such scheme loses something. What counts is to lose far more than it usually does.
-        usual = self.damage(np.random.default_rng(0).standard_normal((32, 32), np.float32))
-        self.notable = max(NOTABLE_LOSS, 3 * usual.loss)
+        *_, usual = self.damage(np.random.default_rng(0).standard_normal((32, 32), np.float32))
+        self.notable = max(NOTABLE_LOSS, 3 * usual)
 
     def apply(self, x: NDArray[Any]) -> tuple[NDArray[Any], CastReport]:
         x, options = cast(np.atleast_1d(x), FLOAT32), dict(self.options)
@@ -97,12 +85,9 @@ class Scaling(Narrowing):
 
 
 def narrowing_to(to: object, scaled: bool, options: Mapping[str, Any]) -> Narrowing:
-    is_scheme = isinstance(to, BlockFormat) or (
-        isinstance(to, str) and to.strip().lower() in BLOCK_FORMATS
-    )
-    return (Scaling if scaled or is_scheme or options.keys() & {*SCALING} else Narrowing)(
-        to, options
-    )
+    is_scheme = isinstance(to, BlockFormat) or str(to).strip().lower() in BLOCK_FORMATS
+    kind = Scaling if scaled or is_scheme or options.keys() & {*SCALING} else Narrowing
+    return kind(to, options)
 
 
 def inner_sums(step: Step, live: Mapping[str, Any]) -> NDArray[np.float64] | None:

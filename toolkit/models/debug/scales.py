@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from toolkit.errors import brief
 from toolkit.models.debug.dataflow import RESHAPES, Dataflow, Step
 from toolkit.models.debug.graph import Flag
-from toolkit.moves.closeness import numbers
+from toolkit.moves.closeness import MASKED, numbers
 
 ABSURD = 1e4  # no activation or weight needs steps this wide
-MASKED = -9e3  # masks are -10,000 or lower
 WIDELY, FEW_STEPS = 16, 8
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
 _BOUNDED = ("Sigmoid", "Softmax", "Tanh", "HardSigmoid")

@@ -20,9 +20,10 @@ from toolkit.models.debug.search.locating import (
 )
 from toolkit.models.debug.search.lockstep import Cause, Lockstep
 from toolkit.models.debug.search.precision import CLIPPED, UNRECOGNISABLE
-from toolkit.models.debug.search.recording import OnnxSource, error_of, flat
+from toolkit.models.debug.search.recording import OnnxSource, flat
 from toolkit.models.debug.search.replay import Put, Replay
 from toolkit.moves import explaining
+from toolkit.moves.closeness import relative_error
 from toolkit.moves.explaining import Explanation
 from toolkit.progress import progress
 
@@ -85,7 +86,8 @@ def search(replay: Replay, is_ruined: bool) -> Search:
         value, error, allowed = _measured(replay, cut, excused)
         seen, role = replay.seen[cut.tensor], replay.reference.sketches[cut.put.name]
         # If an ordinary run does much better, the error came from a tensor that was swapped in.
-        is_ours = role.size == seen.size and error_of(seen.sample, role.sample) < error / 2 < np.inf
+        ordinary = relative_error(seen.sample, role.sample) if role.size == seen.size else np.inf
+        is_ours = ordinary < error / 2 < np.inf
         is_far = error > MARGIN * allowed or (
             error > UNRECOGNISABLE and (error > allowed or is_ruined or error == np.inf)
         )
@@ -115,7 +117,7 @@ def _measured(
         made = replay.part([place.tensor], forced, seed)
         seen, value = next((seen, x) for name, seen, x in made if name == place.tensor)
         allowed = max(allowed, seen.allowed)
-    return value, error_of(flat(value), flat(replay.reference.value(place.put.name))), allowed
+    return value, relative_error(flat(value), flat(replay.reference.value(place.put.name))), allowed
 
 
 def _first(replay: Replay, cut: Place, excused: Mapping[str, Put]) -> First:
@@ -133,8 +135,8 @@ def _first(replay: Replay, cut: Place, excused: Mapping[str, Put]) -> First:
         got = got.reshape(expected.shape)
     steps = [step]
     if swap:
-        which = "outputs {} and {}".format(*(step.outputs.index(p.tensor) for p in swap))
-        cause: Cause | None = Cause(f"{which} are exchanged", f"Exchange its {which}.")
+        slots = (step.outputs.index(p.tensor) for p in swap)
+        cause: Cause | None = Cause.exchanged("outputs", *slots)
         other = reference.value(swap[1].put.name).reshape(got.shape)
         pieces, axis = [expected.reshape(got.shape), other], step.attributes.get("axis", 0)
         expected, got = np.concatenate(pieces, axis), np.concatenate(pieces[::-1], axis)
@@ -177,7 +179,7 @@ def _suspects(
     gaps = (flat(got) - flat(expected)).reshape(got.shape)
     for axis in (1, got.ndim - 1):
         bias = gaps.mean(tuple(k for k in range(got.ndim) if k != axis), keepdims=True)
-        if error_of((gaps - bias).ravel() + flat(expected), flat(expected)) <= allowed:
+        if relative_error((gaps - bias).ravel() + flat(expected), flat(expected)) <= allowed:
             return [last]
     return steps
 

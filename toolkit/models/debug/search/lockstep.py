@@ -10,9 +10,10 @@ from toolkit.models.debug.capture import format_in
 from toolkit.models.debug.dataflow import Dataflow, Step
 from toolkit.models.debug.search.locating import Place
 from toolkit.models.debug.search.precision import floor_of
-from toolkit.models.debug.search.recording import OnnxSource, error_of, flat, is_numeric
+from toolkit.models.debug.search.recording import OnnxSource, flat, is_numeric
 from toolkit.models.debug.search.replay import Put, Replay
 from toolkit.moves import explaining
+from toolkit.moves.closeness import relative_error
 
 _COMMUTING = ("Add", "Mul")
 
@@ -20,6 +21,11 @@ _COMMUTING = ("Add", "Mul")
 class Cause(NamedTuple):
     what: str  # a clause about the node
     change: str
+
+    @classmethod
+    def exchanged(cls, side: str, first: int, second: int) -> "Cause":
+        which = f"{side} {first} and {second}"
+        return cls(f"{which} are exchanged", f"Exchange its {which}.")
 
 
 def _operands(step: Step) -> tuple[str, ...]:
@@ -100,13 +106,9 @@ class Lockstep:
     def _holds(self, read: str) -> str | None:
         source = self.ours.source(read)
         name = read if read in self.seen else source
-        return (
-            self.seen[name].holds
-            if name in self.seen
-            else source
-            if source in self.ours.inputs
-            else None
-        )
+        if name in self.seen:
+            return self.seen[name].holds
+        return source if source in self.ours.inputs else None
 
     def _differs(self, read: str, wanted: str) -> bool:
         held, sketches = self._holds(read), self.reference.sketches
@@ -178,8 +180,7 @@ class Lockstep:
         tensor, role = place.tensor, place.put.name
         pairs = self._wrong_operands(tensor, role)
         if self._are_crossed(pairs):
-            which = f"inputs {pairs[0][0]} and {pairs[1][0]}"
-            return Cause(f"{which} are exchanged", f"Exchange its {which}.")
+            return Cause.exchanged("inputs", pairs[0][0], pairs[1][0])
         for _, read, wanted in pairs:
             if self._holds(read) and (maker := self.theirs.makers.get(wanted)):
                 return Cause(
@@ -205,9 +206,8 @@ class Lockstep:
         ours, theirs = self.ours.makers[tensor], self.theirs.makers.get(role)
         if not theirs or not theirs.node or ours.is_move or len(ours.inputs) != len(theirs.inputs):
             return None
-        if any(map(self._misfit, ours.inputs, theirs.inputs)) or not all(
-            map(self._is_data, ours.inputs)
-        ):
+        reads_data = all(map(self._is_data, ours.inputs))
+        if not reads_data or any(map(self._misfit, ours.inputs, theirs.inputs)):
             return None
         return Cause(
             f"it is {ours.op}, where the reference has {theirs.op}", f"Make it {theirs.op}."
@@ -233,7 +233,7 @@ class Lockstep:
             got = got.astype(np.float32)
             got = (got - got.mean()) * (np.std(expected) / (np.std(got) or 1)) + np.mean(expected)
         rounding = 0.5 if is_quantised else floor_of(format_in(got), format_in(expected))
-        if error_of(flat(got), flat(expected)) <= rounding:
+        if relative_error(flat(got), flat(expected)) <= rounding:
             return None
         name = self.ours.source(read)
         if max(got.size, expected.size) <= 8:

@@ -10,12 +10,8 @@ from numpy.typing import NDArray
 
 from toolkit.formats import FORMATS, UNSIGNED, Format
 from toolkit.models.debug.capture import format_in
-from toolkit.models.debug.scales import MASKED
-from toolkit.models.debug.search.recording import (
-    dot,
-    error_of,
-)
-from toolkit.moves.closeness import default_tolerance, measure, numbers
+from toolkit.models.debug.search.recording import dot
+from toolkit.moves.closeness import MASKED, default_tolerance, measure, numbers, relative_error
 
 SHAKES = 2  # a flipped bit is 2.4 times a rounding error, so this allows about 5 of those
 CLIPPED = 0.25  # what quantising may lose beyond rounding, by cutting off outliers
@@ -72,7 +68,7 @@ def shake(x: Any, seed: int) -> Any:
 
 
 def is_scaled(own: NDArray[Any], right: NDArray[Any], error: float) -> bool:
-    return error_of(own * (dot(own, right) / dot(own, own)), right) < error / 2
+    return relative_error(own * (dot(own, right) / dot(own, own)), right) < error / 2
 
 
 def loses_column(right: NDArray[Any], got: NDArray[Any]) -> bool:

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from toolkit.formats import STRING
 from toolkit.models.debug.capture import Stepper, format_in, narrowest_half
 from toolkit.models.debug.dataflow import Dataflow
-from toolkit.models.debug.scales import MASKED
-from toolkit.moves.closeness import numbers
+from toolkit.moves.closeness import MASKED, numbers, relative_error
 
 SAMPLED = 1024
 Visit = Callable[[str, Any], None]
@@ -56,21 +55,6 @@ def flat(x: NDArray[Any]) -> NDArray[Any]:
 
 def dot(a: NDArray[Any], b: NDArray[Any]) -> Any:
     return np.einsum("i,i", a, b)  # np.dot would start threads, which cost more than they save
-
-
-def error_of(got: NDArray[Any], expected: NDArray[Any]) -> float:
-    """The relative RMS error of two `flat` tensors."""
-    if got.size != expected.size:
-        return np.inf
-    with np.errstate(all="ignore"):
-        gaps = got - expected
-        part, whole = dot(gaps, gaps), dot(expected, expected)
-        if not (np.isfinite(part) and 1e-20 < whole < np.inf):
-            are_alike = (got == expected) | (np.isnan(got) & np.isnan(expected))
-            part = np.square(got.astype(float) - expected)[~are_alike].sum()
-            whole = np.square(expected, dtype=float)[np.isfinite(expected)].sum()
-        error = float(np.sqrt(part / whole)) if part else 0.0
-    return np.inf if np.isnan(error) else error
 
 
 @lru_cache(256)
@@ -139,7 +123,7 @@ class Recording:
 
     def apart(self, first: str, second: str) -> float:
         a, b = self.sketches[first], self.sketches[second]
-        return error_of(a.sample, b.sample) if a.size == b.size else np.inf
+        return relative_error(a.sample, b.sample) if a.size == b.size else np.inf
 
     def value(self, name: str) -> NDArray[Any]:
         if name not in self._small and name not in self._kept:

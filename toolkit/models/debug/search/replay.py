@@ -25,15 +25,8 @@ from toolkit.models.debug.search.precision import (
     loses_column,
     shake,
 )
-from toolkit.models.debug.search.recording import (
-    OnnxSource,
-    Recording,
-    error_of,
-    flat,
-    is_numeric,
-    sample_of,
-)
-from toolkit.moves.closeness import numbers
+from toolkit.models.debug.search.recording import OnnxSource, Recording, flat, is_numeric, sample_of
+from toolkit.moves.closeness import numbers, relative_error
 from toolkit.ops.cast import cast
 
 RIVALS = 4
@@ -199,7 +192,7 @@ class Replay:
         self, name: str, tracks: Tracks, put: Put | None, seed: int, is_whole: bool
     ) -> tuple[Seen, Tracks]:
         own, row = flat(tracks.value), format_in(tracks.value)
-        noise = 0.0 if tracks.shaken is tracks.value else error_of(flat(tracks.shaken), own)
+        noise = 0.0 if tracks.shaken is tracks.value else relative_error(flat(tracks.shaken), own)
         assert row
         seen = Seen(tracks.value.shape, row, max(self.least, tracks.floor), noise)
         partner = put.name if put else self._partner(name, own, seen, self.roles.get(name))
@@ -207,9 +200,9 @@ class Replay:
             holds = self._partner(name, own, seen) if name in self.roles and not partner else None
             return replace(seen, holds=holds, sample=sample_of(flat(tracks.ordinary))), tracks
         right = flat(self.reference.value(partner))
-        drift = error = error_of(own, right)
+        drift = error = relative_error(own, right)
         if tracks.ordinary is not tracks.value:
-            drift = error_of(flat(tracks.ordinary), right)
+            drift = relative_error(flat(tracks.ordinary), right)
         seen = replace(
             seen, partner=partner, holds=partner, error=0.0 if put else error, drift=drift
         )
@@ -251,7 +244,7 @@ class Replay:
         best, least = None, widest
         for other in sorted((n for n in near if near[n] <= bar), key=unlikeness)[:RIVALS]:
             right = flat(reference.value(other))
-            error = error_of(own, right)
+            error = relative_error(own, right)
             if error < least and (error <= allowed or not is_scaled(own, right, error)):
                 best, least = other, error
                 if error <= AS_GOOD_AS_EXACT:
