@@ -121,6 +121,7 @@ def test_headings_name_columns_and_long_integers_are_exact(tmp_path):
     ("name", "content", "message"),
     [
         ("x.csv", b"1,500;2\n3;4", "decimal comma"), ("x.csv", b"1,5;2\n1.234;4", "line 1, column 1.*thousands"), ("x.bin", b"abc", "dtype="), ("x.bin", b"PK\x03\x04", "pickle"), ("x.ppm", b"P6 1 1 65535 abcdef", "16 bits"), ("x.csv", b'"1,000",2', "thousands"), ("x.csv", b"1,2\n3", "line 2"),
+        ("x.csv", b"score\n1,5\n2,5", "line 1 .* fewer cells.*decimals"), ("x.csv", b"a,b\n1,5,7,25\n2,5,8,75", "line 1 .* fewer cells"), ("x.csv", b"a;b\n1;2.5;3", "fewer cells"),
         ("x.csv", b"1,,2\n3,4,5", "column 2 .* is empty"), ("x.csv", "1,2".encode("utf-16"), "UTF-16"),
         ("x.csv", "größe\n1".encode("cp1252"), "CSV UTF-8"), ("x.csv", b"a,b\n", "no rows"), ("x.csv", b"a,a\n1,2", "repeats"),
         ("x.npy", b"", "empty"), ("x.npy", pickle.dumps([1]), "pickle"), ("x.pt", b"PK", "pickle"), ("x.npy", b"\x93NUMPY\x01", "damaged"),
