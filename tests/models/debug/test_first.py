@@ -244,3 +244,11 @@ def test_a_module_that_keeps_state_is_the_same_in_every_run_and_afterwards():
 def test_a_wrong_constant_is_spelled_as_a_number():
     found = tk.diff(reference(), transformer("Div(s0, root)", "Div(s0, one)"), FEEDS)
     assert "is 1.0, where the reference has 2.83." in found.verdict
+
+
+def test_a_product_before_its_bias_is_not_counted_as_drift(tmp_path):
+    tool = pytest.importorskip("onnxruntime.quantization")
+    tool.quantize_dynamic(onnx.load(tk.samples.DIGITS_MODEL), tmp_path / "int8.onnx")
+    found = tk.diff(tk.samples.model(), tmp_path / "int8.onnx", tk.samples.digits().images[:16])
+    assert found.drifted and len(found.drift) > 8
+    assert max(max(pair.error, pair.own_error) for pair in found.pairs) < 0.02

@@ -233,10 +233,14 @@ def _held(replay: Replay) -> dict[str, str | None]:
 def _result(
     replay: Replay, first: First | None, held: Mapping[str, str | None], doubts: Sequence[str]
 ) -> Search:
-    pairs = tuple(
-        Pair(name, seen.partner, replay.flow.origin(name).name, seen.drift,
-             first.error if first and name == first.tensor else seen.error)
-        for name, seen in replay.seen.items()
-        if seen.partner
-    )  # fmt: skip
-    return Search(first, pairs, held, tuple(doubts))
+    pairs: list[Pair] = []
+    least: dict[str, float] = {}  # by partner, the drift of the best that comes later
+    for name, seen in reversed(replay.seen.items()):
+        is_first = first is not None and name == first.tensor
+        # A product that awaits its bias is near the reference's sum, but is not meant to be it.
+        is_whole = seen.is_replaced and not least.get(seen.partner or "", np.inf) < seen.drift / 2
+        if seen.partner and (is_first or is_whole or name in replay.roles):
+            own = first.error if first and is_first else seen.error
+            pairs.append(Pair(name, seen.partner, replay.flow.origin(name).name, seen.drift, own))
+            least[seen.partner] = min(seen.drift, least.get(seen.partner, np.inf))
+    return Search(first, tuple(pairs[::-1]), held, tuple(doubts))
