@@ -210,3 +210,10 @@ def test_a_model_can_be_pickled_and_copied(source):
     for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert twin.inputs[0].shape == (2, 8, 8)
         assert np.array_equal(twin.run(images)[0], model.run(images)[0])
+
+
+def test_a_path_or_a_type_given_as_feeds_is_named():
+    with pytest.raises(tk.ToolkitError, match=r"text 'images\.npy'.*tk\.load"):
+        tk.samples.model().run("images.npy")
+    with pytest.raises(tk.ToolkitError, match="to='float16'"):
+        tk.audit(tk.samples.model(), "bfloat16")

@@ -57,7 +57,8 @@ class Marks(Report):
             parts.append(Table(["times", "exercise", "commonest mistakes"], common))
         if noted := [(row.file, row.note) for row in self.rows if row.note]:
             parts.append(Table(["file", "note"], noted))
-        return [*parts, f"Marked {counted(len(self.rows), 'notebook')}."]
+        marked = sum(bool(row.marks) for row in self.rows)
+        return [*parts, f"Marked {marked} of {counted(len(self.rows), 'notebook')}."]
 
 
 def _as_text(words: str) -> str:

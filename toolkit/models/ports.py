@@ -1,5 +1,6 @@
 """A model's declared inputs and outputs, and the checks on what is fed or bound to them."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -115,6 +116,9 @@ def _typed(port: Port, value: Any) -> Any:
     if port.format is None:
         return value
     who = f"input {brief(port.name)}"
+    if isinstance(value, str | os.PathLike) and port.format is not STRING:
+        mend = "Pass the array: tk.load reads one from a file. Name any option, as in to='float16'."
+        raise refusal("run", f"{who} was fed the text {brief(str(value))}.", mend)
     array = as_array("run", value, who)
     row = format_of(array.dtype)
     if row is port.format:
