@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from toolkit.ops.report import cast_report
     from toolkit.ops.split import split
     from toolkit.show.flow import follow
-    from toolkit.tracing.picture import trace
+    from toolkit.tracing.traces import trace
 
 # `import toolkit` brings in no Numba, matplotlib, widgets or ONNX.
 __getattr__ = on_demand(
@@ -62,7 +62,7 @@ __getattr__ = on_demand(
         "samples": "samples",
         "show": "show",
         "split": "ops.split:split",
-        "trace": "tracing.picture:trace",
+        "trace": "tracing.traces:trace",
         "unpack": "ops.bits:unpack",
     },
 )

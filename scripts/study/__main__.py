@@ -24,7 +24,7 @@ import onnx
 
 import toolkit as tk
 from toolkit.models.debug.diff_report import Diff
-from toolkit.models.debug.search.recording import OnnxSource
+from toolkit.models.debug.search.reference import OnnxSource
 from toolkit.models.onnx_files import open_model
 from toolkit.tables import text_table
 

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from toolkit.models.debug.dataflow import Step
 from toolkit.models.debug.graph import constant_of, opset_of
-from toolkit.models.debug.search.recording import OnnxSource
+from toolkit.models.debug.search.reference import OnnxSource
 from toolkit.models.onnx_files import OnnxFile
 
 PRODUCTS = ("MatMul", "MatMulInteger", "Gemm", "Conv", "ConvInteger", "FusedConv")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 import toolkit as tk
 from tests.browser import browser, offline_page
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, Step
+from toolkit.scene.canvas import Canvas, PlayStep
 from toolkit.scene.picture import Picture
 
 pytestmark = pytest.mark.browser
@@ -55,12 +55,12 @@ def test_links_light_upstream_and_downstream_but_no_siblings(opened):
     for place, key in enumerate("abcd"):
         drawing.cell(40 * place, 0, 40, key, theme.PLAIN, key=key)
     drawing.links = [("a", "undrawn"), ("undrawn", "b"), ("undrawn", "c"), ("c", "d")]
-    drawing.steps.append(Step("look", lit=["b", "d"]))
+    drawing.steps.append(PlayStep("look", lit=["b", "d"]))
     page = opened(Picture("Links", drawing, "A caption."))
     for key, lit in (("a", "abcd"), ("b", "ab"), ("c", "acd")):
         page.locator("[data-key]", has_text=key).hover()
         assert labels(page, ".tg-lit") == [*lit]
-    press(page, "Step")
+    press(page, "PlayStep")
     assert labels(page, ".tg-lit") == ["b", "d"]
 
 
@@ -80,7 +80,7 @@ def test_play_glides_pauses_steps_and_ends_at_rest(opened):
     assert source == start < middle < end == target
     page.wait_for_timeout(1000)  # paused, so the second run has not begun
     assert sorted({*labels(page, ".tg-hollow")}) == ["2", "3", "4", "5"]
-    press(page, "Step")
+    press(page, "PlayStep")
     expect(page.locator(".tg-hollow")).to_have_text(["2", "5"] * 2)
     press(page, "Back")
     expect(page.get_by_role("status")).to_have_text("1/4: a run of 2 elements, from x to piece #0")
@@ -93,7 +93,7 @@ def test_play_glides_pauses_steps_and_ends_at_rest(opened):
 
 def test_nothing_glides_where_motion_is_unwanted(opened):
     page = opened(tk.show.cast([0.3, 470], "e4m3"), reduced_motion="reduce")
-    press(page, "Step")
+    press(page, "PlayStep")
     assert labels(page, ".tg-ghost") == [] and "▲ 448" in labels(page, ".tg-hollow")
 
 

@@ -13,7 +13,7 @@ from toolkit.kernels.cuda.cast import cast_kernel
 from toolkit.kernels.routes import route
 from toolkit.scene.canvas import Box, Key
 from toolkit.tracing import second_process
-from toolkit.tracing.picture import Panel
+from toolkit.tracing.drawing import Panel
 
 
 def arrays(count=10):

@@ -2,7 +2,7 @@
 
 from toolkit.bench.cases import CASES
 from toolkit.bench.responsiveness import latency
-from toolkit.bench.scaling import quantizing
+from toolkit.bench.scaled_casts import quantizing
 from toolkit.bench.throughput import run
 
 __all__ = ["CASES", "latency", "quantizing", "run"]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from toolkit import show
-from toolkit.bench import contenders, following
+from toolkit.bench import contenders, moves
 from toolkit.bench.cases import CASES, USUAL_SIZE
 from toolkit.bench.clock import median_seconds
 from toolkit.models.matching import match_outputs
@@ -38,7 +38,7 @@ class Figures(Report):
 def latency(size: int = USUAL_SIZE) -> Figures:
     """Measure each of them once. It takes about a minute."""
     groups = [_small_calls(), _start_up(), _repaints(), _text(size // 16), _large(size)]
-    groups += [following.figures(size), _trace()]
+    groups += [moves.figures(size), _trace()]
     return Figures([row for group in progress(groups, "latency", "groups") for row in group])
 
 

@@ -66,11 +66,7 @@ def _parser() -> argparse.ArgumentParser:
             help="a tensor file; give one for each input, or one file of named arrays",
         )  # fmt: skip
         each.add_argument(
-            "--json",
-            nargs="?",
-            const="-",
-            metavar="FILE",
-            help="write JSON; with no FILE, print it",
+            "--json", nargs="?", const="-", metavar="FILE", help="write JSON; or, alone, print it"
         )
         each.add_argument("--html", type=Path, metavar="FILE", help="write one self-contained page")
         each.add_argument("--strict", action="store_true", help="exit with 1 if there are findings")

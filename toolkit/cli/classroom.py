@@ -46,14 +46,8 @@ def lab(options: Namespace) -> int:
     if options.dir or folder != Path():
         hand_out(folder, _student_files())
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in most containers
-    command = [
-        sys.executable,
-        "-m",
-        "jupyterlab",
-        FIRST,
-        *(["--allow-root"] if is_root else []),
-        *options.rest,
-    ]
+    flags = ["--allow-root"] if is_root else []
+    command = [sys.executable, "-m", "jupyterlab", FIRST, *flags, *options.rest]
     # This environment's own kernel, rather than another "python3" that the user once registered.
     environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
     with subprocess.Popen(command, cwd=folder, env=environment) as jupyter:

@@ -150,13 +150,8 @@ def _picture(
         row.text(LEFT, 16, trial.code, theme.SMALL, face="code", room=ROOM)
         if trial.result is None:
             words = trial.refusal if trial.agrees is None else f"refused: {trial.refusal}"
-            row.paste(
-                paragraph(
-                    fitted(words, 1.8 * ROOM, theme.SMALL), theme.SMALL, theme.MUTED, room=ROOM
-                ),
-                LEFT,
-                28,
-            )
+            words = fitted(words, 1.8 * ROOM, theme.SMALL)
+            row.paste(paragraph(words, theme.SMALL, theme.MUTED, room=ROOM), LEFT, 28)
         else:
             row.paste(draw(trial.result), LEFT, 28)
         if differs:

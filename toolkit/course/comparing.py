@@ -30,11 +30,8 @@ def snapshot(value: Any, copy: bool = True, depth: int = 8) -> Any:
 
 def is_unchanged(before: object, after: Any) -> bool:
     if isinstance(before, np.ndarray):
-        return (before.shape, before.dtype, before.tobytes()) == (
-            after.shape,
-            after.dtype,
-            after.tobytes(),
-        )
+        is_alike = (before.shape, before.dtype) == (after.shape, after.dtype)
+        return is_alike and before.tobytes() == after.tobytes()
     if isinstance(before, dict):
         return is_unchanged([*before.items()], [*after.items()])
     if isinstance(before, list | tuple):

@@ -225,7 +225,7 @@ def _wrong(
             after = arrays_in(got.after[place])
             picture = expected_and_got(failure.words, [], before, after, ("before", "after"))
     elif got.trace and got.trace.log.accesses:
-        drawing = imported("toolkit.tracing.picture").launch_drawing(got.trace)
+        drawing = imported("toolkit.tracing.drawing").launch_drawing(got.trace)
         picture = Picture("What your kernel did", drawing, f"Tried with {case}.")
     message = "\n".join(filter(None, lines))
     return Verdict(False, message, picture, "", failure.kind, mistake, failure.line, explanation)

@@ -5,8 +5,8 @@ from toolkit.explore.node_picker import NodesExplorer
 from toolkit.explore.numbers import BitsExplorer, CastExplorer
 from toolkit.explore.ordering import OutputsExplorer
 from toolkit.explore.pieces import CatExplorer, SplitExplorer
+from toolkit.explore.pipeline_calls import PipelineExplorer
 from toolkit.explore.scaling import QuantizeExplorer
-from toolkit.explore.stepping import PipelineExplorer
 
 split, cat, cast, bits = SplitExplorer, CatExplorer, CastExplorer, BitsExplorer
 outputs, pipeline, nodes = OutputsExplorer, PipelineExplorer, NodesExplorer

@@ -140,11 +140,8 @@ def _array(stream: IO[bytes], name: str) -> np.ndarray:
 def _safetensors(file: Path) -> Loaded:
     """The library checks the file. We read it, since it has no NumPy type for narrow tensors."""
     with safetensors.safe_open(file, "numpy") as checked, file.open("rb") as stream:
-        names, header = (
-            checked.keys(),
-            json.loads(stream.read(int.from_bytes(stream.read(8), "little"))),
-        )
-        start = stream.tell()
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        names, start = checked.keys(), stream.tell()
 
     def read(entry: dict[str, Any]) -> np.ndarray:
         name = _SAFETENSORS.get(entry["dtype"], entry["dtype"])
@@ -172,9 +169,8 @@ def _image(file: Path) -> Loaded:
     with Image.open(file) as stored:
         # The decoder, and what it is told.
         how: list[Any] = [(tile[0], tile[3]) for tile in stored.tile]
-        is_deep = re.search(";16[BLN]", repr(how)) or any(
-            d == "ppm" and a[-1] > 255 for d, a in how
-        )
+        is_deep_ppm = any(decoder == "ppm" and told[-1] > 255 for decoder, told in how)
+        is_deep = is_deep_ppm or re.search(";16[BLN]", repr(how))
         if is_deep and not stored.mode.startswith("I"):
             cause = f"{file.name} has 16 bits for each colour, and Pillow would keep only 8."
             raise refusal("load", cause, "Read it with OpenCV or tifffile, and save it as .npy.")

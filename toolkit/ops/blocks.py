@@ -45,18 +45,12 @@ class Blocks:
         self._codecs = reading.codecs[0], codec_of(target), codec_of(scale_type)
         self.limits = Limits(target.lowest, target.largest) if target.bits <= 16 else Limits(0, 0)
 
-        shape = x.shape if axis is not None else (x.size,)
-        outer, length, inner = (
-            prod(shape[: axis or 0]),
-            shape[axis or 0],
-            prod(shape[(axis or 0) + 1 :]),
-        )
+        shape, at = ((x.size,), 0) if axis is None else (x.shape, axis)
+        outer, length, inner = prod(shape[:at]), shape[at], prod(shape[at + 1 :])
         self._repeats = 1  # of the same scales, along the outer axis
-        if axis is not None and block is None:
-            across = (1, outer, length, 1)
-            outer, length, inner, self._repeats = (
-                (outer * length, inner, 1, outer) if inner > 1 else across
-            )
+        if axis is not None and block is None:  # a scale for each row, or else for each column
+            rows, columns = (outer * length, inner, 1, outer), (1, outer, length, 1)
+            outer, length, inner, self._repeats = rows if inner > 1 else columns
         longest = site.kernels.LONGEST_BLOCK if inner == 1 else ROWS_IN_A_PART
         self._layout = length, inner, max(1, min(block or longest, length))
         blocks = -(-length // self._layout[2])
@@ -71,10 +65,8 @@ class Blocks:
         if not self.x.size:
             return np.zeros((prod(self._shared), 1), np.float32)
         found = self._run(scale_rules.the_range, None, None, has_zeros)[: 1 + has_zeros]
-        return (
-            np.stack([x.reshape(self._parts).max((0, 2)).ravel() for x in found], 1)
-            * SIDES[: len(found)]
-        )
+        reaches = [x.reshape(self._parts).max((0, 2)).ravel() for x in found]
+        return np.stack(reaches, 1) * SIDES[: len(found)]
 
     def with_chosen(self, choose: Choose, apply: Apply) -> tuple[Any, np.ndarray, np.ndarray]:
         """The values, and the flat scales and zero points that `choose` gave them."""
@@ -94,15 +86,9 @@ class Blocks:
 
         (values,) = self.site.targets([self.x.shape], self.target.dtype, None, [])
         if self.x.size:
-            given = (
-                for_each_part(scales),
-                np.empty(0, np.float32) if zeros is None else for_each_part(zeros),
-            )
-            self._launch(
-                Recipe(self._read, None, apply, self._write, zeros is not None),
-                values,
-                *map(self.site.source, given),
-            )
+            recipe = Recipe(self._read, None, apply, self._write, zeros is not None)
+            zeros = np.empty(0, np.float32) if zeros is None else for_each_part(zeros)
+            self._launch(recipe, values, *map(self.site.source, (for_each_part(scales), zeros)))
         return self.site.finish([values])[0]
 
     def _run(
@@ -111,9 +97,8 @@ class Blocks:
         count = prod(self._parts)
         found = [self.site.scratch((n,), FLOAT32.dtype) for n in (count, count * has_zeros)]
         if apply is None:  # nothing is written, so any array will do as the target
-            self._launch(
-                Recipe(self._read, choose, None, rules.unchanged, has_zeros), found[0], *found
-            )
+            measuring = Recipe(self._read, choose, None, rules.unchanged, has_zeros)
+            self._launch(measuring, found[0], *found)
         elif count:
             self._launch(Recipe(self._read, choose, apply, self._write, has_zeros), values, *found)
         scales, zeros = (as_array(self.site.call, x) for x in found)

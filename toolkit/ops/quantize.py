@@ -122,13 +122,11 @@ def _scale_rule(
     is_symmetric = element.signed if symmetric is None else flag("quantize", "symmetric", symmetric)
     power = SCALE_RULES[one_of("quantize", "scale_rule", rule, SCALE_RULES)]
     if is_symmetric != element.signed and element.kind != "int":
-        cause = (
-            "has no zero point"
-            if element.is_float
-            else "has no negative values, and needs a zero point"
-        )
+        lacks = "zero point" if element.is_float else "negative values, and needs a zero point"
         raise refusal(
-            "quantize", f"{element.name} {cause}.", "Drop symmetric=, or choose a signed integer."
+            "quantize",
+            f"{element.name} has no {lacks}.",
+            "Drop symmetric=, or choose a signed integer.",
         )
     if scheme and scheme.scale.kind == "scale":
         return power

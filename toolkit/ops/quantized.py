@@ -33,19 +33,15 @@ class Quantized:
     element: Format = field(init=False)  # the type of the values
 
     def __post_init__(self) -> None:
-        call, values, known = "Quantized", self.values, vars(self)
-        values = known["values"] = (
-            values if is_on_device(values) else as_array(call, values, "values")
-        )
+        call, known = "Quantized", vars(self)
+        values = self.values if is_on_device(self.values) else as_array(call, self.values, "values")
         row = FORMATS.get(str(values.dtype).removeprefix("torch.")) or format_of(values.dtype)
         if row is None or not (row.name == "int32" or is_element(row)):
             raise refusal(
                 call, f"values are {values.dtype}.", "Give them a narrow type, with tk.cast."
             )
-        known["element"] = row
-        axis, block = known["axis"], known["block"] = grouping(
-            call, values.shape, self.axis, self.block
-        )
+        axis, block = grouping(call, values.shape, self.axis, self.block)
+        known.update(values=values, element=row, axis=axis, block=block)
         shape = scale_shape(values.shape, axis, block)
         known["scale"] = checked_scale(call, "scale", self.scale, shape)
         if self.zero_point is not None:
@@ -57,10 +53,8 @@ class Quantized:
     def bits_per_value(self) -> float:
         """What each value costs when packed, with its share of every scale and zero point."""
         extras = [x for x in (self.scale, self.zero_point, self.global_scale) if x is not None]
-        bits, count = (
-            sum(x.size * FORMATS[x.dtype.name].bits for x in extras),
-            prod(self.values.shape),
-        )
+        bits = sum(x.size * FORMATS[x.dtype.name].bits for x in extras)
+        count = prod(self.values.shape)
         return self.element.bits + (bits / count if count else 0)
 
     def __repr__(self) -> str:
@@ -134,14 +128,8 @@ def _numbers(call: str, name: str, given: ArrayLike, shape: Shape) -> np.ndarray
     x = as_array(call, given, name)
     x = x.reshape(()) if (x.shape, shape) == ((1,), ()) else x  # as ONNX allows
     if x.shape != shape or format_of(x.dtype) in (None, STRING):
-        hint = (
-            " For more than one, say which axis= they belong to."
-            if x.size > 1 and not shape
-            else ""
-        )
-        raise refusal(
-            call,
-            f"{name} is {x.dtype} of shape {x.shape}.",
-            f"Give numbers in shape {shape}.{hint}",
-        )
+        mend = f"Give numbers in shape {shape}."
+        if x.size > 1 and not shape:
+            mend += " For more than one, say which axis= they belong to."
+        raise refusal(call, f"{name} is {x.dtype} of shape {x.shape}.", mend)
     return x

@@ -16,7 +16,7 @@ class Key(NamedTuple):
     at: Any = ()
 
 
-class Step(NamedTuple):
+class PlayStep(NamedTuple):
     """One step of Play. Each move glides from its source to its target, which is hollow before."""
 
     note: str
@@ -77,7 +77,7 @@ class Canvas:
         self.marks: list[Mark] = []
         self.notes: dict[Hashable, str] = {}
         self.links: list[tuple[Hashable, Hashable]] = []
-        self.steps: list[Step] = []
+        self.steps: list[PlayStep] = []
         self.presses: dict[Hashable, str] = {}
         self.width = self.height = 0.0
 

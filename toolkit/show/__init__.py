@@ -9,8 +9,9 @@ from toolkit.show.split_cat import cat, split
 from toolkit.show.tensors import tensor
 
 if TYPE_CHECKING:
+    from toolkit.show.audit_chart import audit
     from toolkit.show.drift import diff
-    from toolkit.show.graph_nodes import audit, node
+    from toolkit.show.graph_nodes import node
     from toolkit.show.output_order import outputs
     from toolkit.show.scales import quantize
     from toolkit.show.timeline import pipeline
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 __getattr__ = on_demand(
     __name__,
     {
-        "audit": "show.graph_nodes:audit",
+        "audit": "show.audit_chart:audit",
         "diff": "show.drift:diff",
         "quantize": "show.scales:quantize",
         "node": "show.graph_nodes:node",
@@ -29,18 +30,9 @@ __getattr__ = on_demand(
 )
 
 __all__ = [
-    "audit",
-    "bits",
-    "cast",
-    "cat",
-    "diff",
-    "node",
-    "outputs",
-    "pipeline",
-    "quantize",
-    "split",
+    "audit", "bits", "cast", "cat", "diff", "node", "outputs", "pipeline", "quantize", "split",
     "tensor",
-]
+]  # fmt: skip
 
 
 def __dir__() -> list[str]:

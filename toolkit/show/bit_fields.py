@@ -13,7 +13,7 @@ from toolkit.ops.arrays import as_array
 from toolkit.ops.cast import source_format
 from toolkit.ops.report import FATES, cast_and_report
 from toolkit.scene import theme
-from toolkit.scene.canvas import Box, Canvas, Key, Step, paragraph
+from toolkit.scene.canvas import Box, Canvas, Key, PlayStep, paragraph
 from toolkit.scene.grid import Axes
 from toolkit.scene.labels import label
 from toolkit.scene.picture import Picture
@@ -119,5 +119,5 @@ def _rounding(value: Number, stored: Number, row: Format) -> Canvas:
     canvas.notes[Key("given")] = words = f"{exact(value)} becomes {exact(stored)}"
     canvas.link(Key("given"), Key("stored"))
     if stored in (lower, upper) and stored != value:
-        canvas.steps.append(Step(words, [(Key("given"), Key("stored"))]))
+        canvas.steps.append(PlayStep(words, [(Key("given"), Key("stored"))]))
     return canvas

@@ -14,7 +14,7 @@ from toolkit.ops.arrays import as_array, index_of
 from toolkit.ops.bits import pack
 from toolkit.ops.report import FATES, CastReport, cast_and_report
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, Key, Step, flow, legend, note, table
+from toolkit.scene.canvas import Canvas, Key, PlayStep, flow, legend, note, table
 from toolkit.scene.grid import Axes, Cell, grid, heading
 from toolkit.scene.labels import label, subscript, typed_shape
 from toolkit.scene.picture import Picture
@@ -102,7 +102,7 @@ def _grids(
         move = Key("before", index), Key("after", index)
         drawing.notes[move[0]] = words = _story(before, after, index, fate, target)
         drawing.links += [move, (move[1], Key("back", index))]
-        drawing.steps.append(Step(words, [move]))
+        drawing.steps.append(PlayStep(words, [move]))
     drawing.below(window_note(window, before.size), 6)
     if STRING in (source, target) or target.kind == "bool":
         return drawing

@@ -7,7 +7,7 @@ import numpy as np
 
 from toolkit.errors import brief, counted
 from toolkit.scene import memory, theme
-from toolkit.scene.canvas import Canvas, Key, Step, flow, note, paragraph
+from toolkit.scene.canvas import Canvas, Key, PlayStep, flow, note, paragraph
 from toolkit.scene.grid import Axes, Cell, compass, grid, heading
 from toolkit.scene.labels import label, subscript, typed_shape
 from toolkit.scene.window import TALLEST, Index, window_on
@@ -115,4 +115,4 @@ class CutCells:
                 if cut.obstacle
                 else f"a run of {counted(cut.runs[piece], 'element')}"
             )
-            drawing.steps.append(Step(f"{what}, {route}", moves[number, piece]))
+            drawing.steps.append(PlayStep(f"{what}, {route}", moves[number, piece]))

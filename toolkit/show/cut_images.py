@@ -91,10 +91,8 @@ class CutImages:
 
     def _band(self, piece: int, key: Key) -> Box:
         height, width = (side * self.zoom + 2 * FRAME for side in self.images.shape[2:])
-        start, length = (
-            FRAME + self.cut.starts[piece] * self.zoom,
-            self.cut.lengths[piece] * self.zoom,
-        )
+        start = FRAME + self.cut.starts[piece] * self.zoom
+        length = self.cut.lengths[piece] * self.zoom
         if self.letter == "W":
             return Box(start, 0, length, height, self._colour(piece), key=key)
         return Box(0, start, width, length, self._colour(piece), key=key)

@@ -39,11 +39,8 @@ def runs_panel(cut: Cut, colour: Callable[[int], str]) -> Canvas:
     covered, size = sum(run for _, run in runs), cut.whole.size
     strip, start = Canvas(), 0
     for piece, run in runs:
-        left, width, key = (
-            theme.ROOM * start / covered,
-            theme.ROOM * run / covered,
-            Key("run", start),
-        )
+        left, width = theme.ROOM * start / covered, theme.ROOM * run / covered
+        key = Key("run", start)
         if width > 8 + width_of(cut.tag(piece)[:6], theme.SMALL):
             strip.cell(left, 0, width, cut.tag(piece), colour(piece), key=key, size=theme.SMALL)
         else:

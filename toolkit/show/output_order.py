@@ -12,7 +12,7 @@ from toolkit.models.matching import match_outputs
 from toolkit.models.model import Model, as_model
 from toolkit.models.outputs import HEADINGS, Outputs, as_outputs
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, Key, Step, note, paragraph, table
+from toolkit.scene.canvas import Canvas, Key, PlayStep, note, paragraph, table
 from toolkit.scene.labels import label
 from toolkit.scene.lettering import width_of
 from toolkit.scene.picture import Picture
@@ -75,11 +75,8 @@ def _inference(
     **how: Any,
 ) -> Picture:
     try:
-        fields = (
-            fields
-            if isinstance(fields, str)
-            else known_names("infer", "field", fields, inferring.FIELDS)
-        )
+        if not isinstance(fields, str):
+            fields = known_names("infer", "field", fields, inferring.FIELDS)
         if out is not None and (fields != "value" or how.get("flatten") or how.get("batch_size")):
             raise refusal(
                 "show.outputs",
@@ -131,7 +128,7 @@ def _unrolled(result: Outputs, names: list[str], fields: list[str], how: dict[st
         move = Key("grid", position), Key("result", position)
         drawing.link(*move)
         drawing.notes[move[0]] = words = f"result[{position}] is {result.names[position]!r}"
-        drawing.steps.append(Step(words, [move]))
+        drawing.steps.append(PlayStep(words, [move]))
     if len(shown) < len(names):
         drawing.below(
             note(f"The first {len(shown)} of {len(names):,} outputs are in this grid."), 4
@@ -160,12 +157,8 @@ def _match(match: Match) -> Picture:
         return y + STEP / 2 - 1
 
     for j in range(min(len(match.candidate_keys), MOST_ROWS)):
-        y = entry(
-            right,
-            j,
-            match.candidate_names,
-            theme.piece_colour(source[j]) if j in source else theme.PLAIN,
-        )
+        fill = theme.piece_colour(source[j]) if j in source else theme.PLAIN
+        y = entry(right, j, match.candidate_names, fill)
         status = match.status(source[j]) if j in source else "no partner"
         drawing.notes[Key("candidate", j)] += f": {status}"
         style = (theme.ALARM, "bold") if status == "mislabelled" else (theme.MUTED, "plain")

@@ -9,38 +9,38 @@ from toolkit.ops.arrays import index_of
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize
 from toolkit.scene import theme
-from toolkit.scene.canvas import Box, Canvas, Key, Step, note
+from toolkit.scene.canvas import Box, Canvas, Key, PlayStep, note
 from toolkit.scene.grid import heading
 from toolkit.scene.labels import label, subscript
-from toolkit.show.scale_trial import Trial
+from toolkit.show.round_trip import RoundTrip
 
 MOST_DOTS, MOST_RUNGS, LEFT, WIDTH = 48, 260, 10, theme.ROOM - 20
 SCHEMES = ("int8", "mxfp8_e4m3", "mxfp6_e2m3", "int4", "nvfp4", "mxfp4")
 
 
-def group_lines(trial: Trial, most: int) -> tuple[Canvas, str]:
+def group_lines(trip: RoundTrip, most: int) -> tuple[Canvas, str]:
     """The groups with the most error, and the first of them again without its largest element."""
-    harm = np.bincount(trial.groups.ravel(), trial.error.ravel().astype(np.float64) ** 2)
+    harm = np.bincount(trip.groups.ravel(), trip.error.ravel().astype(np.float64) ** 2)
     drawing, remark = Canvas(), ""
     for rank, group in enumerate(np.argsort(-harm, kind="stable")[:most].tolist()):
-        members = np.flatnonzero((trial.groups == group) & trial.counts)
+        members = np.flatnonzero((trip.groups == group) & trip.counts)
         if not members.size:
             continue
-        values = trial.x.ravel()[members]
+        values = trip.x.ravel()[members]
         top = int(abs(values).argmax())
         others = np.delete(members, top)
         shown = np.r_[members[top], others[:: len(others) // MOST_DOTS + 1]]
-        drawing.below(heading(trial.group_name(group), trial.scale_words(group)), 8)
-        drawing.below(_line(trial, group, shown, "x"), 2)
-        is_outlier = 0 < 2 * float(abs(trial.x.ravel()[others]).max(initial=0)) < abs(values[top])
-        if rank or not is_outlier or not trial.is_finite or trial.how.get("scale") is not None:
+        drawing.below(heading(trip.group_name(group), trip.scale_words(group)), 8)
+        drawing.below(_line(trip, group, shown, "x"), 2)
+        is_outlier = 0 < 2 * float(abs(trip.x.ravel()[others]).max(initial=0)) < abs(values[top])
+        if rank or not is_outlier or not trip.is_finite or trip.how.get("scale") is not None:
             continue
-        calmer = trial.x.copy()
+        calmer = trip.x.copy()
         calmer.reshape(-1)[members[top]] = 0
-        without = Trial(calmer, trial.to, trial.how)
-        losses = [relative_error(t.back.flat[others], t.x.flat[others]) for t in (trial, without)]
+        without = RoundTrip(calmer, trip.to, trip.how)
+        losses = [relative_error(t.back.flat[others], t.x.flat[others]) for t in (trip, without)]
         if losses[0] > 1.5 * losses[1] and losses[0] >= 0.001:
-            place = subscript(index_of(members[top], trial.x.shape))
+            place = subscript(index_of(members[top], trip.x.shape))
             drawing.below(heading(f"without x{place}", without.scale_words(group)), 4)
             drawing.below(_line(without, group, shown[1:], "without"), 2)
             remark = (
@@ -54,13 +54,13 @@ def group_lines(trial: Trial, most: int) -> tuple[Canvas, str]:
         else ""
     )
     words = "Ticks are the values that a group can hold. Each element slides to one of them."
-    if trial.x.size // len(harm) > MOST_DOTS:
+    if trip.x.size // len(harm) > MOST_DOTS:
         words += f" About {MOST_DOTS} of its elements are drawn."
     return drawing.below(note(which + words), 4), remark
 
 
-def _line(trial: Trial, group: int, shown: np.ndarray, name: str) -> Canvas:
-    values, rungs = trial.x.ravel()[shown], trial.rungs(group)
+def _line(trip: RoundTrip, group: int, shown: np.ndarray, name: str) -> Canvas:
+    values, rungs = trip.x.ravel()[shown], trip.rungs(group)
     reach = 1.3 * float(abs(values).max()) or np.inf  # a given scale may leave most of it unused
     span = (
         min(max(float(rungs[0]), -reach), float(values.min())),
@@ -85,22 +85,22 @@ def _line(trial: Trial, group: int, shown: np.ndarray, name: str) -> Canvas:
         canvas.text(place(0), 48, "0", theme.SMALL, theme.MUTED, align=0.5)
     moves = []
     for flat in shown.tolist():
-        index = index_of(flat, trial.x.shape)
-        start, stop = place(trial.x[index]), place(trial.back[index])
+        index = index_of(flat, trip.x.shape)
+        start, stop = place(trip.x[index]), place(trip.back[index])
         key, landed = Key(f"{name} dot", index), Key(f"{name} landed", index)
         canvas.line([(start, 9), (stop, 30)], theme.ACCENT, 0.8)
         canvas.add(Box(start - 4, 1, 8, 8, theme.piece_colour(group), theme.INK, key))
         canvas.add(Box(stop - 3, 31, 6, 6, theme.ACCENT, key=landed))
-        canvas.notes[key] = canvas.notes[landed] = trial.story(index)
+        canvas.notes[key] = canvas.notes[landed] = trip.story(index)
         canvas.link(Key(name, index), key)
         canvas.link(key, landed)
         moves.append((key, landed))
-    canvas.steps.append(Step(f"{trial.group_name(group)}, at {trial.scale_words(group)}", moves))
+    canvas.steps.append(PlayStep(f"{trip.group_name(group)}, at {trip.scale_words(group)}", moves))
     return canvas
 
 
-def scheme_bars(trial: Trial) -> Canvas:
-    x, q = trial.x, trial.quantized
+def scheme_bars(trip: RoundTrip) -> Canvas:
+    x, q = trip.x, trip.quantized
     unscaled = cast(cast(x, q.element), FLOAT32)
     rows = [(f"{q.element.name}, no scale", float(q.element.bits), relative_error(unscaled, x))]
     along = {"axis": q.axis} if q.block else {}
@@ -113,7 +113,7 @@ def scheme_bars(trial: Trial) -> Canvas:
         for words, how in ways.items():
             other = quantize(np.atleast_1d(x), name, **how)  # type: ignore[arg-type]
             rows.append((words, other.bits_per_value, relative_error(dequantize(other), x)))
-    own = f"this: {trial.name}", q.bits_per_value, trial.loss
+    own = f"this: {trip.name}", q.bits_per_value, trip.loss
     rows = sorted([own, *(row for row in rows if row[1:] != own[1:])], key=lambda r: (-r[1], r[2]))
 
     canvas, most_bits = Canvas(), max(bits for _, bits, _ in rows)

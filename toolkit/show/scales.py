@@ -13,8 +13,8 @@ from toolkit.scene.grid import Axes, Cell, grid, heading
 from toolkit.scene.labels import label, subscript, typed_shape
 from toolkit.scene.picture import Picture
 from toolkit.scene.window import Index, window_on
+from toolkit.show.round_trip import RoundTrip
 from toolkit.show.scale_lines import group_lines, scheme_bars
-from toolkit.show.scale_trial import Trial
 from toolkit.show.tensors import refused, window_note
 
 MOST_AS_CELLS, MAP_WIDTH, MAP_HEIGHT = 128, 320, 200
@@ -25,36 +25,36 @@ def quantize(x: ArrayLike, to: object = "int8", *, compare: bool = True, **how: 
     """Draw `tk.quantize` with these arguments. `compare` adds other schemes, on the same tensor."""
     before = as_array("quantize", x)
     try:
-        trial = Trial(x, to, how)
+        trip = RoundTrip(x, to, how)
     except ToolkitError as error:
         return refused("quantize", [before], error, Axes())
-    q, title = trial.quantized, f"Quantize {typed_shape(before)} to {trial.name}"
+    q, title = trip.quantized, f"Quantize {typed_shape(before)} to {trip.name}"
     if not before.size:
         return Picture(title, note("empty: no elements"), "There is nothing to scale.", q)
-    drawing = _grids(trial) if before.size <= MOST_AS_CELLS else _maps(trial)
-    lines, remark = group_lines(trial, 3 if before.size <= MOST_AS_CELLS else 1)
+    drawing = _grids(trip) if before.size <= MOST_AS_CELLS else _maps(trip)
+    lines, remark = group_lines(trip, 3 if before.size <= MOST_AS_CELLS else 1)
     drawing.below(lines, 18)
-    if compare and trial.is_finite:
-        drawing.below(scheme_bars(trial), 18)
+    if compare and trip.is_finite:
+        drawing.below(scheme_bars(trip), 18)
     caption = (
         f"{counted(q.scale.size, 'scale')}, {q.bits_per_value:.3g} bits a value, and an error of "
-        f"{trial.loss:.1%} (relative RMS). {remark}"
+        f"{trip.loss:.1%} (relative RMS). {remark}"
     )
-    if not trial.is_finite:
+    if not trip.is_finite:
         caption += " NaN and infinity are left out of the error."
     return Picture(title, drawing, caption.strip(), q)
 
 
-def _grids(trial: Trial) -> Canvas:
-    q = trial.quantized
+def _grids(trip: RoundTrip) -> Canvas:
+    q = trip.quantized
 
     def old(index: Index) -> Cell:
-        colour = theme.piece_colour(trial.group(index))
-        return Cell(label(trial.x[index]), colour, key=Key("x", index))
+        colour = theme.piece_colour(trip.group(index))
+        return Cell(label(trip.x[index]), colour, key=Key("x", index))
 
     def new(index: Index) -> Cell:
-        sign = theme.FATES[fate][0] if (fate := trial.fate(index)) in SIGNS else ""
-        return Cell(sign + label(trial.back[index]), old(index).fill, key=Key("back", index))
+        sign = theme.FATES[fate][0] if (fate := trip.fate(index)) in SIGNS else ""
+        return Cell(sign + label(trip.back[index]), old(index).fill, key=Key("back", index))
 
     def scale(index: Index) -> Cell:
         group = int(np.ravel_multi_index(index, q.scale.shape)) if index else 0
@@ -62,7 +62,7 @@ def _grids(trial: Trial) -> Canvas:
             label(float(q.scale[index])), theme.piece_colour(group), key=Key("scale", group)
         )
 
-    window = window_on(trial.x.shape, lambda i: [old(i).label, new(i).label], q.axis, tallest=200)
+    window = window_on(trip.x.shape, lambda i: [old(i).label, new(i).label], q.axis, tallest=200)
     scales = window_on(q.scale.shape, lambda index: [scale(index).label], tallest=200)
     whole = "" if q.global_scale is None else f", times {label(float(q.global_scale))}"
     axes = Axes(marked=q.axis)
@@ -71,30 +71,28 @@ def _grids(trial: Trial) -> Canvas:
         heading("scale", q.scale.dtype.name + whole).below(grid(scales, scale), 4),
         heading("read back", "by tk.dequantize").below(grid(window, new, axes), 4),
     ])  # fmt: skip
-    for index in np.ndindex(trial.x.shape):
-        group = trial.group(index)
+    for index in np.ndindex(trip.x.shape):
+        group = trip.group(index)
         drawing.link(Key("x", index), Key("back", index))
         drawing.link(Key("scale", group), Key("back", index))
-        drawing.notes[Key("x", index)] = drawing.notes[Key("back", index)] = trial.story(index)
-        drawing.notes[Key("scale", group)] = (
-            f"{trial.group_name(group)}: {trial.scale_words(group)}"
-        )
-    seen = {trial.fate(index) for index in window.indices()}
+        drawing.notes[Key("x", index)] = drawing.notes[Key("back", index)] = trip.story(index)
+        drawing.notes[Key("scale", group)] = f"{trip.group_name(group)}: {trip.scale_words(group)}"
+    seen = {trip.fate(index) for index in window.indices()}
     signs = [(theme.FATES[fate][0], theme.PLAIN, SIGNS[fate]) for fate in SIGNS if fate in seen]
-    return drawing.below(window_note(window, trial.x.size), 4).below(legend(signs), 8)
+    return drawing.below(window_note(window, trip.x.size), 4).below(legend(signs), 8)
 
 
-def _maps(trial: Trial) -> Canvas:
-    shape = trial.x.shape
-    rows, columns = (shape[0], trial.x.size // shape[0]) if len(shape) > 1 else (1, shape[0])
-    sides = {"each element's scale": trial.scales, "where the error lies": abs(trial.error)}
+def _maps(trip: RoundTrip) -> Canvas:
+    shape = trip.x.shape
+    rows, columns = (shape[0], trip.x.size // shape[0]) if len(shape) > 1 else (1, shape[0])
+    sides = {"each element's scale": trip.scales, "where the error lies": abs(trip.error)}
     drawing = flow(_map(name, values.reshape(rows, columns)) for name, values in sides.items())
     across = "axis 1" if len(shape) == 2 else "the other axes"
     layout = f"Axis 0 runs down, and {across} across." if len(shape) > 1 else "Axis 0 runs across."
     if rows > MAP_HEIGHT or columns > MAP_WIDTH:
         layout += " A pixel shows the largest of its elements."
-    worst = index_of(abs(trial.error).argmax(), shape)
-    drawing.notes[Key("map", "where the error lies")] = f"The largest: {trial.story(worst)}"
+    worst = index_of(abs(trip.error).argmax(), shape)
+    drawing.notes[Key("map", "where the error lies")] = f"The largest: {trip.story(worst)}"
     return drawing.below(note(f"{layout} The largest error is at x{subscript(worst)}."), 6)
 
 

@@ -8,7 +8,7 @@ from toolkit.errors import counted, whole_number
 from toolkit.models.pipeline import Pipeline
 from toolkit.models.slots import Event
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, Key, Step, legend, note
+from toolkit.scene.canvas import Canvas, Key, PlayStep, legend, note
 from toolkit.scene.picture import Picture
 
 MOST_EVENTS, MOST_SLOTS, LEFT = 32, 8, 56
@@ -88,7 +88,7 @@ def _timeline(events: Sequence[Event], count: int, result: object) -> Picture:
 
     for moment, event in list(enumerate(steps))[skipped:]:
         if (key := Key(event.slot, moment)) in drawing.notes:
-            drawing.steps.append(Step(drawing.notes[key], lit=[key]))
+            drawing.steps.append(PlayStep(drawing.notes[key], lit=[key]))
 
     remark = (
         "Time runs to the right, one event to a step. Numbers are batches; grey lines are calls."

@@ -10,7 +10,7 @@ import pytest
 import toolkit as tk
 from tests.onnx_text import model as parse
 from tests.show.readable import assert_readable
-from toolkit.models.debug.search import recording
+from toolkit.models.debug.search import reference as recording
 
 FEEDS = np.random.default_rng(1).normal(size=(2, 10, 32)).astype("f4")
 LAYER = """

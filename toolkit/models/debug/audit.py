@@ -8,7 +8,7 @@ import onnx
 
 from toolkit.errors import brief, flag, whole_number
 from toolkit.formats import Format
-from toolkit.models.debug import scales
+from toolkit.models.debug import quantisers
 from toolkit.models.debug.audit_report import Audit, Finding
 from toolkit.models.debug.capture import (
     LIMIT,
@@ -107,8 +107,8 @@ def _shared_scale(step: Step, live: Mapping[str, Any], narrowing: Narrowing) -> 
         return ""
     if narrowing.options.get("axis") is not None or narrowing.options.get("block"):
         return ""
-    extents = [scales.extent(live[name]) for name in step.inputs]
-    return scales.shared_scale(step.inputs, extents, max(extents) / target.largest) or ""
+    extents = [quantisers.extent(live[name]) for name in step.inputs]
+    return quantisers.shared_scale(step.inputs, extents, max(extents) / target.largest) or ""
 
 
 def _stored(

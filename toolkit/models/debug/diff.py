@@ -20,7 +20,7 @@ from toolkit.models.debug.diff_report import Diff
 from toolkit.models.debug.graph import formats_in
 from toolkit.models.debug.looking_inside import inlined, searched
 from toolkit.models.debug.search.first import Pair
-from toolkit.models.debug.search.recording import OnnxSource
+from toolkit.models.debug.search.reference import OnnxSource
 from toolkit.models.feeds import seeded_feeds
 from toolkit.models.match_report import Match
 from toolkit.models.matching import match_within

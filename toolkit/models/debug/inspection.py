@@ -7,11 +7,11 @@ from numbers import Integral
 from typing import Any
 
 from toolkit.errors import brief, counted, refusal, suggestion, whole_number
-from toolkit.models.debug import judging, spec
+from toolkit.models.debug import flagging, spec
 from toolkit.models.debug.capture import LIMIT, Stepper
 from toolkit.models.debug.dataflow import SCALED
 from toolkit.models.debug.graph import Node, unknown_operators
-from toolkit.models.debug.scales import extent
+from toolkit.models.debug.quantisers import extent
 from toolkit.models.onnx_files import OnnxFile, open_model
 from toolkit.models.ports import Port, input_ports, port_rows
 from toolkit.tables import Document, Report, Table
@@ -82,7 +82,7 @@ class Inspection(Report):
         return self if self.was_run else self.run(None, LIMIT)
 
     def run(self, feeds: object, limit: int) -> "Inspection":
-        nodes, values = judging.as_run(self.nodes, Stepper("inspect", self.file, feeds), limit)
+        nodes, values = flagging.as_run(self.nodes, Stepper("inspect", self.file, feeds), limit)
         return Inspection(self.file, nodes, values, was_run=True)
 
     def document(self) -> Document:
@@ -157,5 +157,5 @@ def inspect(model: object, feeds: object = None, *, limit: int = LIMIT) -> Inspe
     ['Cast', 'Split', 'Concat', 'Split']
     """
     file, limit = open_model("inspect", model), whole_number("inspect", "limit", limit, least=0)
-    structure = Inspection(file, judging.as_read(file), {})
+    structure = Inspection(file, flagging.as_read(file), {})
     return structure if feeds is None else structure.run(feeds, limit)

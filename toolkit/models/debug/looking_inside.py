@@ -8,7 +8,7 @@ from toolkit.errors import brief
 from toolkit.models.debug.diff_report import Diff
 from toolkit.models.debug.search.first import Search, search
 from toolkit.models.debug.search.precision import CLIPPED
-from toolkit.models.debug.search.recording import OnnxSource, Recording, Source
+from toolkit.models.debug.search.reference import OnnxSource, Recording, Source
 from toolkit.models.debug.search.replay import Replay
 from toolkit.models.onnx_files import OnnxFile
 

@@ -20,7 +20,7 @@ from toolkit.models.debug.search.locating import (
 )
 from toolkit.models.debug.search.lockstep import Cause, Lockstep
 from toolkit.models.debug.search.precision import CLIPPED, UNRECOGNISABLE
-from toolkit.models.debug.search.recording import OnnxSource, flat
+from toolkit.models.debug.search.reference import OnnxSource, flat
 from toolkit.models.debug.search.replay import Put, Replay
 from toolkit.moves import explaining
 from toolkit.moves.closeness import relative_error

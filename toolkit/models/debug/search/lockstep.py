@@ -10,7 +10,7 @@ from toolkit.models.debug.capture import format_in
 from toolkit.models.debug.dataflow import Dataflow, Step
 from toolkit.models.debug.search.locating import Place
 from toolkit.models.debug.search.precision import floor_of
-from toolkit.models.debug.search.recording import OnnxSource, flat, is_numeric
+from toolkit.models.debug.search.reference import OnnxSource, flat, is_numeric
 from toolkit.models.debug.search.replay import Put, Replay
 from toolkit.moves import explaining
 from toolkit.moves.closeness import relative_error

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from toolkit.formats import FORMATS, UNSIGNED, Format
 from toolkit.models.debug.capture import format_in
-from toolkit.models.debug.search.recording import dot
+from toolkit.models.debug.search.reference import dot
 from toolkit.moves.closeness import MASKED, default_tolerance, measure, numbers, relative_error
 
 SHAKES = 2  # a flipped bit is 2.4 times a rounding error, so this allows about 5 of those

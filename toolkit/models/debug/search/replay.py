@@ -25,7 +25,7 @@ from toolkit.models.debug.search.precision import (
     loses_column,
     shake,
 )
-from toolkit.models.debug.search.recording import OnnxSource, Recording, flat, is_numeric, sample_of
+from toolkit.models.debug.search.reference import OnnxSource, Recording, flat, is_numeric, sample_of
 from toolkit.moves.closeness import numbers, relative_error
 from toolkit.ops.cast import cast
 

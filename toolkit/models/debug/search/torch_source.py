@@ -12,7 +12,7 @@ import torch
 from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import FORMATS
 from toolkit.models.debug.dataflow import Dataflow, Step
-from toolkit.models.debug.search.recording import Visit
+from toolkit.models.debug.search.reference import Visit
 from toolkit.models.nesting import flattened, top_level
 from toolkit.ops.arrays import as_array, to_torch
 

@@ -1,4 +1,4 @@
-"""`tk.trace`: which CUDA thread read and wrote which element."""
+"""Draws which CUDA thread read and wrote which element."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from toolkit.errors import brief, counted
 from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, Key, Step, flow, note, paragraph, table
+from toolkit.scene.canvas import Canvas, Key, PlayStep, flow, note, table
 from toolkit.scene.grid import Cell, grid, heading
-from toolkit.scene.picture import Picture
 from toolkit.scene.window import Index, Window, window_on
 from toolkit.show.tensors import window_note
 from toolkit.tracing.faults import with_turns
-from toolkit.tracing.findings import Findings, run_traced
+from toolkit.tracing.findings import Findings
 from toolkit.tracing.records import WARP, Access, Extents, Log
 
 MOST_PANELS, MOST_STEPS, MOST_BEYOND = 6, 100, 4
@@ -21,46 +20,6 @@ VERBS = {"read": "read by", "write": "written by", "atomic": "updated atomically
 ACTS = {"read": "read", "write": "write", "atomic": "update"}
 
 Moment = tuple[int, int, int, str, str, int]  # block, phase, instruction, array, kind and turn
-
-
-class Trace(Picture):
-    """A picture with the kernel's `faults`, its memory `traffic`, and all of its `accesses`."""
-
-    def __init__(self, found: Findings) -> None:
-        self.faults, self.traffic, self.accesses = found.faults, found.traffic, found.log.accesses
-        drawing = Canvas()
-        for fault in self.faults[:MOST_PANELS]:
-            drawing.below(paragraph(f"✗ {fault.message[:500]}", colour=theme.ALARM), 4)
-        launch = f"{counted(found.blocks, 'block')} of {counted(found.block_size, 'thread')}"
-        drawing.below(launch_drawing(found), 12)
-        super().__init__(f"{found.name}, in {launch}", drawing, _caption(found), found)
-
-    def __repr__(self) -> str:
-        return "\n".join([self.alt, *(fault.message for fault in self.faults)])
-
-
-def trace(
-    kernel: Callable[..., object],
-    grid: int | Extents,
-    block: int | Extents,
-    *args: object,
-    shared_bytes: int | None = None,
-) -> Trace:
-    """Compile `kernel[grid, block](*args)` and run it thread by thread, with no GPU, and draw it.
-
-    The arrays are NumPy's, and are written in place. `shared_bytes` is the launch's dynamic shared
-    memory. Without it the kernel gets all that is free, and the caption says how much it used.
-    """
-    return Trace(run_traced(kernel, grid, block, args, shared_bytes))
-
-
-def _caption(found: Findings) -> str:
-    kinds = ", ".join(dict.fromkeys(fault.kind for fault in found.faults))
-    caption = f"Found: {kinds}." if kinds else "No faults found."
-    log = found.log
-    if sizes := [log.reach(n) * x.itemsize for n, x in log.arrays.items() if x.space == "dynamic"]:
-        caption += f" It uses {counted(max(sizes), 'byte')} of dynamic shared memory."
-    return caption
 
 
 class Panel(NamedTuple):
@@ -228,17 +187,15 @@ def _animate(found: Findings, drawing: Canvas) -> None:
     drawing.links += links
     order = sorted(moments, key=lambda moment: (moment[:2], depths[moment]))
     for moment in order[:MOST_STEPS]:
-        first, pairs = (
-            moments[moment][0][0],
-            [(Key("thread", a.thread), k) for a, k in moments[moment]],
-        )
+        first = moments[moment][0][0]
+        pairs = [(Key("thread", a.thread), key) for a, key in moments[moment]]
         after = f", after {counted(first.phase, 'barrier')}" if first.phase else ""
         words = (
             f"Block {first.block}{after}: threads {ACTS[first.kind]} {first.array} at {first.site}."
         )
         moves = [(thread, key) for thread, key in pairs if thread in drawing.notes]
         drawing.steps.append(
-            Step(words, moves, [*dict.fromkeys(key for pair in pairs for key in pair)])
+            PlayStep(words, moves, [*dict.fromkeys(key for pair in pairs for key in pair)])
         )
     if len(order) > MOST_STEPS:
-        drawing.steps.append(Step(f"The other {len(order) - MOST_STEPS:,} steps are left out."))
+        drawing.steps.append(PlayStep(f"The other {len(order) - MOST_STEPS:,} steps are left out."))

@@ -21,7 +21,7 @@ from toolkit.scene.window import Index
 OPTIONS = ("axis", "block", "scale", "zero_point", "symmetric", "scale_rule", "device")
 
 
-class Trial:
+class RoundTrip:
     def __init__(self, x: ArrayLike, to: object, how: Mapping[str, Any]) -> None:
         known_names("quantize", "option", how, OPTIONS)
         self.to, self.how, self.quantized = to, how, quantize(x, to, **how)

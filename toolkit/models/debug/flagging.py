@@ -6,10 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.models.debug import scales, spec
+from toolkit.models.debug import spec
 from toolkit.models.debug.capture import Stepper, format_in
 from toolkit.models.debug.dataflow import SCALED, Dataflow, Step, steps_in
 from toolkit.models.debug.graph import Flag, Node, find_nodes
+from toolkit.models.debug.quantisers import (
+    QUANTISERS,
+    extent,
+    quantiser_after,
+    scale_flags,
+    shared_scale,
+    stated_extent,
+)
 from toolkit.models.onnx_files import OnnxFile
 from toolkit.models.ports import Port
 
@@ -27,14 +35,14 @@ def _judged(node: Node, flags: Iterable[Flag]) -> Node:
 def _scale_flags(flow: Dataflow, step: Step, scale: Any, x: Any = None) -> Iterable[Flag]:
     """A DequantizeLinear is spared where its QuantizeLinear has the flag."""
     before = flow.makers.get(step.inputs[0])
-    if scale is None or (before and before.op in scales.QUANTISERS):
+    if scale is None or (before and before.op in QUANTISERS):
         return ()
-    return scales.scale_flags(step.op, scale, x if step.op in scales.QUANTISERS else None)
+    return scale_flags(step.op, scale, x if step.op in QUANTISERS else None)
 
 
 def _sharing(step: Step, extents: Sequence[float], scale: Any) -> Iterator[Flag]:
     is_shared = scale is not None and scale.size == 1
-    if is_shared and (why := scales.shared_scale(step.inputs, extents, scales.extent(scale))):
+    if is_shared and (why := shared_scale(step.inputs, extents, extent(scale))):
         yield Flag.of("shared scale", why)
 
 
@@ -55,8 +63,8 @@ def as_read(file: OnnxFile) -> tuple[Node, ...]:
             return
         step = steps[node.position]
         yield from _scale_flags(flow, step, stated.get(step))
-        if step.op == "Concat" and (after := scales.quantiser_after(flow, step)):
-            extents = [scales.stated_extent(flow, name, stated) for name in step.inputs]
+        if step.op == "Concat" and (after := quantiser_after(flow, step)):
+            extents = [stated_extent(flow, name, stated) for name in step.inputs]
             yield from _sharing(step, extents, stated.get(after))
 
     hidden = "the runtime shows no values from in there"
@@ -96,8 +104,8 @@ def as_run(
                 nodes[at] = _judged(concat, [*concat.flags, *_sharing(join, extents, scale)])
         elif all(port.name for port in node.outputs):
             node = _judged(node, spec.flags_from_values(node, live))
-        if step.op == "Concat" and (after := scales.quantiser_after(model.flow, step)):
-            extents = [scales.extent(live[name]) for name in step.inputs]
+        if step.op == "Concat" and (after := quantiser_after(model.flow, step)):
+            extents = [extent(live[name]) for name in step.inputs]
             joins.setdefault(after, []).append((step, extents))
         new = {name: live[name] for name in (*step.inputs, *step.outputs) if name not in kept}
         if not all(port.name for port in node.outputs):
