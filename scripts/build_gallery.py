@@ -66,10 +66,11 @@ def file_name(title: str) -> str:
 def page(drawn: dict[str, Picture]) -> str:
     parts = [
         "# Gallery",
-        "Made by `make gallery`. In a notebook these are [live](pictures.md). `model`, `images` "
-        "and `outputs` are the sample model's. `maps` is 16 edge filters of the photograph, and "
-        "`qkv` has shape (2, 192). `split_heads` reshapes to (2, 3, 2) and forgets to transpose. "
-        "`unguarded` is a CUDA copy kernel with no guard.",
+        "Made by `make gallery`. In a notebook these are [live](pictures.md). In the code:",
+        "- `model`, `images` and `outputs` are the sample model's.\n"
+        "- `maps` is 16 edge filters of the photograph, and `qkv` has shape (2, 192).\n"
+        "- `split_heads` reshapes to (2, 3, 2) and forgets to transpose.\n"
+        "- `unguarded` is a CUDA copy kernel with no guard.",
     ]
     for title, picture in drawn.items():
         alt = picture.alt.replace("[", "(").replace("]", ")")
