@@ -1,5 +1,6 @@
 """The table of number formats. Kernels, reports and pictures all read their facts from it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -173,8 +174,8 @@ def type_name(dtype: np.dtype) -> str:
     return "string" if dtype.kind in "UST" else dtype.name
 
 
-def resolve(call: str, to: TypeName) -> Format:
-    """The row that a user's way of naming a type means.
+def resolve(call: str, to: TypeName, offered: Collection[str] = FORMATS) -> Format:
+    """The row that a user's way of naming a type means. A refusal suggests one of the `offered`.
 
     >>> resolve("cast", "BF16").name, resolve("cast", 17).name, resolve("cast", np.uint8).name
     ('bfloat16', 'float8_e4m3fn', 'uint8')
@@ -182,16 +183,16 @@ def resolve(call: str, to: TypeName) -> Format:
     if isinstance(to, Format):
         return FORMATS.get(to.name, to)  # rows are told apart by identity
     if isinstance(to, str):
-        return _BY_NAME.get(to) or _resolve_name(call, to)
+        return _BY_NAME.get(to) or _resolve_name(call, to, offered)
     if type(to).__module__ == "torch":
-        return _resolve_name(call, str(to))
+        return _resolve_name(call, str(to), offered)
     found = None
     if isinstance(to, int | np.integer) and not isinstance(to, bool):
         found = BY_ONNX_NUMBER.get(int(to))
     elif isinstance(to, type | np.dtype):
         found = _resolve_type(to)
     if found is None:
-        raise _unknown_type(call, to, "")
+        raise _unknown_type(call, to, offered)
     return found
 
 
@@ -206,7 +207,7 @@ def _resolve_type(to: str | type | np.dtype) -> Format | None:
     return format_of(dtype)
 
 
-def _resolve_name(call: str, spelling: str) -> Format:
+def _resolve_name(call: str, spelling: str, offered: Collection[str]) -> Format:
     name = spelling.strip().rpartition(".")[2]
     if name == "FLOAT":
         return FLOAT32
@@ -222,16 +223,18 @@ def _resolve_name(call: str, spelling: str) -> Format:
         raise refusal(
             call, f"{brief(spelling)} is not one type: its blocks have scales.", f"Use {calls}."
         )
+    family = f"{name.lower().replace('fp', 'float')}_"
+    if len(members := [n for n in offered if n.startswith(family)]) > 1:
+        cause = f"{brief(spelling)} is the name of several types."
+        raise refusal(call, cause, f"Choose one of {', '.join(members)}.")
     # Only with its byte order is a NumPy code unmistakable: a bare "f8" might mean float8.
     found = _resolve_type(name) if name[:1] in ("<", ">", "=", "|") else _BY_NAME.get(name.lower())
     if found is None:
-        raise _unknown_type(call, spelling, suggestion(name.lower(), _BY_NAME))
+        spellings = {*offered, *(n for n, row in _BY_NAME.items() if row.name in offered)}
+        raise _unknown_type(call, spelling, offered, suggestion(name.lower(), spellings))
     return found
 
 
-def _unknown_type(call: str, to: object, hint: str) -> ToolkitError:
-    return refusal(
-        call,
-        f"{brief(to)} is not a type that ONNX casts to.{hint}",
-        f"The types are {', '.join(FORMATS)}.",
-    )
+def _unknown_type(call: str, to: object, offered: Collection[str], hint: str = "") -> ToolkitError:
+    cause = f"{brief(to)} is not a type that ONNX casts to.{hint}"
+    return refusal(call, cause, f"Choose one of {', '.join(offered)}.")

@@ -101,6 +101,8 @@ def test_ways_to_name_a_type(to, name):
     [
         ([1], "float", {}, "'float32' or 'float64'"),
         ([1], "bflaot16", {}, "Did you mean 'bfloat16'"),
+        ([1], "fp8", {}, "several types. Choose one of float8_e4m3fn, float8_e4m3fnuz,"),
+        ([1], "float6", {}, "several types. Choose one of float6_e2m3fn, float6_e3m2fn.$"),
         ([1], "complex64", {}, "not a type that ONNX casts to"),
         ([1j], "float32", {}, "x.real"),
         ([1], "int4", {"opset": 20}, "opset 21 or later"),

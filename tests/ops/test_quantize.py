@@ -1,6 +1,7 @@
 """Quantising, against an oracle that goes element by element, and against other libraries."""
 
 import math
+import re
 import tracemalloc
 from fractions import Fraction
 
@@ -279,6 +280,16 @@ def test_no_scale_is_worked_out_from_nan_or_infinity(device, bad, how):
     x[2, 1] = bad
     with pytest.raises(tk.ToolkitError, match=r"index \(2, 1\)"):
         tk.quantize(x, device=device, **how)
+
+
+@pytest.mark.parametrize("to", ["int3", "q4_0", "fp8", "flot16", "mxpf4", 999])
+def test_an_unknown_type_is_offered_only_those_that_work(to):
+    with pytest.raises(tk.ToolkitError) as caught:
+        tk.quantize([1.0], to)
+    offered = caught.value.mend.removeprefix("Choose one of ").rstrip(".").split(", ")
+    for name in offered + re.findall(r"mean '(\w+)'", caught.value.cause):
+        assert tk.quantize([0.0], name).values.shape == (1,)
+    assert to == "fp8" or "mxfp4" in offered
 
 
 def test_cast_points_here():

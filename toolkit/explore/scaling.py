@@ -7,15 +7,12 @@ from toolkit.errors import one_of
 from toolkit.explore.arguments import Named
 from toolkit.explore.controls import choice, field, tick, words
 from toolkit.explore.explorer import Explorer
-from toolkit.formats import BLOCK_FORMATS, FORMATS
 from toolkit.ops.arrays import as_array
 from toolkit.ops.cast import cast
-from toolkit.ops.quantize import SCALE_RULES, quantize, target_of
-from toolkit.ops.quantized import is_element
+from toolkit.ops.quantize import SCALE_RULES, TARGETS, quantize, target_of
 from toolkit.scene.picture import Picture
 
 EXAMPLE = "0.3, -0.5, 0.1, 9, -0.7, 0.4, -0.2, 0.6, 0.3, -0.5, 0.1, 0.8"
-TARGETS = [*BLOCK_FORMATS, *(name for name, row in FORMATS.items() if is_element(row))]
 
 
 class QuantizeExplorer(Explorer):

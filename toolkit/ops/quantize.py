@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from toolkit.errors import flag, one_of, refusal
-from toolkit.formats import BLOCK_FORMATS, FLOAT32, BlockFormat, Format, TypeName, resolve
+from toolkit.formats import BLOCK_FORMATS, FLOAT32, FORMATS, BlockFormat, Format, TypeName, resolve
 from toolkit.kernels import scale_rules
 from toolkit.kernels.scale_rules import Choose
 from toolkit.ops.blocks import Blocks
@@ -23,6 +23,7 @@ from toolkit.ops.quantized import (
 from toolkit.ops.report import cast_and_report
 
 SCALE_RULES = {"floor": scale_rules.power_below, "ceil": scale_rules.power_above}
+TARGETS = (*BLOCK_FORMATS, *(name for name, row in FORMATS.items() if is_element(row)))
 
 
 def quantize(
@@ -106,7 +107,7 @@ def target_of(call: str, to: object) -> tuple[Format, BlockFormat | None]:
     scheme = BLOCK_FORMATS.get(to.strip().lower()) if isinstance(to, str) else to
     if isinstance(scheme, BlockFormat):
         return scheme.element, scheme
-    if not is_element(row := resolve(call, to)):
+    if not is_element(row := resolve(call, to, TARGETS)):
         raise refusal(
             call,
             f"{row.name} is not a type that takes a scale.",
