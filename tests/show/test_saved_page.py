@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 import toolkit as tk
 from tests.browser import browser, offline_page
+from tests.show.test_gallery import gallery
 from toolkit.scene import theme
 from toolkit.scene.canvas import Canvas, PlayStep
 from toolkit.scene.picture import Picture
@@ -60,7 +61,7 @@ def test_links_light_upstream_and_downstream_but_no_siblings(opened):
     for key, lit in (("a", "abcd"), ("b", "ab"), ("c", "acd")):
         page.locator("[data-key]", has_text=key).hover()
         assert labels(page, ".tg-lit") == [*lit]
-    press(page, "PlayStep")
+    press(page, "Step")
     assert labels(page, ".tg-lit") == ["b", "d"]
 
 
@@ -80,7 +81,7 @@ def test_play_glides_pauses_steps_and_ends_at_rest(opened):
     assert source == start < middle < end == target
     page.wait_for_timeout(1000)  # paused, so the second run has not begun
     assert sorted({*labels(page, ".tg-hollow")}) == ["2", "3", "4", "5"]
-    press(page, "PlayStep")
+    press(page, "Step")
     expect(page.locator(".tg-hollow")).to_have_text(["2", "5"] * 2)
     press(page, "Back")
     expect(page.get_by_role("status")).to_have_text("1/4: a run of 2 elements, from x to piece #0")
@@ -93,7 +94,7 @@ def test_play_glides_pauses_steps_and_ends_at_rest(opened):
 
 def test_nothing_glides_where_motion_is_unwanted(opened):
     page = opened(tk.show.cast([0.3, 470], "e4m3"), reduced_motion="reduce")
-    press(page, "PlayStep")
+    press(page, "Step")
     assert labels(page, ".tg-ghost") == [] and "▲ 448" in labels(page, ".tg-hollow")
 
 
@@ -108,3 +109,16 @@ def test_it_follows_the_theme_and_is_legible_at_600_px(opened, scheme, ink):
     assert min(sizes) >= 11 and page.evaluate("document.body.scrollWidth") == 632
     page.locator("[data-key]").first.hover()
     expect(page.get_by_role("status")).to_have_text("1 element of size 4 to 8: 1 rounded")
+
+
+def test_no_line_or_frame_keeps_the_pointer_from_a_mark(opened):
+    hidden = {}
+    for title, picture in gallery.pictures().items():
+        page = opened(picture, viewport={"width": 900, "height": 3000})
+        hidden[title] = page.locator("[data-key] > rect").evaluate_all("""all => all.filter(mark => {
+            const { x, y, width, height } = mark.getBoundingClientRect();
+            const top = document.elementFromPoint(x + width / 2, y + height / 2);
+            return width >= 2 && height >= 2 && !top.closest("[data-key]");
+        }).length""")
+        page.close()
+    assert {title: count for title, count in hidden.items() if count} == {}
