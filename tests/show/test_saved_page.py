@@ -115,7 +115,9 @@ def test_no_line_or_frame_keeps_the_pointer_from_a_mark(opened):
     hidden = {}
     for title, picture in gallery.pictures().items():
         page = opened(picture, viewport={"width": 900, "height": 3000})
-        hidden[title] = page.locator("[data-key] > rect").evaluate_all("""all => all.filter(mark => {
+        hidden[title] = page.locator(
+            "[data-key] > rect"
+        ).evaluate_all("""all => all.filter(mark => {
             const { x, y, width, height } = mark.getBoundingClientRect();
             const top = document.elementFromPoint(x + width / 2, y + height / 2);
             return width >= 2 && height >= 2 && !top.closest("[data-key]");
