@@ -252,3 +252,29 @@ def test_a_product_before_its_bias_is_not_counted_as_drift(tmp_path):
     found = tk.diff(tk.samples.model(), tmp_path / "int8.onnx", tk.samples.digits().images[:16])
     assert found.drifted and len(found.drift) > 8
     assert max(max(pair.error, pair.own_error) for pair in found.pairs) < 0.02
+
+
+def test_a_node_is_compared_with_the_one_that_reads_the_same_tensors():
+    """Centring hides which of the reference's tensors a wrong one stands for."""
+    text = """g (float[6,8] x) => (float[6,8] y) {{
+        t = Tanh(x) b = Add(t, t) {0} = {1}(b, x) m = ReduceMean<axes=[1]>({0}) c = Sub({0}, m) y = Exp(c) }}"""
+    models = (parse(text.format(*way), opset=17) for way in (("sum", "Add"), ("other", "Sub")))
+    found = tk.diff(*models)
+    assert (found.first.tensor, found.first.reference) == ("other", "sum")
+    assert found.first.change == "Make it Add."
+
+
+def test_a_fused_node_that_stops_short_is_blamed_and_not_its_reader():
+    """The bias is too small to show through the int8 branch, and shows where the branches meet."""
+    ramp = ", ".join(f"{k / 400:g}" for k in range(1, 9))
+    text = f"""g (float[40,8] x) => (float[40,8] y)
+        <float[8] gain = {{1,2,1,2,1,2,1,2}}, float[8] bias = {{{ramp}}}, float step = {{0.1}}, int8 zero = {{0}}> {{
+        NORM BRANCH t = Tanh(d) f = Neg(t) y = Add(f, n) }}"""
+    right = "g = LayerNormalization(x, gain) n = Add(g, bias)", "d = Identity(n)"
+    wrong = (
+        "n = LayerNormalization(x, gain)",
+        "q = QuantizeLinear(n, step, zero) d = DequantizeLinear(q, step, zero)",
+    )
+    models = (parse(text.replace("NORM", a).replace("BRANCH", b)) for a, b in (right, wrong))
+    found = tk.diff(*models)
+    assert (found.first.tensor, found.first.reference) == ("n", "n")

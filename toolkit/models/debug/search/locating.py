@@ -70,9 +70,11 @@ def _options(replay: Replay, tensor: str) -> Iterator[Put]:
         ahead = [(name, step.op) for step in steps for name in step.outputs if name in sketches]
         op = replay.flow.origin(tensor).plain_op
         fitting = [(name, other) for name, other in ahead if sketches[name].size == size]
+        joins = [name for name, _ in fitting if {*reference.flow.makers[name].inputs} == {*known}]
         names = [tensor] if tensor in sketches else []
         if replay.flow.makers[tensor].is_carrier:
             names += [name for name in known if sketches[name].size == size]
+        names += joins if known[1:] else []  # where the reference brings the same tensors together
         names += [name for name, _ in sorted(fitting[:MOST_OPTIONS], key=lambda x: x[1] != op)]
         names += [name for name, other in ahead[:MOST_OPTIONS] if other == op]
         names += [name for name in known if sketches[name].size == size]
@@ -169,6 +171,10 @@ def misfed(replay: Replay, cut: Place) -> Place | None:
     skipped = [
         n for s in reference.flow.ordered(between) for n in s.outputs if n in reference.sketches
     ]
+    # A node may stop short of a tensor that another branch was near enough to do without.
+    held = {found.holds for found in seen.values() if found.error <= found.floor}
+    wanted = (n for step in reference.flow.ordered(between) for n in step.inputs)
+    skipped += [n for n in wanted if n in reference.sketches and n not in {*held, *skipped}]
     # The answer itself would pass through a wrong node that happens to leave it alone.
     skipped = [name for name in skipped if reference.apart(name, cut.put.name)]
     read = [name for step in steps for name in step.inputs if name in seen and seen[name].partner]

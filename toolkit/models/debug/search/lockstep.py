@@ -82,7 +82,7 @@ class Lockstep:
             source = self.ours.source(read)
             if (
                 source in self.seen
-                and (self.twins(source, wanted) or self._is_idle(source))
+                and (source == wanted or self.twins(source, wanted) or self._is_idle(source))
                 and not self._is_misread(read, wanted)
             ):
                 yield source if self._differs(source, wanted) else read, wanted
