@@ -278,3 +278,14 @@ def test_a_fused_node_that_stops_short_is_blamed_and_not_its_reader():
     models = (parse(text.replace("NORM", a).replace("BRANCH", b)) for a, b in (right, wrong))
     found = tk.diff(*models)
     assert (found.first.tensor, found.first.reference) == ("n", "n")
+
+
+def test_a_quantiser_is_not_blamed_for_what_it_was_given():
+    """Multiplying by 1 in place of 0.5 leaves a tensor that the reference has too."""
+    text = """g (float[40,8] x) => (float[40,8] y) <float k = {%s}, float step = {0.004}, int8 zero = {0}> {
+        t = Tanh(x) %s y = Sin(d) }"""
+    quantised = (
+        "h = Mul(t, k) q = QuantizeLinear(h, step, zero) d = DequantizeLinear(q, step, zero)"
+    )
+    found = tk.diff(parse(text % (0.5, "d = Mul(t, k)")), parse(text % (1, quantised)))
+    assert found.first.node == "h" and "where the reference has 0.5" in found.verdict

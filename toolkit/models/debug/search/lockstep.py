@@ -64,7 +64,7 @@ class Lockstep:
         if step.is_carrier:
             read = step.inputs[0]
             read = read if read in self.seen else self.ours.source(read)
-            if read in self.seen and not self.seen[read].holds:
+            if read in self.seen and (not self.seen[read].holds or self._falls_short(read, role)):
                 yield read, role
             return
         if self._is_idle(tensor) and not self.twins(tensor, role):
@@ -86,6 +86,11 @@ class Lockstep:
                 and not self._is_misread(read, wanted)
             ):
                 yield source if self._differs(source, wanted) else read, wanted
+
+    def _falls_short(self, read: str, role: str) -> bool:
+        """Whether a node like that of `role` made another of the reference's tensors instead."""
+        is_other = self._differs(read, role) and not self._is_misread(read, role)
+        return is_other and bool(self.twins(read, role))
 
     def _is_idle(self, tensor: str) -> bool:
         """Whether its node leaves the elements as they lie, as a reshape for a transpose does."""
