@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -54,6 +55,12 @@ def offline_page(launched, address="file:", **options):
     return page
 
 
+def free_port():
+    """Two servers that start together would both choose 8888, and one would then exit."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
+
+
 @contextmanager
 def jupyterlab(folder, dark=False):
     """Yields a function that opens a notebook of `folder`, runs it all, and returns the page.
@@ -73,15 +80,16 @@ def jupyterlab(folder, dark=False):
         path.write_text(json.dumps(values))
     places = {f"JUPYTER_{kind}_DIR": str(private) for kind in ("CONFIG", "RUNTIME", "DATA")}
     server = subprocess.Popen(
-        [sys.executable, "-m", FRONT_END, "--no-browser", "--allow-root",
+        [sys.executable, "-m", FRONT_END, "--no-browser", "--allow-root", f"--port={free_port()}",
          "--LabApp.extension_manager=readonly", f"--IdentityProvider.token={token}"],
-        cwd=folder, env=os.environ | places, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
+        cwd=folder, env=os.environ | places, stdout=subprocess.DEVNULL,
     )  # fmt: skip
     try:
         for _ in range(600):
             if (started := list(private.glob("jpserver-*.json"))) and started[0].stat().st_size:
                 break
             time.sleep(0.1)
+        assert started, "Jupyter did not start: see its captured stderr"
         address = f"http://127.0.0.1:{json.loads(started[0].read_text())['port']}"
         with browser() as launched:
 
