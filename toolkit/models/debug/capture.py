@@ -15,6 +15,7 @@ from toolkit.formats import Format, format_of
 from toolkit.models import runtime
 from toolkit.models.debug.dataflow import Dataflow, Step, last_uses, steps_in
 from toolkit.models.debug.graph import constant_of, unknown_operators
+from toolkit.models.debug.int8_products import make_exact
 from toolkit.models.feeds import seeded_feeds
 from toolkit.models.onnx_files import OnnxFile, external_locations, subgraphs
 from toolkit.models.ports import Port, check_feed_shapes, input_ports, named_feeds
@@ -119,8 +120,10 @@ class Stepper:
         )
         node.attribute.extend(step.node.attribute)
         node.overload = step.node.overload
-        values = dict(zip(step.inputs, inputs, strict=True))
-        infos = [helper.make_value_info(names[n], self._type(n, x)) for n, x in values.items()]
+        values = {names[n]: x for n, x in zip(step.inputs, inputs, strict=True)}
+        make_exact(node, values)
+        known = {names[name]: self._types.get(name) for name in step.inputs}
+        infos = [helper.make_value_info(n, _type(x, known.get(n))) for n, x in values.items()]
         outputs = [onnx.ValueInfoProto(name=names[name]) for name in step.outputs]
         session, wanted, types = self._session(helper.make_graph([node], "step", infos, outputs))
         self._types.update(zip(step.outputs, types, strict=True))
@@ -130,12 +133,6 @@ class Stepper:
         except ToolkitError as error:
             cause = f"at the node {brief(step.name)}, {error.cause}"
             raise refusal(error.call, cause, error.mend, detail=error.detail) from None
-
-    def _type(self, name: str, value: object) -> onnx.TypeProto:
-        known = self._types.get(name)
-        if isinstance(value, np.ndarray) and not (known and known.HasField("optional_type")):
-            return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
-        return self._types[name]
 
     def _session(self, graph: onnx.GraphProto) -> Any:
         if (key := graph.SerializeToString()) not in self._sessions:
@@ -160,6 +157,13 @@ class Stepper:
             infos = map(helper.make_value_info, (info.name for info in graph.output), types)
             self._sessions[key] = session, list(map(Port.declared, infos)), types
         return self._sessions[key]
+
+
+def _type(value: object, known: onnx.TypeProto | None) -> onnx.TypeProto:
+    if isinstance(value, np.ndarray) and not (known and known.HasField("optional_type")):
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+    assert known is not None
+    return known
 
 
 def _resolve_external(model: onnx.ModelProto, folder: Path) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import isnan
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ from toolkit.models.debug.search.first import First, Pair
 from toolkit.models.match_report import Match
 from toolkit.models.onnx_files import OnnxFile
 from toolkit.tables import Document, Table
+
+NOTICEABLE = 1e-3  # a relative RMS error, well under int8's own rounding
+UNMEASURED = "Whether they do in this model could not be measured"
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +36,7 @@ class Diff(Match):
     first: First | None = None
     doubt: str = ""
     was_searched: bool = False
+    saturation: float = 0.0  # the outputs' relative RMS error from this processor's int8 products
     _last_resort = ()  # the feeds were the same
 
     @property
@@ -51,6 +56,16 @@ class Diff(Match):
 
     @property
     def verdict(self) -> str:
+        if self.saturation < NOTICEABLE:
+            return self._found()
+        effect = f"That moves the outputs by {self.saturation:.2g}"
+        return (
+            f"{self._found()} Apart from this, ONNX Runtime's int8 products can saturate on this "
+            f"processor, which has no VNNI. {UNMEASURED if isnan(self.saturation) else effect}. "
+            "To avoid it, quantise with reduce_range=True, or with uint8 weights."
+        )
+
+    def _found(self) -> str:
         if first := self.first:
             return " ".join([*self._accusation(first), *filter(None, [self.doubt])])
         if self.doubt:
@@ -85,9 +100,10 @@ class Diff(Match):
 
     def _drift_sentences(self) -> list[str]:
         source = max(self.pairs, key=lambda pair: pair.own_error)
+        past = ", which is past the tolerance" if self.saturation < NOTICEABLE else ""
         found = [
             f"No tensor is wrong by more than its precision explains, but the outputs drift by up "
-            f"to {max(self._output_errors()):.2g} (relative RMS), which is past the tolerance.",
+            f"to {max(self._output_errors()):.2g} (relative RMS){past}.",
             f"The node that adds most is {source.node!r}, with {source.own_error:.2g}. A mistake "
             "that is smaller than the rounding beside it would not be seen.",
         ]
@@ -149,6 +165,7 @@ class Diff(Match):
             "verdict": self.verdict,
             "first": self.first and self.first.as_dict(),
             "doubt": self.doubt,
+            "saturation": self.saturation,
             "outputs": outputs,
             "notes": self.notes,
             "findings": self.findings,

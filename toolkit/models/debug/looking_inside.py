@@ -6,6 +6,7 @@ import onnx.inliner
 
 from toolkit.errors import brief
 from toolkit.models.debug.diff_report import Diff
+from toolkit.models.debug.int8_products import saturation
 from toolkit.models.debug.search.first import Search, search
 from toolkit.models.debug.search.precision import CLIPPED
 from toolkit.models.debug.search.reference import OnnxSource, Recording, Source
@@ -49,21 +50,23 @@ def searched(
     for i in (i for i in found.unmatched if is_aligned and ours[i] in reference.sketches):
         fitting = (j for j, name in enumerate(held) if name and not reference.apart(name, ours[i]))
         partners[i] = next((j for j in fitting if j not in partners), None)
+    fed = {name: x for name, x in model.feeds.items() if x is not None}
+    saturated = saturation(model.file, fed) if is_quantised[1] else 0.0
     doubt = ""
     if any(step.op.startswith(("QLinear", "QGemm")) for step in model.flow.steps):
         doubt = ALL_INTEGERS
     elif found.unmatched and not result.first:
         is_lost = None in held and any(partners[i] is None for i in found.unmatched)
         drift = max((pair.error for pair in result.pairs if pair.tensor in theirs), default=0)
-        doubt = _why_not_cleared(
-            result, is_lost, is_quantised[0], drift, worst if None not in partners else 0
-        )
+        unexplained = worst - saturated if None not in partners else 0
+        doubt = _why_not_cleared(result, is_lost, is_quantised[0], drift, unexplained)
     return replace(
         found,
         first=result.first,
         pairs=result.pairs,
         partners=tuple(partners),
         doubt=doubt,
+        saturation=saturated,
         was_searched=True,
     )
 
