@@ -13,7 +13,8 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT, RELEASED = Path(__file__).resolve().parent.parent, "c1ccea2"
+ROOT = Path(__file__).resolve().parent.parent
+RELEASES = {"c1ccea2": 11, "0dd6979": 13}  # with how many solved notebooks each has
 COMMAND = str(Path(sys.executable).with_name("tensorglass"))
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -53,14 +54,20 @@ def try_export(place: Path) -> None:
     assert "<svg" in text and 'src="http' not in text and "Run All" not in text
 
 
-def released_solutions(place: Path) -> list[Path]:
-    """The solved notebooks, as the released code wrote them."""
-    archive, old = place / "released.zip", place / "released"
-    subprocess.run(["git", "archive", "-o", archive, RELEASED], cwd=ROOT, check=True)
-    shutil.unpack_archive(archive, old)
-    command = [sys.executable, "-m", "toolkit", "lessons", place / "old", "--solutions"]
-    subprocess.run(command, cwd=old, check=True)
-    return sorted(place.glob("old/solutions/*.ipynb"))
+def released_solutions(place: Path, release: str) -> list[Path]:
+    """The solved notebooks, as that release's own code wrote them."""
+    archive, code, course = place / "released.zip", place / release, place / f"{release}-course"
+    subprocess.run(["git", "archive", "-o", archive, release], cwd=ROOT, check=True)
+    shutil.unpack_archive(archive, code)
+    lessons = [sys.executable, "-m", "toolkit", "lessons", course]
+    subprocess.run([*lessons, "--solutions"], cwd=code, check=True)
+    assert len(list(course.glob("solutions/*.ipynb"))) == RELEASES[release]
+    # The manual's example of an instructor's lesson, in a release that has one.
+    manual = (code / "docs/teaching.md").read_text("utf-8")
+    if "````markdown\n" in manual:
+        (place / "mine.md").write_text(manual.split("````markdown\n")[1].split("````")[0], "utf-8")
+        subprocess.run([*lessons, "--from", place / "mine.md"], cwd=code, check=True)
+    return sorted(course.glob("solutions/*.ipynb"))
 
 
 def run_strictly(notebook: Path) -> None:
@@ -73,8 +80,10 @@ if __name__ == "__main__":
         place = Path(folder)
         for arguments in (["doctor"], ["lessons", "copy", "--solutions"], ["progress", "copy"]):
             subprocess.run([COMMAND, *arguments], check=True)
-        tour, solved = place / "copy/00_tour.ipynb", released_solutions(place)
-        assert "image/png" in tour.read_text("utf-8") and len(solved) == 11
+        tour = place / "copy/00_tour.ipynb"
+        assert "image/png" in tour.read_text("utf-8")
+        solved = [book for release in RELEASES for book in released_solutions(place, release)]
+        assert "mine" in [book.stem for book in solved]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(run_strictly, [tour, *solved]))
         try_export(place)

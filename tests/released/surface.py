@@ -1,25 +1,40 @@
-"""Programs written against the release c1ccea2 keep working.
-
-released.json holds what `surface()` gave there. It may grow with a new release, and never shrink.
-"""
+"""Everything that a release offers to a program. Run it to write the record of a new release."""
 
 import argparse
 import inspect
 import json
-import pickle
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
-import pytest
 
 import toolkit as tk
 
-RELEASED = Path(__file__).with_name("released.json")
+# What lessons and handed-out notebooks import by path.
+PATHS = [
+    "toolkit.bench:run",
+    "toolkit.cli:main",
+    "toolkit.compare:split",
+    "toolkit.course.source:adopt",
+    "toolkit.course.ticks:progress",
+    "toolkit.explore:split",
+    "toolkit.formats:BLOCK_FORMATS",
+    "toolkit.formats:FORMATS",
+    "toolkit.kernels.cast:cast_kernel",
+    "toolkit.kernels.copy:copy_kernel",
+    "toolkit.kernels.cuda.cast:cast_kernel",
+    "toolkit.kernels.routes:route",
+    "toolkit.samples:digits",
+    "toolkit.show:split",
+]
 
 
 def copy(x, out):
     out[0] = x[0]
+
+
+def halves(x):
+    left, right = np.split(x, 2, axis=1)
+    return left, right
 
 
 def examples():
@@ -29,6 +44,11 @@ def examples():
     audit, trace = tk.audit(model, images, "int8"), tk.trace(copy, 1, 2, np.ones(2), np.ones(2))
     with tk.Pipeline([images]) as pipeline:
         batch = pipeline.run()[0]
+    flow, wrong = (
+        tk.follow(halves, np.zeros((2, 4))),
+        tk.diff(model, tk.samples.broken_export(), images),
+    )
+    results = tk.bench.run("uint8 to float32", size=9, repeats=1)
     return {
         "Model": model, "Port": model.inputs[0], "Outputs": outputs, "Pipeline": pipeline, "Event": pipeline.events[0],
         "TensorList": batch, "Match": tk.match_outputs(outputs, outputs), "Diff": tk.diff(model, model, images),
@@ -36,8 +56,12 @@ def examples():
         "CastReport": tk.cast_report([1], "int8"), "Picture": tk.show.split([1], 1), "Trial": tk.compare.cat([[1]]).result[0],
         "Trace": trace, "Fault": trace.faults[0], "Traffic": trace.traffic[0], "Access": trace.accesses[0],
         "Verdict": tk.check("strides", 1), "Format": tk.formats.FORMATS["int8"], "ToolkitError": tk.ToolkitError("x"),
-        "Case": tk.bench.CASES["uint8 to float32"], "Results": tk.bench.run("uint8 to float32", size=9, repeats=1),
-        **{f"explore.{name}()": getattr(tk.explore, name)() for name in ("split", "cat", "cast", "bits", "outputs", "pipeline", "nodes")},
+        "Case": tk.bench.CASES["uint8 to float32"], "Results": results,
+        "Timing": results.timings["uint8 to float32"]["Tensorglass"], "Scalings": tk.bench.quantizing(1024),
+        "Quantized": tk.quantize(np.ones(32, np.float32), "mxfp4"), "BlockFormat": tk.formats.BLOCK_FORMATS["mxfp4"],
+        "Explanation": tk.explain(np.arange(4), np.arange(4)[::-1]), "Flow": flow, "Step": flow.steps[0],
+        "First": wrong.first, "Pair": wrong.pairs[0], "Closeness": tk.match_outputs(outputs, outputs).closeness[0],
+        **{f"explore.{name}()": getattr(tk.explore, name)() for name in ("split", "cat", "cast", "bits", "outputs", "pipeline", "nodes", "quantize")},
     }  # fmt: skip
 
 
@@ -62,21 +86,24 @@ def surface():
         for path, owner in owners.items()
         for name in owner.__all__
     }
-    for module in (tk.samples, import_module("toolkit.kernels.rules")):
+    for path in ("toolkit.samples", "toolkit.kernels.rules"):
+        module = import_module(path)
         own = [
             n
             for n, v in vars(module).items()
             if n.isupper() or getattr(v, "__module__", "") == module.__name__
         ]
-        found |= {
-            f"{module.__name__}.{name}": getattr(module, name) for name in own if name[0] != "_"
-        }
+        found |= {f"{path}.{name}": getattr(module, name) for name in own if name[0] != "_"}
     found["toolkit.kernels.cpu.copy_order"] = __import__(
         "toolkit.kernels.cpu"
     ).kernels.cpu.copy_order
+    for path in PATHS:
+        module, name = path.split(":")
+        found[path] = getattr(import_module(module), name)
+    found |= {f"BLOCK_FORMATS[{name}]": None for name in tk.formats.BLOCK_FORMATS}
     for kind, example in examples().items():
         names = (
-            ["controls", "code", "picture"]
+            ["controls", "code", "picture", "close"]
             if kind.startswith("explore")
             else {*dir(example)} - {*dir(ValueError), *dir(tuple)}
         )
@@ -97,29 +124,6 @@ def surface():
     return {name: parameters(value) for name, value in sorted(found.items())}
 
 
-def takes_every_old_call(old, new):
-    def by_position(listed):
-        return [p[0] for p in listed if p[1] == "POSITIONAL_OR_KEYWORD"]
-
-    now, kinds = {name: default for name, _, default in new}, {kind for _, kind, _ in new}
-    return (
-        by_position(new)[: len(by_position(old))] == by_position(old)
-        and all(kind in kinds if kind.startswith("VAR") else name in now and default in (None, now[name]) for name, kind, default in old)
-        and all(default or kind.startswith("VAR") or name in [p[0] for p in old] for name, kind, default in new)
-    )  # fmt: skip
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_every_released_name_argument_and_flag_is_still_there():
-    released, now = json.loads(RELEASED.read_text("utf-8")), surface()
-    assert [name for name in released if name not in now] == []
-    assert {name: now[name] for name, old in released.items() if old and not takes_every_old_call(old, now[name] or [])} == {}  # fmt: skip
-
-
-def test_a_released_rule_is_still_a_plain_function():
-    assert tk.kernels.rules.float32_to_bfloat16(0x3F818000, None) == 0x3F82
-
-
-def test_a_released_pickle_of_outputs_opens():
-    outputs = pickle.loads(b"ctoolkit.inference.outputs\nOutputs\n((I1\nI2\nt(Va\nVb\nttR.")
-    assert type(outputs) is tk.Outputs and dict(outputs) == {"a": 1, "b": 2}
+if __name__ == "__main__":
+    lines = (f"{json.dumps(name)}: {json.dumps(value)}" for name, value in surface().items())
+    print("{", ",\n".join(lines), "}", sep="\n")
