@@ -7,10 +7,10 @@ from numba import cuda
 from PIL import Image
 
 import toolkit as tk
-from toolkit.scene import theme
-from toolkit.scene.canvas import Box, Canvas
-from toolkit.scene.figures import image_of
-from toolkit.scene.picture import Picture
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Box, Canvas
+from tensorglass.scene.figures import image_of
+from tensorglass.scene.picture import Picture
 
 DOCS = Path(__file__).parent.parent / "docs"
 ANIMATION, FRAMES_A_STEP = "gallery/split.gif", 10

@@ -1,12 +1,12 @@
-"""Builds notebooks/ from the lessons in toolkit/course/lessons. Name some to build only those."""
+"""Builds notebooks/ from tensorglass/course/lessons. Name some lessons to build only those."""
 
 import contextlib
 import sys
 import tempfile
 import time
 
-from toolkit.course import notebooks, source
-from toolkit.files import write_whole
+from tensorglass.course import notebooks, source
+from tensorglass.files import write_whole
 
 if __name__ == "__main__":
     for lesson in sys.argv[1:] or source.lessons():

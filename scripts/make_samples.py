@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.datasets import load_digits
 
-DATA = Path(__file__).parent.parent / "toolkit" / "data"
+DATA = Path(__file__).parent.parent / "tensorglass" / "data"
 HEADS = {"digit": 10, "odd": 2, "high": 2}
 LAYERS = {"top": (32, 32), "bottom": (32, 32), "hidden": (64, 48), "head": (48, 14)}
 HELD_OUT, EPOCHS, BATCH = 360, 120, 32

@@ -43,8 +43,8 @@ def try_lab(place: Path) -> None:
 
 def try_export(place: Path) -> None:
     """Only the tour and the last page, since the tests run every lesson."""
-    from toolkit.cli import main
-    from toolkit.course import source
+    from tensorglass.cli import main
+    from tensorglass.course import source
 
     for name in ("00_tour.md", "scratch.md"):
         shutil.copy(source.LESSONS / name, place)

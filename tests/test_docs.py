@@ -11,9 +11,9 @@ import onnx
 import pytest
 
 import toolkit as tk
+from tensorglass.cli import main
+from tensorglass.course.source import exercises
 from tests import exact
-from toolkit.cli import main
-from toolkit.course.source import exercises
 
 ROOT = Path(__file__).parent.parent
 each_page = pytest.mark.parametrize(

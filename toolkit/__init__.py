@@ -1,4 +1,12 @@
-"""Tensorglass: see what split, concatenate and cast do, and in what order outputs come back."""
+"""Exact split, concatenate, cast and quantize on Numba kernels, and multi-output inference.
+
+Read `ops/cast.py` first, and follow it down into `kernels/`. `formats.py` is the table of number
+formats that everything consults, and `inference/` runs ONNX models and keeps their outputs' order.
+
+This package works alone. What draws, teaches and diagnoses is in `tensorglass`, and is offered
+here too under the same names, so that `import toolkit as tk` is all that a notebook needs.
+The names in `__all__` are public. docs/api.md lists the few modules that are; the rest are private.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -6,19 +14,27 @@ from toolkit.errors import ToolkitError
 from toolkit.on_demand import on_demand
 
 if TYPE_CHECKING:
-    from toolkit import bench, compare, explore, samples, show
-    from toolkit.course.checking import check
-    from toolkit.models.debug.audit import audit
-    from toolkit.models.debug.diff import diff
-    from toolkit.models.debug.inspection import inspect
-    from toolkit.models.infer import infer
-    from toolkit.models.loading import load
-    from toolkit.models.matching import match_outputs
-    from toolkit.models.model import Model
-    from toolkit.models.outputs import Outputs
-    from toolkit.models.pipeline import Pipeline
-    from toolkit.models.tensor_list import TensorList
-    from toolkit.moves.explaining import explain
+    from tensorglass import (
+        audit,
+        bench,
+        check,
+        compare,
+        diff,
+        explain,
+        explore,
+        follow,
+        inspect,
+        load,
+        match_outputs,
+        samples,
+        show,
+        trace,
+    )
+    from toolkit.inference.infer import infer
+    from toolkit.inference.model import Model
+    from toolkit.inference.outputs import Outputs
+    from toolkit.inference.pipeline import Pipeline
+    from toolkit.inference.tensor_list import TensorList
     from toolkit.ops.bits import bitcast, pack, unpack
     from toolkit.ops.cast import cast
     from toolkit.ops.cat import cat
@@ -26,44 +42,42 @@ if TYPE_CHECKING:
     from toolkit.ops.quantized import Quantized
     from toolkit.ops.report import cast_report
     from toolkit.ops.split import split
-    from toolkit.show.flow import follow
-    from toolkit.tracing.traces import trace
 
 # `import toolkit` brings in no Numba, matplotlib, widgets or ONNX.
 __getattr__ = on_demand(
     __name__,
     {
-        "Model": "models.model:Model",
-        "Outputs": "models.outputs:Outputs",
-        "Pipeline": "models.pipeline:Pipeline",
-        "Quantized": "ops.quantized:Quantized",
-        "TensorList": "models.tensor_list:TensorList",
-        "audit": "models.debug.audit:audit",
-        "bench": "bench",
-        "bitcast": "ops.bits:bitcast",
-        "cast": "ops.cast:cast",
-        "cast_report": "ops.report:cast_report",
-        "cat": "ops.cat:cat",
-        "check": "course.checking:check",
-        "compare": "compare",
-        "dequantize": "ops.quantize:dequantize",
-        "diff": "models.debug.diff:diff",
-        "explain": "moves.explaining:explain",
-        "explore": "explore",
-        "follow": "show.flow:follow",
-        "formats": "formats",
-        "infer": "models.infer:infer",
-        "inspect": "models.debug.inspection:inspect",
-        "kernels": "kernels",
-        "load": "models.loading:load",
-        "match_outputs": "models.matching:match_outputs",
-        "pack": "ops.bits:pack",
-        "quantize": "ops.quantize:quantize",
-        "samples": "samples",
-        "show": "show",
-        "split": "ops.split:split",
-        "trace": "tracing.traces:trace",
-        "unpack": "ops.bits:unpack",
+        "Model": "toolkit.inference.model:Model",
+        "Outputs": "toolkit.inference.outputs:Outputs",
+        "Pipeline": "toolkit.inference.pipeline:Pipeline",
+        "Quantized": "toolkit.ops.quantized:Quantized",
+        "TensorList": "toolkit.inference.tensor_list:TensorList",
+        "bitcast": "toolkit.ops.bits:bitcast",
+        "cast": "toolkit.ops.cast:cast",
+        "cast_report": "toolkit.ops.report:cast_report",
+        "cat": "toolkit.ops.cat:cat",
+        "dequantize": "toolkit.ops.quantize:dequantize",
+        "infer": "toolkit.inference.infer:infer",
+        "pack": "toolkit.ops.bits:pack",
+        "quantize": "toolkit.ops.quantize:quantize",
+        "split": "toolkit.ops.split:split",
+        "unpack": "toolkit.ops.bits:unpack",
+        "formats": "toolkit.formats",
+        "kernels": "toolkit.kernels",
+        "audit": "tensorglass:audit",
+        "bench": "tensorglass:bench",
+        "check": "tensorglass:check",
+        "compare": "tensorglass:compare",
+        "diff": "tensorglass:diff",
+        "explain": "tensorglass:explain",
+        "explore": "tensorglass:explore",
+        "follow": "tensorglass:follow",
+        "inspect": "tensorglass:inspect",
+        "load": "tensorglass:load",
+        "match_outputs": "tensorglass:match_outputs",
+        "samples": "tensorglass:samples",
+        "show": "tensorglass:show",
+        "trace": "tensorglass:trace",
     },
 )
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from toolkit.cli import main
+from tensorglass.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -77,13 +77,13 @@ def imported(name: str) -> Any:
 
 
 def on_demand(module: str, places: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module's `__getattr__`. Each place is "a.module" or "a.module:name", within the package."""
+    """A module's `__getattr__`. Each place is "a.module" or "a.module:name"."""
 
     def load(name: str) -> Any:
         if name not in places:
             raise AttributeError(f"module {module!r} has no attribute {name!r}")
         path, _, attribute = places[name].partition(":")
-        found = imported(f"toolkit.{path}")
+        found = imported(path)
         found = getattr(found, attribute) if attribute else found
         setattr(sys.modules[module], name, found)
         return found

@@ -23,9 +23,9 @@ import numpy as np
 import onnx
 
 import toolkit as tk
-from toolkit.models.debug.diff_report import Diff
-from toolkit.models.debug.search.reference import OnnxSource
-from toolkit.models.onnx_files import open_model
+from tensorglass.models.diffing.diff_report import Diff
+from tensorglass.models.diffing.search.reference import OnnxSource
+from toolkit.inference.onnx_files import open_model
 from toolkit.tables import text_table
 
 PLANTED = ("exact", "among the suspects", "misplaced", "missed", "cannot tell", "no effect")

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from toolkit.models.debug.dataflow import Step
-from toolkit.models.debug.graph import constant_of, opset_of
-from toolkit.models.debug.search.reference import OnnxSource
-from toolkit.models.onnx_files import OnnxFile
+from tensorglass.models.dataflow import Step
+from tensorglass.models.diffing.search.reference import OnnxSource
+from tensorglass.models.graph import constant_of, opset_of
+from toolkit.inference.onnx_files import OnnxFile
 
 PRODUCTS = ("MatMul", "MatMulInteger", "Gemm", "Conv", "ConvInteger", "FusedConv")
 

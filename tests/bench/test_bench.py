@@ -8,7 +8,7 @@ from tests.show.test_pictures import assert_readable
 
 
 def test_every_case_is_checked_and_has_a_peer(monkeypatch):
-    monkeypatch.setattr("toolkit.bench.clock.ROUNDS", 1)
+    monkeypatch.setattr("tensorglass.bench.clock.ROUNDS", 1)
     results = tk.bench.run(size=50_000, repeats=1)
     assert list(results.timings) == list(tk.bench.CASES)
     assert all(
@@ -25,7 +25,7 @@ def test_cases_have_about_the_size_asked_for(name):
 
 
 def test_quantizing_is_timed_beside_peers_that_agree(monkeypatch):
-    monkeypatch.setattr("toolkit.bench.clock.ROUNDS", 1)
+    monkeypatch.setattr("tensorglass.bench.clock.ROUNDS", 1)
     seconds = tk.bench.quantizing(1 << 14).seconds
     assert "ONNX Runtime" in seconds["int8, axis=1"]
     assert all(("torchao" in row) == bool(find_spec("torchao")) for row in seconds.values())

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import toolkit as tk
+from tensorglass.cli import doctor, main
 from tests.onnx_text import model as parse
-from toolkit.cli import doctor, main
 
 MODEL, IMAGES = str(tk.samples.DIGITS_MODEL), tk.samples.digits().images[:4]
 HOSTILE = "<script>alert(1)</script>\x1b[31m"

@@ -17,7 +17,7 @@ def lengths(trial):
 def test_seven_into_three(has_torch, monkeypatch):
     if has_torch:
         pytest.importorskip("torch")
-    monkeypatch.setattr("toolkit.compare.frameworks.has_torch", lambda: has_torch)
+    monkeypatch.setattr("tensorglass.compare.frameworks.has_torch", lambda: has_torch)
     rows = by_code(tk.compare.split(np.arange(7), 3))
     assert [lengths(trial) for trial in rows.values()] == [
         [3, 3, 1],

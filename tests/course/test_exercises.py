@@ -9,10 +9,10 @@ import pytest
 from numpy import array_split as cut
 
 import toolkit as tk
-from toolkit.course import watchdog
-from toolkit.course.judging import judge
-from toolkit.course.outcomes import evaluate
-from toolkit.course.source import exercises
+from tensorglass.course import watchdog
+from tensorglass.course.judging import judge
+from tensorglass.course.outcomes import evaluate
+from tensorglass.course.source import exercises
 
 EXERCISES = exercises().values()
 each = pytest.mark.parametrize("task", EXERCISES, ids=lambda task: task.name)

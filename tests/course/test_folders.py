@@ -15,9 +15,9 @@ import nbformat
 import pytest
 from nbformat import v4
 
-from toolkit.cli import classroom, main
-from toolkit.course import folders, notebooks, ticks
-from toolkit.course.source import exercises, lessons
+from tensorglass.cli import classroom, main
+from tensorglass.course import folders, notebooks, ticks
+from tensorglass.course.source import exercises, lessons
 
 MINE = Path("tensorglass-lessons")
 
@@ -143,7 +143,7 @@ def test_an_interrupted_file_is_absent_and_is_written_next_time(monkeypatch):
 @pytest.mark.skipif(os.name == "nt", reason="it sends a signal")
 def test_ctrl_c_while_a_lesson_runs_for_export():
     code = """
-import sys, nbformat.v4 as v4, toolkit.cli, toolkit.course.notebooks as n
+import sys, nbformat.v4 as v4, toolkit.cli, tensorglass.course.notebooks as n
 cells = [v4.new_code_cell("open('begun', 'w').close(); import time; time.sleep(1)")] * 60
 n.made = lambda *_: v4.new_notebook(cells=cells)
 sys.exit(toolkit.cli.main(["export", "site"]))"""

@@ -9,9 +9,9 @@ import pytest
 from nbclient import NotebookClient
 from playwright.sync_api import expect
 
+from tensorglass.course import notebooks
+from tensorglass.course.source import Exercise, lessons
 from tests.browser import jupyterlab
-from toolkit.course import notebooks
-from toolkit.course.source import Exercise, lessons
 
 FOLDER = notebooks.shipped_folder()
 WITH_EXERCISES = [

@@ -9,8 +9,8 @@ import pytest
 from nbclient import NotebookClient
 from nbformat import v4
 
-from toolkit.cli import main
-from toolkit.course import grading, notebooks, source
+from tensorglass.cli import main
+from tensorglass.course import grading, notebooks, source
 
 MANUAL = (Path(__file__).parents[2] / "docs/teaching.md").read_text("utf-8")
 MINE = re.search(r"````markdown\n(.*?)````", MANUAL, re.S)[1]

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import toolkit as tk
+from tensorglass.explore.explorer import COMPILING
 from tests.onnx_text import model as parse
 from tests.show.readable import texts
-from toolkit.explore.explorer import COMPILING
 from toolkit.kernels.copy import copy_kernel
 
 explore = tk.explore

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import toolkit as tk
-from toolkit.explore.pipeline_calls import CALLS
+from tensorglass.explore.pipeline_calls import CALLS
 
 SETUP = """
 x = tensors = model = feeds = report = source = step = "something else"

@@ -221,9 +221,9 @@ def test_strided_input_is_not_copied_first(view):
 
 def test_with_nowhere_to_write(tmp_path):
     """A file stands where each folder would go, which stops root too."""
-    shutil.copytree(
-        Path(tk.__file__).parent, tmp_path / "toolkit", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    for package in ("toolkit", "tensorglass"):
+        source = Path(tk.__file__).parent.with_name(package)
+        shutil.copytree(source, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     for folder in [path.parent for path in tmp_path.rglob("__init__.py")]:
         (folder / "__pycache__").touch()
     (home := tmp_path / "home").touch()

@@ -11,10 +11,10 @@ import pytest
 from numba import cuda
 
 import toolkit as tk
+from tensorglass.cli import doctor, main
 from tests.conftest import STAND_IN
 from tests.stand_in import driver as stand_in
 from tests.tensors import same_bits
-from toolkit.cli import doctor, main
 from toolkit.ops.arrays import as_array
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not STAND_IN, reason="needs STAND_IN=1")]
@@ -184,7 +184,7 @@ def test_a_tensor_on_another_gpu_is_refused():
 
 
 def test_doctor_names_the_gpu_and_fails_if_one_operation_does(monkeypatch, capsys):
-    monkeypatch.setattr("toolkit.cli.doctor.CHECKS", doctor.CHECKS[-1:])
+    monkeypatch.setattr("tensorglass.cli.doctor.CHECKS", doctor.CHECKS[-1:])
     assert main(["doctor"]) == 0 and "ran on Stand-in" in capsys.readouterr().out
     monkeypatch.setattr("toolkit.kernels.cuda.copy.launch", lambda *_: None)
     assert main(["doctor"]) == 1 and "FAIL" in capsys.readouterr().out

@@ -2,9 +2,9 @@
 
 import itertools
 
-from toolkit.scene import theme
-from toolkit.scene.canvas import Text
-from toolkit.scene.lettering import width_of
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Text
+from tensorglass.scene.lettering import width_of
 
 
 def texts(picture):

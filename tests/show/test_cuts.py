@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import toolkit as tk
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Bitmap, Box, Key
 from tests.show.readable import assert_readable, texts
-from toolkit.scene import theme
-from toolkit.scene.canvas import Bitmap, Box, Key
 
 show = tk.show
 X = np.arange(12).reshape(2, 6)

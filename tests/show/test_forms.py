@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import toolkit as tk
-from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, Key
-from toolkit.scene.picture import Picture
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Canvas, Key
+from tensorglass.scene.picture import Picture
 
 show = tk.show
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 700, 700, 3), np.uint8)

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import toolkit as tk
-from toolkit.scene.canvas import Bitmap
-from toolkit.scene.theme import SHARPNESS
+from tensorglass.scene.canvas import Bitmap
+from tensorglass.scene.theme import SHARPNESS
 
 ROOT = Path(__file__).parents[2]
 gallery = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/build_gallery.py")))

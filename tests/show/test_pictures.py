@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 import toolkit as tk
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Bitmap, Box, Key
 from tests.show.readable import assert_readable, texts
 from toolkit.formats import FORMATS
-from toolkit.scene import theme
-from toolkit.scene.canvas import Bitmap, Box, Key
 
 show, compare = tk.show, tk.compare
 X = np.arange(24).reshape(2, 3, 4)

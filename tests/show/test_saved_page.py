@@ -5,11 +5,11 @@ import pytest
 from playwright.sync_api import expect
 
 import toolkit as tk
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Canvas, PlayStep
+from tensorglass.scene.picture import Picture
 from tests.browser import browser, offline_page
 from tests.show.test_gallery import gallery
-from toolkit.scene import theme
-from toolkit.scene.canvas import Canvas, PlayStep
-from toolkit.scene.picture import Picture
 
 pytestmark = pytest.mark.browser
 X = np.arange(6).reshape(2, 3)

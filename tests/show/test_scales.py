@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import toolkit as tk
+from tensorglass.scene.canvas import Box, Key
 from tests.show.readable import assert_readable, texts
-from toolkit.scene.canvas import Box, Key
 
 X = np.float32([[0.3, -0.5, 0.1, 9, -0.7, 0.4], [0.3, -0.5, 0.1, 0.8, 0.02, -0.04]])
 WEIGHT = tk.samples.weights()["hidden.weight"]

@@ -6,8 +6,8 @@ import io
 from nbformat import v4
 from PIL import Image
 
-from toolkit.cli.classroom import _cell_html
-from toolkit.course import notebooks
+from tensorglass.cli.classroom import _cell_html
+from tensorglass.course import notebooks
 
 CELLS = [
     "import toolkit as tk; tk.explore.split()",

@@ -1,1 +1,1 @@
-"""The sample data, the exercises and their checks."""
+"""Released paths: notebooks that were handed out import from here."""

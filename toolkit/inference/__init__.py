@@ -1,1 +1,1 @@
-"""Kept for `outputs`, which old pickles name."""
+"""ONNX models and pipelines: running them, and the order of their outputs."""

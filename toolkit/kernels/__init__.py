@@ -2,4 +2,4 @@
 
 from toolkit.on_demand import on_demand
 
-__getattr__ = on_demand(__name__, {"cpu": "kernels.cpu", "rules": "kernels.rules"})
+__getattr__ = on_demand(__name__, {"cpu": "toolkit.kernels.cpu", "rules": "toolkit.kernels.rules"})

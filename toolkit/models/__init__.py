@@ -1,1 +1,1 @@
-"""ONNX models and pipelines: running them, and the order of their outputs."""
+"""Released paths: stored pickles look for their classes here."""

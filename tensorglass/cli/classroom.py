@@ -1,0 +1,125 @@
+"""`tensorglass lab`, `lessons`, `progress` and `export`."""
+
+import os
+import re
+import subprocess
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from tensorglass.course import notebooks, source, ticks
+from tensorglass.course.folders import RECORD, carry_over, hand_out
+from tensorglass.scene.page import html_page
+from toolkit.errors import refusal
+from toolkit.on_demand import imported
+from toolkit.progress import progress as progress_bar
+
+FIRST = f"{notebooks.TOUR}.ipynb"
+
+
+def _is_tracked(folder: Path) -> bool:
+    folder = folder.resolve()
+    return folder.name == "notebooks" and (folder.parent / "toolkit" / "course").is_dir()
+
+
+def _home() -> Path:
+    return Path("..") if _is_tracked(Path()) else Path()
+
+
+def _learners_folder(given: Path | None) -> Path:
+    """The one given, or else the course folder that we are in or beside, or else a new one."""
+    if given and _is_tracked(given):
+        raise refusal("", f"{given} holds the project's own notebooks.", "Choose another folder.")
+    near = [Path()] if Path(FIRST).is_file() else []
+    near += [Path("notebooks")] if Path("notebooks", RECORD).is_file() else []
+    return given or next((f for f in near if not _is_tracked(f)), _home() / "tensorglass-lessons")
+
+
+def lab(options: Namespace) -> int:
+    folder, tracked = _learners_folder(options.dir), _home() / "notebooks"
+    if _is_tracked(tracked) or ((tracked / FIRST).is_file() and not (tracked / RECORD).exists()):
+        carry_over(tracked, folder)
+    if options.dir or folder != Path():
+        hand_out(folder, _student_files())
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in most containers
+    flags = ["--allow-root"] if is_root else []
+    command = [sys.executable, "-m", "jupyterlab", FIRST, *flags, *options.rest]
+    # This environment's own kernel, rather than another "python3" that the user once registered.
+    environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+    with subprocess.Popen(command, cwd=folder, env=environment) as jupyter:
+        while jupyter.returncode is None:
+            with suppress(KeyboardInterrupt):  # Jupyter gets it too, and asks whether to stop
+                jupyter.wait()
+    return jupyter.returncode
+
+
+def lessons(options: Namespace) -> None:
+    folder = _learners_folder(options.dir)
+    if options.own:
+        own = imported("tensorglass.course.authoring").own_lesson(options.own)
+        names = [options.own.stem]
+        files = {f"{names[0]}.ipynb": notebooks.as_bytes(notebooks.made(names[0], "student", own))}
+    else:
+        own, files = None, _student_files()
+        names = [name for name, lesson in source.lessons().items() if source.exercises_in(lesson)]
+    places: dict[notebooks.Form, str] = {}
+    if options.solutions or own:
+        places["solved"] = "solutions/{0}.ipynb"
+    if options.nbgrader:
+        files, places["nbgrader"] = {}, "source/{0}/{0}.ipynb"
+    for form, place in places.items():
+        files |= {place.format(k): notebooks.as_bytes(notebooks.made(k, form, own)) for k in names}
+    hand_out(folder, files)
+
+
+def progress(options: Namespace) -> None:
+    folder = _learners_folder(options.dir)
+    if not any(folder.glob("*.ipynb")):
+        cause = f"there are no notebooks in {folder}."
+        raise refusal("progress", cause, "Name your folder, or begin with `tensorglass lab`.")
+    print(ticks.progress(folder))
+
+
+def export(options: Namespace) -> None:
+    options.dir.mkdir(parents=True, exist_ok=True)
+    pages, links = {}, []
+    for name, lesson in progress_bar(source.lessons().items(), "export", "lessons"):
+        title = source.title_of(lesson)
+        book = notebooks.executed(notebooks.made(name, "page"), live=True)
+        body = '<p><a href="index.html">All lessons</a></p>' + "\n".join(
+            map(_cell_html, book.cells)
+        )
+        pages[f"{name}.html"] = html_page(title, body).encode()
+        links.append(f'<p><a href="{name}.html">{escape(title)}</a></p>')
+    pages["index.html"] = html_page("Tensorglass", "<h1>Tensorglass</h1>" + "".join(links)).encode()
+    hand_out(options.dir, pages)
+
+
+def _student_files() -> dict[str, bytes]:
+    books = {f"{name}.ipynb": notebooks.notebook(name) for name in source.lessons()}
+    books[FIRST] = notebooks.tour_with_pictures()
+    return {name: notebooks.as_bytes(book) for name, book in books.items()}
+
+
+def _cell_html(cell: NotebookNode) -> str:
+    from nbconvert.filters import markdown2html
+
+    from tensorglass.explore.stage import REVIVE
+    from tensorglass.scene.live import without_stills
+
+    if cell.cell_type == "markdown":
+        html = re.sub(r'<a class="anchor-link".*?</a>', "", markdown2html(cell.source))
+        return html.replace('.ipynb"', '.html"')
+    parts = [f'<pre class="code">{escape(cell.source)}</pre>']
+    for output in cell.outputs:
+        data = output.get("data", {"text/plain": output.get("text", "")})
+        text = escape(data.get("text/plain", ""))
+        if "image/png" in data and "text/html" not in data:
+            parts.append(f'<img alt="{text}" src="data:image/png;base64,{data["image/png"]}">')
+        else:  # a page is never stripped, so its pictures need no PNG inside them
+            parts.append(without_stills(data.get("text/html", "")) or f"<pre>{text}</pre>")
+    return "\n".join(parts).replace(REVIVE, "In the notebook, this picture has controls.")

@@ -1,0 +1,115 @@
+"""The same call in other frameworks. The line that is shown for a library is the line that is run.
+
+Lines are built from checked integers and names in the format table, never from a user's text.
+"""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnx
+import onnxruntime
+
+from toolkit.errors import ToolkitError
+from toolkit.formats import STRING, Format, format_of
+from toolkit.inference.model import Model
+from toolkit.inference.runtime import tiny_model
+from toolkit.on_demand import imported
+from toolkit.ops.arrays import as_array, plain, to_torch
+
+Inputs = Mapping[str, np.ndarray]
+NOT_INSTALLED, NO_SUCH_TYPE = "not installed", "cannot be tried"
+USUAL_OPSET = 23 if onnxruntime.__version__.startswith("1.23.") else 24  # that one goes no further
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One framework's answer: its arrays, or why it gave none."""
+
+    framework: str
+    basis: str  # the version that was run, "written rule", or why it was not tried
+    code: str
+    result: tuple[np.ndarray, ...] | None = None
+    refusal: str = ""
+    agrees: bool | None = None  # with the ONNX spec; None if it could not be tried
+
+
+def attempt(framework: str, basis: str, code: str, run: Callable[[], Any]) -> Trial:
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            result = run()
+            arrays = result if isinstance(result, list | tuple) else [result]
+            return Trial(framework, basis, code, tuple(as_array("compare", x) for x in arrays))
+    except Exception as error:  # each library has its own ways to say no
+        return Trial(framework, basis, code, refusal=" ".join(str(error).split()))
+
+
+def written(framework: str, code: str, run: Callable[[], Any]) -> Trial:
+    return attempt(framework, "written rule", code, run)
+
+
+def in_numpy(code: str, inputs: Inputs) -> Trial:
+    scope = {"np": np, "ml_dtypes": ml_dtypes, **inputs}
+    extra = f", ml_dtypes {ml_dtypes.__version__}" if "ml_dtypes" in code else ""
+    return attempt("NumPy", np.__version__ + extra, code, lambda: eval(code, scope))
+
+
+def has_torch() -> bool:
+    return find_spec("torch") is not None
+
+
+def in_torch(
+    code: str, inputs: Inputs, rule: Callable[[], Any] | None = None, to: Format | None = None
+) -> Trial:
+    """Without torch, `rule` stands in for it, if there is one."""
+    if not has_torch():
+        missing = Trial("PyTorch", NOT_INSTALLED, code, refusal="Install torch to see this row.")
+        return written("PyTorch", code, rule) if rule else missing
+    torch = imported("torch")
+
+    rows = [format_of(x.dtype) for x in inputs.values()] + [to]
+    if lacking := [r.name for r in rows if r and (r.bits < 8 or not hasattr(torch, r.name))]:
+        return Trial(
+            "PyTorch", NO_SUCH_TYPE, code, refusal=f"It has no {lacking[0]} to compute with."
+        )
+
+    def run() -> Any:
+        tensors = {name: to_torch(plain(x).copy()) for name, x in inputs.items()}
+        return eval(code, {"torch": torch, **tensors})
+
+    return attempt("PyTorch", torch.__version__, code, run)
+
+
+def one_node_model(code: str, inputs: Inputs, opset: int, to: Format | None = None) -> Model:
+    """`code` is one node in ONNX's text syntax. Shapes are left undeclared."""
+
+    def declared(names: Sequence[str], rows: Sequence[Format | None]) -> list[onnx.ValueInfoProto]:
+        if None in rows:
+            raise TypeError("this dtype cannot be fed to it")
+        numbers = [row.onnx_number for row in rows if row]
+        return list(map(onnx.helper.make_tensor_value_info, names, numbers, [None] * len(names)))
+
+    node = onnx.parser.parse_node(code)
+    rows = [format_of(x.dtype) for x in inputs.values()]
+    outputs = declared(node.output, [to or rows[0]] * len(node.output))
+    return Model(tiny_model([node], declared(list(inputs), rows), outputs, opset))
+
+
+def in_runtime(code: str, inputs: Inputs, opset: int = 23, to: Format | None = None) -> Trial:
+    def run() -> Any:
+        try:
+            return one_node_model(code, inputs, opset, to).run(inputs)
+        except ToolkitError as error:  # the runtime's own words, without ours around them
+            raise ValueError(error.detail.split("Status Message: ")[-1] or error.cause) from None
+
+    return attempt("ONNX Runtime", onnxruntime.__version__, code, run)
+
+
+def numpy_type(row: Format) -> str:
+    if row is STRING:
+        return "str"
+    return f"{'ml_dtypes' if row.is_narrow else 'np'}.{row.name}"

@@ -1,0 +1,1 @@
+"""The sample data, the exercises and their checks."""

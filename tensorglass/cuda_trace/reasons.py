@@ -1,0 +1,101 @@
+"""Turns a refusal by Numba's compiler into the learner's line and a plain reason.
+
+Numba's errors carry only text, so the patterns here are held by a table of kernels in the tests.
+"""
+
+import dis
+import linecache
+import re
+import traceback
+from types import FunctionType
+
+from numba.core.utils import OPERATORS_TO_BUILTINS
+
+from tensorglass.cuda_trace.records import Site, Stopped
+from tensorglass.user_code import is_library
+
+_SIGNS = {function.__name__: sign for function, sign in OPERATORS_TO_BUILTINS.items()}
+# Numba shows the call that it could not make, with its arguments' types. Later ones are its own.
+_CALL = r"\A(?:(?!>>> ).)*>>> "
+_INDEXING = rf"{_CALL}[gs]etitem\((?:readonly )?array\([^)]*\), "
+_SCRATCH = r"(?:shared|local)\.array at .*?>>> array\("
+_LINE = r".*\nAt fault: .*\b"  # so that a name is given only if the learner wrote it
+_ONE_ELEMENT = "Work on one element at a time, and keep scratch values in cuda.local.array."
+_NEW_ARRAY = f"That would make a new array, and a kernel cannot. {_ONE_ELEMENT}"
+
+# The first pattern that matches gives the reason.
+REASONS = [
+    (r"name '(\w+)' is not defined",
+     "{} is not defined. Check its spelling, and run the cell that sets or imports it."),
+    (rf"\A{_LINE}np\.(?:zeros|ones|empty|full|array|arange)", _NEW_ARRAY),
+    (rf"Untyped global name '(\w+)'[^\n]*'function'{_LINE}\1",
+     "{} is a plain Python function. A kernel can call only one with @cuda.jit(device=True)."),
+    (r"Untyped global name '((?:thread|block|grid)(?:Idx|Dim)|shared|local|atomic|laneid)'",
+     "Write cuda.{}. Only functions, such as grid, can be imported from numba.cuda by name."),
+    (rf"\A{_LINE}(ravel|flatten)", "A kernel has no .{}(). Use .reshape(x.size)."),
+    (r"No conversion from [^\n]* to none",
+     "A kernel returns nothing. Store the result in an array that it is given."),
+    (rf"{_SCRATCH}list", "Give the shape as a number or a tuple, not a list."),
+    (rf"{_SCRATCH}(?!Literal|UniTuple\(Literal|Tuple\((?:Literal\[int\]\(\d+\)(?:, )?)+\))",
+     "The shape must be a constant, known when the kernel is compiled, such as 32."),
+    (_SCRATCH, "The array needs a dtype with a width, such as np.float32."),
+    (r"atomic\.\w+'>.*?>>> \w+\(array\((u?int8|u?int16|bool|float16)",
+     "There is no such atomic on {}. Use 32 or 64 bits, or give each element one writer."),
+    (rf"{_INDEXING}(?:\w*Tuple\((?:\w+, )*)?float",
+     "An index must be a whole number. Divide with //, or use int()."),
+    (r">>> setitem\(readonly|Cannot modify readonly", "That array is read-only."),
+    (r"attribute 'astype' of type (?!array)",
+     "A single number has no .astype. Storing it casts it, and so does np.float32(value)."),
+    (r"list\(|build_list", "A kernel cannot make a list. Use a tuple, or cuda.local.array."),
+    (r"DictType|build_map|build_set", "A kernel cannot make a dict or a set. Use an array."),
+    (r"_allocate|_empty_nd|NRT required|attribute 'astype'", _NEW_ARRAY),
+    (_INDEXING, "Give the array one index for each axis, and store one number."),
+    (r"(?:attribute '(?=\w+' of type Module)|no attribute '|function 'numpy\.|global name ')"
+     rf"(\w+)'{_LINE}\1",
+     "A kernel cannot use {}. It has arithmetic, math, cuda's own names and device functions."),
+    (rf"attribute '(\w+)' of type ([a-z]\w+){_LINE}\1", "In a kernel, there is no .{} on {}."),
+    (r"Cannot unify|Can't unify", "A variable must keep one type, and this one is given two."),
+    (rf"\A{_LINE}((?:shfl\w*|all|any|eq|ballot)_sync)",
+     "{} does not take these arguments. The first is a mask of lanes: 0xFFFFFFFF for all."),
+    (rf"\A{_LINE}np\.((?!u?int|float|bool|complex|pi|inf|nan)[a-z]\w+)",
+     "A kernel cannot use np.{} there. For one number, use the math module, abs, min or max."),
+    (rf"{_CALL}(?:npy_)?([a-z]+)\((?:[^\n]*, )?array\(",
+     f"In a kernel, {{}} does not take a whole array. {_ONE_ELEMENT}"),
+    (rf"{_CALL}([a-z]\w+)\(((?:u?int|float|bool|complex)\d*)",
+     "In a kernel, {} does not take these arguments, of which the first is {}."),
+]  # fmt: skip
+_OTHERWISE = (
+    "A kernel may hold numbers, tuples, indexing, if, loops, the math module, cuda's own names "
+    "and calls to device functions. Check each call's arguments."
+)
+
+
+def refused(error: Exception, kernel: FunctionType) -> Stopped:
+    site, reason = site_of(error, kernel), _OTHERWISE
+    steps = [s for s in dis.get_instructions(kernel) if s.positions and s.positions[0] == site.line]
+    names = ".".join(s.argval for s in steps if s.opcode in dis.hasname)
+    evidence = f"{error}\nAt fault: {linecache.getline(site.file, site.line) or names}"
+    for pattern, words in REASONS:
+        if match := re.search(pattern, evidence, re.S):
+            reason = words.format(*(_SIGNS.get(name, name) for name in match.groups() if name))
+            break
+    return Stopped("does not compile", f"A GPU's compiler refuses {{site}}. {reason}", site)
+
+
+def site_of(error: Exception, kernel: FunctionType) -> Site:
+    """The innermost of the learner's lines that the compiler names, or was working on."""
+    named = re.findall(
+        r'(?:File "|During: .* at )(.+?)(?:", line | \()(\d+)[:)]$', str(error), re.M
+    )
+    places = [(file, int(line)) for file, line in named]
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for name in ("constraint", "inst", "instr", "stmt", "expr"):
+            if place := getattr(frame.f_locals.get(name), "loc", None):
+                places.append((place.filename, place.line))
+    code = kernel.__code__
+    for file, line in places:
+        if file == code.co_filename and line in {n for _, _, n in code.co_lines()}:
+            return Site(file, line)
+        if not is_library(file) and linecache.getline(file, line):
+            return Site(file, line, "a device function")
+    return Site(code.co_filename, code.co_firstlineno)

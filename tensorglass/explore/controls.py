@@ -1,0 +1,111 @@
+"""Small controls, and the reading of what is typed into them."""
+
+from collections.abc import Callable, Iterable
+from html import escape
+from math import prod
+from typing import Any
+from weakref import WeakMethod
+
+import ipywidgets as widgets
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensorglass.explore.arguments import Named
+from toolkit.errors import brief, refusal
+from toolkit.tables import NO_MATHEMATICS, printable
+
+MOST_ELEMENTS, HIGHEST_RANK = 1_000_000, 8
+
+
+def choice(options: Iterable[object], value: object) -> widgets.Dropdown:
+    """None is offered as "none". A value that the user asked for is offered too."""
+    values = list(dict.fromkeys([*options, value]))
+    labelled = [("none" if option is None else str(option), option) for option in values]
+    return widgets.Dropdown(options=labelled, index=values.index(value), layout={"width": "auto"})
+
+
+def offer(dropdown: widgets.Dropdown, options: list[Any], fallback: object) -> None:
+    """Change a dropdown's options, keeping its value if that is still among them."""
+    labelled = tuple(("none" if option is None else str(option), option) for option in options)
+    if labelled != tuple(dropdown.options):
+        value = dropdown.value if dropdown.value in options else fallback
+        dropdown.options = labelled
+        dropdown.index = options.index(value)
+
+
+def field(text: str, width: int = 170) -> widgets.Text:
+    return widgets.Text(text, continuous_update=False, layout={"width": f"{width}px"})
+
+
+def tick(value: bool, description: str = "") -> widgets.Checkbox:
+    box = widgets.Checkbox(value, indent=False, layout={"width": "auto"})
+    if description:  # which may be a user's name, and is read as HTML and then as mathematics
+        text = escape(printable(description)).replace("$", "&#36;").replace("\\", "&#92;")
+        box.description_allow_html = True  # as it always is in ipywidgets 7
+        is_plain = text == description
+        box.description = text if is_plain else f'<span class="{NO_MATHEMATICS}">{text}</span>'
+    return box
+
+
+def slider(value: int, lowest: int, highest: int) -> widgets.IntSlider:
+    return widgets.IntSlider(
+        value, min(lowest, value), max(highest, value), layout={"width": "230px"}
+    )
+
+
+def row(*children: widgets.Widget) -> widgets.Box:
+    return widgets.Box(children, layout={"flex_flow": "row wrap", "max_width": "900px"})
+
+
+def weakly(method: Callable[..., None], *arguments: object) -> Callable[..., None]:
+    """A callback that does not keep the method's owner alive, as ipywidgets does every control."""
+    reference = WeakMethod(method)
+
+    def call(_event: object = None) -> None:
+        if alive := reference():
+            alive(*arguments)
+
+    return call
+
+
+def button(
+    text: str, method: Callable[..., None], *arguments: object, tooltip: str = ""
+) -> widgets.Button:
+    made = widgets.Button(description=text, tooltip=tooltip, layout={"width": "auto"})
+    made.on_click(weakly(method, *arguments))
+    return made
+
+
+def words(text: str) -> list[str]:
+    return text.translate(str.maketrans("()[],", "     ")).split()
+
+
+def integers(name: str, text: str) -> list[int]:
+    try:
+        return [int(word) for word in words(text)]
+    except ValueError:
+        raise refusal("", f"{name} is {brief(text)}.", "Type whole numbers, as in 2, 3.") from None
+
+
+def spelled(numbers: ArrayLike | None) -> str:
+    return ", ".join(map(str, np.ravel(np.asarray(numbers, object)).tolist()))
+
+
+def counting(text: str, start: int = 0) -> Named:
+    """A tensor of the typed shape that counts up, so that each value names its own place."""
+    shape = tuple(integers("shape", text))
+    size = prod(shape)
+    if (
+        not 0 < len(shape) <= HIGHEST_RANK
+        or min(shape) < 0
+        or max(start + size, *shape) > MOST_ELEMENTS
+    ):
+        raise refusal(
+            "",
+            f"shape is {brief(text)}.",
+            f"Type 1 to {HIGHEST_RANK} extents of 0 or more, with at most {MOST_ELEMENTS:,} "
+            "elements in all.",
+        )
+    made = f"np.arange({start}, {start + size})" if start else f"np.arange({size})"
+    reshaped = f".reshape{shape}" if len(shape) > 1 else ""
+    return Named(made + reshaped, np.arange(start, start + size).reshape(shape))

@@ -1,0 +1,122 @@
+"""The picture of a diff: error against depth, and the place where it first goes wrong."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorglass.explaining.match_picture import picture_of_match
+from tensorglass.models.dataflow import Step
+from tensorglass.models.diffing.diff_report import Diff
+from tensorglass.models.diffing.search.first import First, Pair
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Box, Canvas, Key, note, paragraph
+from tensorglass.scene.lettering import width_of
+from tensorglass.scene.picture import Picture
+from toolkit.errors import refusal
+
+LEFT, HEIGHT, MOST_POINTS = 64, 170, 300
+LOWEST, HIGHEST = -8, 1  # decades
+MOST_ACROSS, ROW = 3, 76
+
+
+def diff(found: Diff) -> Picture:
+    """Each paired tensor's error in graph order, then the first wrong one among its neighbours."""
+    if not isinstance(found, Diff):
+        raise refusal("show.diff", "pass what tk.diff returned.")
+    if not found.was_searched or not found.pairs:
+        offer = " Pass always_search=True to see the error inside." if found.agrees else ""
+        return Picture(
+            "No search inside", picture_of_match(found).drawing, found.verdict + offer, found
+        )
+    drawing, first = _chart(found.pairs, found.first), found.first
+    if first is None:
+        return Picture("Error against depth", drawing, found.verdict, found)
+    drawing.below(paragraph("The nodes before and after it", face="bold"))
+    drawing.below(_wiring(first.around, first.tensor), 6)
+    explained = first.explanation.picture
+    drawing.below(paragraph(explained.title, face="bold")).below(paragraph(explained.caption), 2)
+    drawing.below(explained.drawing, 8)
+    return Picture("The first wrong tensor", drawing, found.verdict, found)
+
+
+def _chart(pairs: Sequence[Pair], first: First | None) -> Canvas:
+    drawing, width = Canvas(), theme.ROOM - LEFT - 10
+    errors = np.nan_to_num([[pair.error, pair.own_error] for pair in pairs], nan=np.inf)
+    decades = np.log10(errors.clip(10.0**LOWEST, 10.0**HIGHEST))
+    low = min(int(np.floor(decades[:, 0].min())), -2)
+    heights = 24 + HEIGHT * (HIGHEST - decades[:, 0]) / (HIGHEST - low)
+    across = LEFT + width * (np.arange(len(pairs)) + 1) / (len(pairs) + 1)
+    for decade in range(0, low - 1, -2 if low < -4 else -1):
+        y = 24 + HEIGHT * (HIGHEST - decade) / (HIGHEST - low)
+        drawing.line([(LEFT, y), (LEFT + width, y)], theme.RULE, 0.6)
+        text = "0" if decade == LOWEST else f"1e{decade}" if decade < -2 else f"{10.0**decade:.0%}"
+        drawing.text(LEFT - 6, y, text, theme.SMALL, theme.MUTED, align=1)
+    drawing.line([(LEFT, 24), (LEFT, 24 + HEIGHT), (LEFT + width, 24 + HEIGHT)], theme.MUTED)
+    drawing.line(list(zip(across, heights, strict=True)), theme.ACCENT, 1)
+    wrong = [k for k, pair in enumerate(pairs) if first and pair.tensor == first.tensor]
+    # Of each run of neighbours, the worst gets the point.
+    runs = np.array_split(np.arange(len(pairs)), min(len(pairs), MOST_POINTS))
+    for k in sorted({*(int(run[errors[run, 0].argmax()]) for run in runs), *wrong}):
+        pair, key = pairs[k], Key("tensor", pairs[k].tensor)
+        half, colour = (5, theme.ALARM) if k in wrong else (2.5, theme.ACCENT)
+        drawing.add(Box(across[k] - half, heights[k] - half, 2 * half, 2 * half, colour, key=key))
+        drawing.notes[key] = (
+            f"{_tail(pair.tensor, 420)} is off by {pair.error:.2g}. "
+            f"On right inputs it is off by {pair.own_error:.2g}."
+        )
+    for k in wrong:
+        drawing.line([(across[k], 18), (across[k], 24 + HEIGHT)], theme.ALARM)
+        text = f"✗ {_tail(pairs[k].tensor, width - 40)}"
+        drawing.text(across[k], 8, text, theme.SMALL, theme.ALARM, align=(across[k] - LEFT) / width)
+    across_and_up = (
+        f"Across: the {len(pairs):,} tensors that both models have, in graph order. Up: each one's "
+        "relative RMS error."
+    )
+    return drawing.below(note(across_and_up), 6)
+
+
+def _tail(name: str, room: float, size: float = theme.SMALL) -> str:
+    """An exporter's names differ at their ends, so that is the part to keep."""
+    kept = name[-120:]
+    while len(kept) > 1 and width_of(f"…{kept}", size) > room:
+        kept = kept[1:]
+    return name if kept == name else f"…{kept}"
+
+
+def _wiring(steps: Sequence[Step], tensor: str) -> Canvas:
+    """The node that makes `tensor`, under those that feed it and over those that read it."""
+    middle = next(step for step in steps if tensor in step.outputs)
+    makers = {name: step for step in steps for name in step.outputs}
+    above = [(name, makers.get(name)) for name in middle.inputs]
+    below: list[tuple[str, Step | None]] = []
+    for name in middle.outputs:
+        below += [(name, step) for step in steps if name in step.inputs] or [(name, None)]
+    drawing, centre = Canvas(), theme.ROOM / 2
+
+    def node(x: float, y: float, width: float, step: Step, fill: str) -> None:
+        name = _tail(step.name, width - width_of(step.op, theme.BODY) - 24, theme.BODY)
+        drawing.cell(x - width / 2, y, width, f"{step.op} {name}", fill, key=Key("node", step.name))
+        drawing.notes[Key("node", step.name)] = f"{step.op} node {step.name}"
+
+    for row, ends in ((0, above), (2, below)):
+        shown = sorted(ends, key=lambda end: end[0] != tensor)[:MOST_ACROSS]
+        shown = [end for end in ends if end in shown][:MOST_ACROSS]
+        width = min(theme.ROOM / max(len(shown), 1), 420)
+        for k, (name, step) in enumerate(shown):
+            x, key = centre + (k - (len(shown) - 1) / 2) * width, Key("wire", name)
+            is_marked = name == tensor
+            colour = theme.ALARM if is_marked else theme.INK
+            near = ROW + (0 if row == 0 else theme.CELL_HEIGHT - 2)
+            y = near + (-28 if row == 0 else 28)
+            side = 1 if row == 0 else -1
+            drawing.line([(x, y + 9 * side), (centre + (x - centre) / 3, near)], colour, key=key)
+            slot = (middle.outputs if row else middle.inputs).index(name)
+            text = f"{'✗ ' if is_marked else ''}{slot}: {_tail(name, width - 50)}"
+            drawing.text(x, y, text, theme.SMALL, colour, align=0.5, key=key)
+            drawing.notes[key] = f"{'Output' if row else 'Input'} {slot} is the tensor {name}"
+            if step:
+                drawing.line([(x, y - 9 * side), (x, y - 23 * side)], colour, key=key)
+                node(x, row * ROW, width - 8, step, theme.PLAIN)
+    node(centre, ROW, 460, middle, theme.ALARM_FILL)
+    hidden = max(len(above) - MOST_ACROSS, 0) + max(len(below) - MOST_ACROSS, 0)
+    return drawing.below(note(f"{hidden} more connections are not drawn." if hidden else ""), 4)

@@ -1,0 +1,161 @@
+"""`tk.inspect`: every split, concatenate and cast in a model, and what is wrong with them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+from tensorglass.models.capture import LIMIT, Stepper
+from tensorglass.models.dataflow import SCALED
+from tensorglass.models.graph import Node, unknown_operators
+from tensorglass.models.inspecting import flagging, spec
+from tensorglass.models.inspecting.quantisers import extent
+from toolkit.errors import brief, counted, refusal, suggestion, whole_number
+from toolkit.inference.onnx_files import OnnxFile, open_model
+from toolkit.inference.ports import Port, input_ports, port_rows
+from toolkit.tables import Document, Report, Table
+
+MOST_NOTES = 5  # above the tables; all are in .notes, and in the JSON
+
+
+@dataclass(frozen=True, repr=False)
+class Inspection(Report):
+    """`nodes` are in graph order. `values` holds the captured tensors by name."""
+
+    file: OnnxFile
+    nodes: tuple[Node, ...]
+    values: Mapping[str, Any]
+    was_run: bool = False
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        return input_ports(self.file.proto.graph)
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        return tuple(map(Port.declared, self.file.proto.graph.output))
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(port.name for port in self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(port.name for port in self.outputs)
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        unknown = [
+            f"The operator {name} is unknown, so the model cannot be run."
+            for name in unknown_operators(self.file.proto)
+        ]
+        flags = [
+            f"Node {k} ({n.name}): {flag}" for k, n in enumerate(self.nodes) for flag in n.flags
+        ]
+        return *unknown, *flags
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        numbered = enumerate(self.nodes)
+        return tuple(
+            f"Note on node {k} ({n.name}): {note}" for k, n in numbered for note in n.notes
+        )
+
+    def node(self, which: Any) -> Node:
+        """A node by its number in `nodes`, or by its name."""
+        names = [node.name for node in self.nodes]
+        for number, node in enumerate(self.nodes):
+            if which is node or (
+                isinstance(which, Integral | str) and which in (number, node.name)
+            ):
+                return node
+        raise refusal(
+            "inspect",
+            f"there is no node {brief(which)}.{suggestion(str(which), names)}",
+            f"Give a number under {len(names)}, or one of {brief(names)}.",
+        )
+
+    @cached_property
+    def with_values(self) -> "Inspection":
+        """This inspection if it had feeds, or else one made with seeded feeds."""
+        return self if self.was_run else self.run(None, LIMIT)
+
+    def run(self, feeds: object, limit: int) -> "Inspection":
+        nodes, values = flagging.as_run(self.nodes, Stepper("inspect", self.file, feeds), limit)
+        return Inspection(self.file, nodes, values, was_run=True)
+
+    def document(self) -> Document:
+        basis = "Shapes are from the real run." if self.was_run else "It was read, and not run."
+        parts: Document = [
+            f"Inspection of {self.file.label}: {counted(len(self.nodes), 'node')} that split, "
+            f"concatenate, cast or quantise; {counted(len(self.findings), 'finding')}. {basis}",
+            *self.findings,
+            *self.notes[:MOST_NOTES],
+            Table(
+                ("declared order", "name", "shape", "dtype"), port_rows(self.inputs, self.outputs)
+            ),
+        ]
+        for title in ("data movement", "quantisation", "shape arithmetic"):
+            chosen = [(k, n) for k, n in enumerate(self.nodes) if _section(n) == title]
+            rows = [row for number, node in chosen for row in _rows(number, node)]
+            if rows:
+                parts.append(Table((title, "", "tensor", "shape", "dtype", "offset"), rows))
+        return parts
+
+    def as_dict(self) -> dict[str, Any]:
+        def ports(group: Sequence[Port]) -> list[dict[str, Any]]:
+            return [{"name": p.name, "shape": p.shape, "dtype": p.type_text} for p in group]
+
+        shown = "name", "op_type", "scope", "is_shape_arithmetic", "attributes", "offsets"
+        nodes = [
+            {key: getattr(node, key) for key in (*shown, "flags", "notes", "not_captured")}
+            | {"inputs": ports(node.inputs), "outputs": ports(node.outputs)}
+            for node in self.nodes
+        ]
+        sides = {"inputs": ports(self.inputs), "outputs": ports(self.outputs)}
+        return {"model": self.file.label, **sides, "nodes": nodes, "findings": self.findings}
+
+
+def _section(node: Node) -> str:
+    if node.op_type in SCALED:
+        return "quantisation"
+    return "shape arithmetic" if node.is_shape_arithmetic else "data movement"
+
+
+def _rows(number: int, node: Node) -> list[tuple[str, ...]]:
+    attributes = dict(node.attributes)
+    if "to" in attributes and (target := spec.target_of(node)):
+        attributes["to"] = target.name
+    for scale in node.constants.values() if node.op_type in SCALED else ():
+        attributes["scale" if scale.size == 1 else "largest scale"] = f"{extent(scale):.3g}"
+    settings = ", ".join(f"{key}={value}" for key, value in attributes.items())
+    about = [f"{number} {node.op_type} {node.name}", f"  {settings or 'no attributes'}"]
+    if node.scope:
+        about.append(f"  in {node.scope}")
+    if node.not_captured:
+        about.append(f"  not captured: {node.not_captured}")
+    tensors = []
+    for side, ports in (("in", node.inputs), ("out", node.outputs)):
+        offsets = node.offsets if (side == "in") == (node.op_type == "Concat") else ()
+        for k, port in enumerate(ports):
+            offset = "" if not offsets else "?" if offsets[k] is None else str(offsets[k])
+            tensors.append((f"{side} {k}", port.name, port.shape_text, port.type_text, offset))
+    count = max(len(about), len(tensors))
+    about, tensors = about + [""] * count, tensors + [("",) * 5] * count
+    return [(about[k], *tensors[k]) for k in range(count)]
+
+
+def inspect(model: object, feeds: object = None, *, limit: int = LIMIT) -> Inspection:
+    """List `model`'s Split, Concat, Cast and quantising nodes, and flag what is wrong.
+
+    With `feeds`, the model is run and up to `limit` bytes of those nodes' tensors are captured.
+    Without, it is only read, and its external weights stay on disk.
+
+    >>> import toolkit as tk
+    >>> [node.op_type for node in inspect(tk.samples.DIGITS_MODEL).nodes]
+    ['Cast', 'Split', 'Concat', 'Split']
+    """
+    file, limit = open_model("inspect", model), whole_number("inspect", "limit", limit, least=0)
+    structure = Inspection(file, flagging.as_read(file), {})
+    return structure if feeds is None else structure.run(feeds, limit)

@@ -1,0 +1,121 @@
+"""Turns a canvas into a matplotlib figure, and a figure into a small PNG."""
+
+import io
+from functools import cache, lru_cache
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PathCollection
+from matplotlib.colors import to_rgba
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.image import BboxImage
+from matplotlib.path import Path
+from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
+from PIL import Image
+
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Bitmap, Box, Canvas, Line
+from tensorglass.scene.lettering import BASELINE, drawable, families, outline
+
+PIXELS_PER_INCH = 96
+POINTS = 72 / PIXELS_PER_INCH
+MOST_BYTES = 290_000  # a notebook stores it in base64, which is a third more
+
+_rgba = cache(to_rgba)
+
+
+@lru_cache(256)
+def _rounded(width: float, height: float) -> Path:
+    r, w, h = min(4, width / 4, height / 4), width, height
+    corners = [
+        (r, 0), (w - r, 0), (w, 0), (w, r), (w, h - r), (w, h), (w - r, h),
+        (r, h), (0, h), (0, h - r), (0, r), (0, 0), (r, 0), (r, 0),
+    ]  # fmt: skip
+    return Path(
+        corners, [Path.MOVETO, *[Path.LINETO, Path.CURVE3, Path.CURVE3] * 4, Path.CLOSEPOLY]
+    )
+
+
+def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
+    """Without `live_text`, letters are outlines in one collection, which is much faster."""
+    inches = canvas.width / PIXELS_PER_INCH, canvas.height / PIXELS_PER_INCH
+    # Not through pyplot, which would keep every figure alive.
+    figure = Figure(inches, PIXELS_PER_INCH * theme.SHARPNESS, facecolor=theme.PAPER)
+    figure.set_layout_engine("none")
+    to_unit = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1)
+    pixels = to_unit + figure.transFigure
+    paths, fills, edges, weights = [], [], [], []
+    for mark in canvas.marks:
+        origin = np.array([mark.x, mark.y])
+        if isinstance(mark, Bitmap):
+            bounds = Bbox.from_bounds(mark.x, mark.y, mark.width, mark.height)
+            image = BboxImage(TransformedBbox(bounds, pixels), interpolation="auto", origin="upper")
+            image.set(data=mark.pixels, zorder=2)
+            figure.add_artist(image)
+            continue
+        if isinstance(mark, Box):
+            shape, style = _rounded(mark.width, mark.height), (mark.fill, mark.edge, 1.3)
+            paths.append(Path(shape.vertices + origin, shape.codes))
+        elif isinstance(mark, Line):
+            style = "none", mark.colour, mark.weight
+            paths.append(Path(mark.offsets + origin))
+        elif live_text:
+            weight, points = "bold" if mark.face == "bold" else "normal", mark.size * POINTS
+            text = drawable(mark.text, mark.face)
+            font = FontProperties(family=families(text, mark.face), weight=weight, size=points)
+            figure.text(
+                mark.x, mark.y + BASELINE * mark.size, text,
+                transform=pixels, color=mark.colour, font=font, parse_math=False, usetex=False,
+            )  # fmt: skip
+            continue
+        else:
+            shape, style = outline(mark.text, mark.face), (mark.colour, "none", 0)
+            origin[1] += BASELINE * mark.size
+            paths.append(Path(np.multiply(shape.vertices, mark.size) + origin, shape.codes))
+        fills.append(_rgba(style[0]))
+        edges.append(_rgba(style[1]))
+        weights.append(0 if style[1] == "none" else style[2] * POINTS)
+    shapes = PathCollection(paths, facecolors=fills, edgecolors=edges, linewidths=weights)
+    shapes.set(transform=pixels, snap=False, zorder=1)
+    figure.add_artist(shapes)
+    return figure
+
+
+def image_of(canvas: Canvas) -> Image.Image:
+    surface = FigureCanvasAgg(figure_of(canvas, live_text=False))
+    surface.draw()
+    return Image.fromarray(np.asarray(surface.buffer_rgba())).convert("RGB")
+
+
+def png_of(canvas: Canvas, most_bytes: int = MOST_BYTES) -> bytes:
+    has_photo = any(isinstance(mark, Bitmap) for mark in canvas.marks)
+    return packed(image_of(canvas), most_bytes, has_photo)
+
+
+def packed(image: Image.Image, most_bytes: int, has_photo: bool) -> bytes:
+    """A PNG with a palette, for a third of the bytes. A photograph gets a full and fitted one."""
+    palette = None
+    if has_photo:
+        sample = image.resize((image.width // 4, image.height // 4), Image.Resampling.NEAREST)
+        palette = sample.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    while True:
+        indexed = image.quantize(96, Image.Quantize.FASTOCTREE, 0, palette, Image.Dither.NONE)
+        colours = np.array(indexed.getpalette(), np.uint8).reshape(-1, 3)
+        colours[np.asarray(indexed)[0, 0]] = 255  # the paper, which its neighbours would tint
+        indexed.putpalette(colours.tobytes())
+        indexed.save(stream := io.BytesIO(), "png")
+        if stream.tell() <= most_bytes:
+            return stream.getvalue()
+        shrink = 0.95 * (most_bytes / stream.tell()) ** 0.5
+        image = image.resize((int(image.width * shrink), int(image.height * shrink)))
+
+
+def file_of(figure: Figure, kind: str) -> bytes:
+    """A PDF holds bitmaps without loss, so it gets fewer of their pixels if it grows too large."""
+    for share in (1, 0.6, 0.35):
+        stream = io.BytesIO()
+        figure.savefig(stream, format=kind, dpi=share * figure.dpi, facecolor=theme.PAPER)
+        if kind != "pdf" or stream.tell() <= MOST_BYTES * 4 / 3:
+            break
+    return stream.getvalue()

@@ -1,0 +1,144 @@
+"""One tensor as labelled cells: the last two axes are rows and columns, the others pick a block."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise, product
+from typing import NamedTuple
+
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Canvas, flow, note
+from tensorglass.scene.lettering import width_of
+from tensorglass.scene.window import GRID_ROOM, Index, Window, blocks_across
+
+SKIP = 8  # the gap where positions are left out
+
+
+class Cell(NamedTuple):
+    label: str
+    fill: str = theme.PLAIN
+    edge: str = "none"
+    key: Hashable = None
+
+
+@dataclass(frozen=True)
+class Axes:
+    """How to name the axes, which one stands out, and which piece owns each position on it."""
+
+    letters: str = ""
+    marked: int | None = None
+    colour: str = theme.ACCENT
+    owner: Callable[[int], int] | None = None
+    tag: Callable[[int], str] = "#{}".format
+
+    def name(self, axis: int) -> str:
+        return self.letters[axis] if self.letters else f"axis {axis}"
+
+    def style(self, axis: int) -> tuple[float, str, str]:
+        marked = axis == self.marked
+        return theme.SMALL, self.colour if marked else theme.MUTED, "bold" if marked else "plain"
+
+
+def heading(name: str, detail: str, *, is_stacked: bool = False) -> Canvas:
+    """Stacked on two lines, it lets narrow panels pack closely."""
+    canvas = Canvas()
+    right = canvas.text(0, 10, name, face="bold", room=220 if is_stacked else 360)
+    x, y = (0, 27) if is_stacked else (right + 8, 10)
+    canvas.text(x, y, detail, colour=theme.MUTED, room=theme.ROOM - x)
+    return canvas
+
+
+def compass(rank: int, axes: Axes) -> Canvas:
+    """Which way each axis runs."""
+    panels = []
+    for axis in range(rank):
+        if rank - axis <= 6 or axis == axes.marked:
+            way = {1: "runs across →", 2: "runs down ↓"}.get(rank - axis, "picks the block")
+            letter = f" ({axes.letters[axis]})" if axes.letters else ""
+            panels.append(panel := Canvas())
+            panel.text(0, 8, f"axis {axis}{letter} {way}", *axes.style(axis))
+    return flow(panels, 18, 2)
+
+
+def grid(window: Window, cell: Callable[[Index], Cell], axes: Axes = Axes()) -> Canvas:
+    shown = window.shown
+    if window.size == 0:
+        return note("empty: no elements")
+    if not shown:
+        canvas = Canvas()
+        canvas.cell(0, 0, window.cell_width, *cell(()))
+        return canvas
+    if len(shown) == 1:
+        is_unbroken = shown[0][-1] - shown[0][0] < len(shown[0])
+        across = int((theme.ROOM if is_unbroken else GRID_ROOM) // window.cell_width)
+        lines = [shown[0][k : k + across] for k in range(0, len(shown[0]), across)]
+        blocks, across = [_block((), None, line, window, cell, axes) for line in lines], 1
+    else:
+        *leading, rows, columns = shown
+        blocks = [_block(lead, rows, columns, window, cell, axes) for lead in product(*leading)]
+        across = blocks_across([len(positions) for positions in shown], window.cell_width)
+    canvas = Canvas()
+    for first in range(0, len(blocks), across):
+        canvas.below(flow(blocks[first : first + across], 16, 8), 8)
+    return canvas
+
+
+def _places(positions: Sequence[int], step: float) -> list[float]:
+    places = [0.0]
+    for before, after in pairwise(positions):
+        places.append(places[-1] + step + SKIP * (after != before + 1))
+    return places
+
+
+def _block(
+    lead: Index, rows: Sequence[int] | None, columns: Sequence[int],
+    window: Window, cell: Callable[[Index], Cell], axes: Axes,
+) -> Canvas:  # fmt: skip
+    canvas, width, height = Canvas(), window.cell_width, theme.CELL_HEIGHT
+    last = len(window.shown) - 1
+    left = width_of(str(rows[-1]), theme.SMALL, "bold") + 6 if rows else 0
+    top = 16 + 17 * bool(lead)
+    if lead:
+        _block_title(canvas, left, lead, axes)
+    xs = [left + x for x in _places(columns, width)]
+    ys = [top + y for y in _places(rows or [0], height)]
+    for column, x in zip(columns, xs, strict=True):
+        canvas.text(x + width / 2 - 1, top - 8, str(column), *axes.style(last), align=0.5)
+    for row, y in zip(rows or [0], ys, strict=True):
+        if rows:
+            canvas.text(left - 5, y + height / 2 - 1, str(row), *axes.style(last - 1), align=1)
+        for column, x in zip(columns, xs, strict=True):
+            canvas.cell(x, y, width, *cell((*lead, row, column) if rows else (column,)))
+
+    if axes.owner and axes.marked in (last, last - 1):
+        across = axes.marked == last
+        positions, places, step = (columns, xs, width) if across else (rows or [], ys, height)
+        edge = ys[-1] + height + 2 if across else xs[-1] + width + 2
+        owners = map(axes.owner, positions)
+        for piece, group in groupby(zip(owners, places, strict=True), lambda pair: pair[0]):
+            own = [place for _, place in group]
+            _bracket(canvas, own[0] + 1, own[-1] + step - 3, edge, axes.tag(piece), across)
+    return canvas
+
+
+def _block_title(canvas: Canvas, x: float, lead: Index, axes: Axes) -> None:
+    x = canvas.text(x, 8, "[", theme.SMALL, theme.MUTED)
+    for axis, position in enumerate(lead):
+        if len(lead) - axis <= 8 or axis == axes.marked:
+            name = f"{axes.letters[axis]}=" if axes.letters else ""
+            x = canvas.text(x, 8, f"{name}{position}, ", *axes.style(axis))
+    x = canvas.text(x, 8, ":, :] ", theme.SMALL, theme.MUTED)
+    if axes.owner and axes.marked is not None and axes.marked < len(lead):
+        canvas.text(x, 8, axes.tag(axes.owner(lead[axes.marked])), theme.SMALL, room=80)
+
+
+def _bracket(
+    canvas: Canvas, start: float, stop: float, edge: float, tag: str, across: bool
+) -> None:
+    points = [(start, edge - 1), (start, edge + 3), (stop, edge + 3), (stop, edge - 1)]
+    canvas.line(points if across else [(y, x) for x, y in points], theme.MUTED)
+    if across:
+        canvas.text(
+            (start + stop) / 2, edge + 12, tag, theme.SMALL, align=0.5, room=stop - start + 4
+        )
+    else:
+        canvas.text(edge + 7, (start + stop) / 2, tag, theme.SMALL, room=56)

@@ -1,0 +1,135 @@
+"""Tensors that are images, drawn as images."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import islice, product
+from math import ceil
+
+import numpy as np
+from PIL import Image
+
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Bitmap, Box, Canvas, Key, flow, note
+from tensorglass.scene.labels import label
+from toolkit.formats import FLOAT32, STRING, format_of
+from toolkit.ops.cast import cast
+
+SHORTEST_IMAGE, MOST_TILES, FRAME = 24, 4, 4
+Levels = tuple[float, float]  # the values drawn as black and as white
+
+
+@dataclass(frozen=True)
+class ImageStyle:
+    """How a tensor and its pieces are shown. A photograph has fixed `levels`, and so is true."""
+
+    letters: str
+    levels: Levels | None
+
+    @classmethod
+    def of(cls, x: np.ndarray, letters: str) -> "ImageStyle | None":
+        """A layout with H and W says that `x` is an image. So does uint8 of an image's shape."""
+        letters = letters or _guessed_layout(x)
+        is_numeric = format_of(x.dtype) not in (None, STRING)
+        if not ({"H", "W"} <= set(letters) <= set("NCHW") and is_numeric and x.size):
+            return None
+        extents = dict(zip(letters, x.shape, strict=True))
+        sides = extents["H"], extents["W"]
+        if min(sides) < 8 or (max(sides) < SHORTEST_IMAGE and x.size <= 128):
+            return None
+        low, high = _range(x, 0)
+        channels = extents.get("C", 1)
+        if (
+            (channels == 3 or (x.dtype == np.uint8 and channels < 5))
+            and low >= 0
+            and 32 <= high < 256
+        ):
+            return cls(letters, (0, 255))
+        if channels == 3:
+            return cls(letters, (0, 1) if low >= 0 and 0.125 <= high <= 1 else (low, high))
+        return cls(letters, None)
+
+    def nchw(self, x: np.ndarray) -> np.ndarray:
+        letters = "".join(letter for letter in "NC" if letter not in self.letters) + self.letters
+        return x.reshape((1,) * (4 - x.ndim) + x.shape).transpose(
+            [letters.index(c) for c in "NCHW"]
+        )
+
+    def is_colour(self, x: np.ndarray) -> bool:
+        return self.levels is not None and self.nchw(x).shape[1] == 3
+
+    def levels_for(self, planes: np.ndarray) -> Levels:
+        """A feature map's plane gets all the contrast, and no outlier takes it away."""
+        return self.levels or _range(planes, 1)
+
+    def draw(self, x: np.ndarray, frame: str = theme.RULE, side: float = 148) -> Canvas:
+        """Three channels are shown as red, green and blue; any other number, one by one in grey."""
+        if x.size == 0:
+            return note("empty: no elements")
+        images, depth = self.nchw(x), 3 if self.is_colour(x) else 1
+        count, channels, *sides = images.shape
+        total = count * channels // depth
+        side = min(side, theme.ROOM / min(total, MOST_TILES) - 2 * FRAME - 6)
+        tiles, scope = [], object()
+        for n, c in islice(product(range(count), range(0, channels, depth)), MOST_TILES):
+            planes = images[n, c : c + depth]
+            levels = self.levels_for(planes)
+            key, which = Key(scope, (n, c)), "in colour" if depth == 3 else f"channel {c}"
+            tiles.append(tile(planes, levels, zoom_for(sides, side), frame, key))
+            tiles[-1].notes[key] = f"Image {n}, {which}: black to white is {levels_text(levels)}"
+            if self.levels is None:
+                tiles[-1].below(note(levels_text(levels)), 2)
+        rest = f"the first {len(tiles)} of {total:,} images or planes" if total > len(tiles) else ""
+        return flow(tiles, 6).below(note(rest), 4)
+
+
+def zoom_for(sides: list[int], width: float) -> float:
+    """For planes of these `sides`, height first, to be no wider than `width` nor much taller."""
+    return min(width / sides[1], 1.25 * width / sides[0], 16)
+
+
+def levels_text(levels: Levels) -> str:
+    """With as few digits as tell the two apart."""
+    for digits in range(2 if max(map(abs, levels)) < 100 else 3, 9):
+        low, high = (label(float(f"{level:.{digits}g}"), digits) for level in levels)
+        if low != high:
+            break
+    return f"{low} to {high}"
+
+
+def tile(
+    planes: np.ndarray, levels: Levels, zoom: float, frame: str, key: Hashable = None
+) -> Canvas:
+    """One plane in grey, or three in colour, in a frame."""
+    height, width = (ceil(side * zoom) for side in planes.shape[1:])
+    step = max(1, int(0.5 / (zoom * theme.SHARPNESS)))
+    values = cast(planes[:, ::step, ::step], FLOAT32).astype(np.float64)
+    shares = (values - levels[0]) / (levels[1] - levels[0] or 1)
+    pixels = (np.nan_to_num(shares).clip(0, 1) * 255).round().astype(np.uint8).transpose(1, 2, 0)
+    image = Image.fromarray(np.ascontiguousarray(pixels.repeat(3 // len(planes), 2)))
+    image.thumbnail((ceil(width * theme.SHARPNESS), ceil(height * theme.SHARPNESS)))
+    canvas = Canvas()
+    canvas.add(Box(0, 0, width + 2 * FRAME, height + 2 * FRAME, frame, key=key))
+    canvas.add(Bitmap(FRAME, FRAME, width, height, np.asarray(image), key))
+    return canvas
+
+
+def _range(x: np.ndarray, percent: float) -> Levels:
+    """Of a sample of the finite values, less that `percent` at each end if any range is left."""
+    most = 128 if x.size < 1 << 22 else 32  # on each axis
+    sample = cast(x[tuple(slice(None, None, n // most + 1) for n in x.shape)], FLOAT32)
+    finite = sample[np.isfinite(sample)].astype(np.float64)
+    if finite.size == 0:
+        return 0, 1
+    low, high = np.percentile(finite, [percent, 100 - percent]).tolist() if percent else (0, 0)
+    return (low, high) if low < high else (float(finite.min()), float(finite.max()))
+
+
+def _guessed_layout(x: np.ndarray) -> str:
+    if x.dtype != np.uint8:
+        return ""
+    for letters in ("HW", "HWC", "CHW", "NHWC", "NCHW", "NHW"):
+        extents = dict(zip(letters, x.shape, strict=False))
+        fits = len(letters) == x.ndim and extents.get("C", 1) in (1, 3, 4)
+        if fits and min(extents["H"], extents["W"]) >= SHORTEST_IMAGE:
+            return letters
+    return ""

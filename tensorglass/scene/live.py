@@ -1,0 +1,90 @@
+"""A picture as HTML that answers the pointer and the keyboard, and plays, with no kernel."""
+
+import json
+import re
+from collections.abc import Hashable
+from functools import cache
+from pathlib import Path
+
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Canvas
+from tensorglass.scene.page import picture_script
+from tensorglass.scene.svg import svg_of
+from toolkit.tables import NO_MATHEMATICS, html_text, printable
+
+MOST_ZOOM = 1.25
+PLAYER = "".join(
+    f'<button type="button" data-act="{name.lower()}">{name}</button>'
+    for name in ("Play", "Back", "Step", "Reset")
+)
+
+
+@cache
+def style() -> str:
+    """live.css, and a rule for each colour that a dark page changes."""
+    rules = [" ".join(Path(__file__).with_name("live.css").read_text("utf-8").split())]
+    both = {light: f"light-dark({light},{dark})" for light, dark in theme.DARK.items()}
+    names = {"paper": theme.PAPER, "ink": theme.INK, "muted": theme.MUTED, "rule": theme.RULE}
+    names |= {"alarm": theme.ALARM, "accent": theme.ACCENT}
+    rules.append(f".tg-picture{{{';'.join(f'--{n}:{both[c]}' for n, c in names.items())}}}")
+    rules += [f'.tg-picture [fill="{c}"]{{fill:{pair}}}' for c, pair in both.items()]
+    rules += [f'.tg-picture [stroke="{c}"]{{stroke:{both[c]}}}' for c in names.values()]
+    return f"<style>{''.join(rules)}</style>"
+
+
+def fragment(figure: str) -> str:
+    return f"{style()}{figure}<script>{picture_script()}</script>"
+
+
+def figure(title: str, caption: str, drawing: Canvas, is_refusal: bool, still: str = "") -> str:
+    """`still` is what remains where styles and SVG are stripped, as in an untrusted notebook."""
+    numbers = _numbered(drawing)
+    scene = json.dumps(_scene(drawing, numbers), ensure_ascii=False, separators=(",", ":"))
+    scene = scene.replace("&", "&amp;").replace("'", "&#39;").replace("<", "&lt;")
+    bar = ""
+    if numbers or drawing.steps:
+        hint = "Point at the picture, or focus it and use the arrow keys." if numbers else ""
+        bar = (
+            f'<div class="tg-bar">{PLAYER if drawing.steps else ""}'
+            f'<span class="tg-note" role="status" data-hint="{hint}"></span></div>'
+        )
+    extra = f'style="max-width:{MOST_ZOOM * drawing.width:.0f}px"'
+    svg = svg_of(drawing, title, numbers, f'{extra} tabindex="0"' if numbers else extra)
+    # Hidden until the style sheet says otherwise: a sanitizer would leave a heap of bare labels.
+    hidden = ' hidden style="display:none"' if still else ""
+    return (
+        f"<div class=\"tg-picture {NO_MATHEMATICS}\" data-scene='{scene}'>"
+        f'<div class="tg-live"{hidden}><div class="tg-title">{html_text(title)}</div>'
+        f'<div class="tg-caption{" tg-refusal" if is_refusal else ""}">{html_text(caption)}</div>'
+        f"{bar}{svg}</div>{still}</div>"
+    )
+
+
+def without_stills(html: str) -> str:
+    return re.sub("(?<=</svg></div>)<img [^>]*>", "", html)
+
+
+def _numbered(drawing: Canvas) -> dict[Hashable, int]:
+    """The keys that have something to say or to do. Those that are drawn come first."""
+    active = {*drawing.notes, *drawing.presses, *(key for link in drawing.links for key in link)}
+    for step in drawing.steps:
+        active.update(step.lit, *step.moves)
+    drawn = [mark.key for mark in drawing.marks if mark.key in active]
+    linked = [key for link in drawing.links for key in link]  # a chain may pass an undrawn key
+    return {key: number for number, key in enumerate(dict.fromkeys([*drawn, *linked]))}
+
+
+def _scene(drawing: Canvas, numbers: dict[Hashable, int]) -> dict[str, object]:
+    return {
+        "notes": [printable(drawing.notes.get(key, "")) for key in numbers],
+        "links": [(numbers[source], numbers[target]) for source, target in drawing.links],
+        "presses": {numbers[key]: name for key, name in drawing.presses.items() if key in numbers},
+        "steps": [
+            (
+                printable(step.note),
+                [(numbers.get(source), numbers.get(target)) for source, target in step.moves],
+                [numbers[key] for key in step.lit if key in numbers],
+            )
+            for step in drawing.steps
+        ],
+    }

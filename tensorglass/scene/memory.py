@@ -1,0 +1,47 @@
+"""Memory as a strip: the same elements as in the grid, in the order in which they are stored."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Canvas
+from tensorglass.scene.grid import Cell
+from tensorglass.scene.window import Index
+
+MOST_LINES = 4
+
+
+def steps_of(x: np.ndarray) -> tuple[int, ...]:
+    """The strides, counted in elements."""
+    return tuple(stride // max(x.itemsize, 1) for stride in x.strides)
+
+
+def offset_of(x: np.ndarray, index: Index) -> int:
+    """How many elements past the tensor's lowest address one element lies."""
+    offset = 0
+    for k, stride, length in zip(index, x.strides, x.shape, strict=True):
+        offset += stride * (k if stride >= 0 else k - length + 1)
+    return offset // max(x.itemsize, 1)
+
+
+def span_of(x: np.ndarray) -> int:
+    reaches = (abs(step) * (n - 1) for step, n in zip(steps_of(x), x.shape, strict=True))
+    return 1 + sum(reaches) if x.size else 0
+
+
+def fits_as_cells(x: np.ndarray, cell_width: float) -> bool:
+    return max(x.size, span_of(x)) <= MOST_LINES * (theme.ROOM // cell_width)
+
+
+def cell_strip(x: np.ndarray, cell: Callable[[Index], Cell], width: float) -> Canvas:
+    """Every stored element, with its offset above it. A hollow cell is one that `x` skips."""
+    stored = {offset_of(x, index): index for index in np.ndindex(x.shape)}
+    canvas, across = Canvas(), int(theme.ROOM // width)
+    for offset in range(span_of(x)):
+        line, column = divmod(offset, across)
+        left, top = column * width, line * (theme.CELL_HEIGHT + 18) + 15
+        canvas.text(left + width / 2 - 1, top - 8, str(offset), theme.SMALL, theme.MUTED, align=0.5)
+        skipped = Cell("", theme.PAPER, theme.RULE)
+        canvas.cell(left, top, width, *(cell(stored[offset]) if offset in stored else skipped))
+    return canvas

@@ -1,0 +1,98 @@
+"""Turns a canvas into SVG. Marks with a key are grouped, for live.js to light and to move."""
+
+import base64
+import io
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from html import escape
+
+from PIL import Image
+
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Bitmap, Box, Canvas, Line, Mark, Text
+from tensorglass.scene.lettering import BASELINE, width_of
+from toolkit.tables import printable
+
+# Verdana has almost the widths of DejaVu, by which the layout was measured.
+SANS, MONO = "DejaVu Sans,Verdana,sans-serif", "DejaVu Sans Mono,Menlo,Consolas,monospace"
+FACES = {"plain": "", "bold": ' font-weight="bold"', "code": f' font-family="{MONO}"'}
+BITMAP_BYTES = 130_000  # for all the bitmaps of one picture
+
+
+def svg_of(canvas: Canvas, label: str, numbers: Mapping[Hashable, int], extra: str = "") -> str:
+    """`numbers` has a number for each key that is to react. `extra` is further attributes."""
+    area = sum(mark.width * mark.height for mark in canvas.marks if isinstance(mark, Bitmap))
+    parts: list[str] = []
+    grouped: int | None = None
+    for mark in canvas.marks:
+        number = numbers.get(mark.key)
+        # A box begins a group, and what follows it with the same key is its label.
+        if number != grouped or isinstance(mark, Box):
+            if grouped is not None:
+                parts.append("</g>")
+            if number is not None:
+                parts.append(f'<g data-key="{number}">')
+            grouped = number
+        parts.append(_element(mark, area))
+    if grouped is not None:
+        parts.append("</g>")
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {canvas.width:.0f} '
+        f'{canvas.height:.0f}" role="group" aria-label="{escape(printable(label))}" '
+        f'font-family="{SANS}" font-size="{theme.BODY}" fill="{theme.INK}" text-anchor="middle" '
+        f'stroke-width="1.3" {extra}>{"".join(parts)}</svg>'
+    )
+
+
+def _element(mark: Mark, bitmap_area: float) -> str:
+    if isinstance(mark, Text):
+        shift, rest = _text(*mark[2:7])
+        return f'<text x="{mark.x + shift:.4g}" y="{mark.y + BASELINE * mark.size:.0f}"{rest}'
+    if isinstance(mark, Box):
+        return f'<rect x="{mark.x:.4g}" y="{mark.y:.5g}"{_box(*mark[2:6])}'
+    if isinstance(mark, Line):
+        points = " ".join(f"{mark.x + x:.1f},{mark.y + y:.1f}" for x, y in mark.offsets.tolist())
+        return (
+            f'<polyline points="{points}" fill="none" stroke="{mark.colour}" '
+            f'stroke-width="{mark.weight}"/>'
+        )
+    source = _encoded(mark, BITMAP_BYTES * mark.width * mark.height / bitmap_area)
+    blocks = ' style="image-rendering:pixelated"' if 2 * len(mark.pixels) <= mark.height else ""
+    return (
+        f'<image x="{mark.x:.1f}" y="{mark.y:.1f}" width="{mark.width:.1f}" '
+        f'height="{mark.height:.1f}" preserveAspectRatio="none"{blocks} href="{source}"/>'
+    )
+
+
+@lru_cache(4096)
+def _text(text: str, size: float, colour: str, face: str, align: float) -> tuple[float, str]:
+    """How far its anchor is from its left end, and all of its tag that follows the place."""
+    share, anchor = {0.5: (0.5, ""), 1: (1, ' text-anchor="end"')}.get(
+        align, (0, ' text-anchor="start"')
+    )
+    sized = "" if size == theme.BODY else f' font-size="{size:.3g}"'
+    filled = "" if colour == theme.INK else f' fill="{colour}"'
+    rest = f"{anchor}{sized}{filled}{FACES[face]}>{escape(text, quote=False)}</text>"
+    return share * width_of(text, size, face), rest
+
+
+@lru_cache(1024)
+def _box(width: float, height: float, fill: str, edge: str) -> str:
+    width, height = max(width, 0), max(height, 0)
+    stroke = "" if edge == "none" else f' stroke="{edge}"'
+    corner = min(4, width / 4, height / 4)
+    return f' width="{width:.4g}" height="{height:.4g}" rx="{corner:.2g}" fill="{fill}"{stroke}/>'
+
+
+def _encoded(mark: Bitmap, most_bytes: float) -> str:
+    """Exact if it is small, and otherwise as good a JPEG as there is room for."""
+    image = Image.fromarray(mark.pixels)
+    kind = "png" if image.width * image.height <= 128 * 128 else "jpeg"
+    while True:
+        stream = io.BytesIO()
+        image.save(stream, kind, quality=85)
+        if stream.tell() <= max(most_bytes, 1000):
+            return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"
+        if kind == "jpeg":
+            image = image.resize((image.width * 4 // 5 or 1, image.height * 4 // 5 or 1))
+        kind = "jpeg"

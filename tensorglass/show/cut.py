@@ -1,0 +1,153 @@
+"""A split or a cat, described: which piece owns each position, and how it lies in memory."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from math import prod
+
+import numpy as np
+
+from tensorglass.scene.labels import axis_name
+from tensorglass.scene.window import Index
+from toolkit.errors import brief, counted, refusal
+from toolkit.kernels.copy import BYTES_WORTH_A_SHUFFLE, copy_order
+from toolkit.kernels.pool import BYTES_WORTH_A_THREAD
+from toolkit.ops.arrays import is_plain
+
+MOST_PIECES_DRAWN = 12
+# Beyond this size, threads and vector shuffles share the work, and there is no one order to play.
+MOST_BYTES_PLAYED = min(BYTES_WORTH_A_SHUFFLE, BYTES_WORTH_A_THREAD // 2)
+MOST_RUNS_PLAYED = 2048
+
+
+@dataclass
+class Cut:
+    """A whole and its pieces, whichever of the two came first."""
+
+    whole: np.ndarray
+    pieces: Sequence[np.ndarray]
+    axis: int
+    letters: str
+    names: Sequence[str] | None
+    joining: bool
+    views: bool = False
+
+    def __post_init__(self) -> None:
+        names, count = self.names, len(self.pieces)
+        if names is None:
+            return
+        is_text = isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)
+        if not is_text or len(names) != count:
+            raise refusal(
+                "show.cat" if self.joining else "show.split",
+                f"names is {brief(names)}, for {counted(count, self.noun)}.",
+                f"Give a list with one string for each {self.noun}.",
+            )
+
+    @property
+    def noun(self) -> str:
+        return "input" if self.joining else "piece"
+
+    @property
+    def whole_name(self) -> str:
+        return "result" if self.joining else "x"
+
+    def name(self, piece: int) -> str:
+        return self.names[piece] if self.names else f"{self.noun} #{piece}"
+
+    def tag(self, piece: int) -> str:
+        """The piece's name where there is little room."""
+        return self.names[piece] if self.names else f"#{piece}"
+
+    @property
+    def axis_name(self) -> str:
+        return axis_name(self.axis, self.letters)
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        return [piece.shape[self.axis] for piece in self.pieces]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Where on the whole's axis each piece begins."""
+        return list(accumulate(self.lengths, initial=0))
+
+    def owner(self, position: int) -> int:
+        return bisect_right(self.starts, position) - 1
+
+    def shifted(self, index: Index, by: int) -> Index:
+        return (*index[: self.axis], index[self.axis] + by, *index[self.axis + 1 :])
+
+    @cached_property
+    def drawn(self) -> list[int]:
+        count = len(self.pieces)
+        return [*range(min(count, MOST_PIECES_DRAWN) - 1), count - 1]
+
+    @cached_property
+    def wanted(self) -> list[int]:
+        """Positions on the axis, the most telling first: both sides of each cut, then outward."""
+        own = [range(self.starts[k], self.starts[k + 1]) for k in self.drawn if self.lengths[k]]
+        nearest = [*(span[-1] for span in own[:1]), *(span[0] for span in own[1:])]
+        sides = [*(span[::-1] for span in own[:-1]), *own[1:]] or own
+        further = [side[depth] for depth in range(6) for side in sides if depth < len(side)]
+        return list(dict.fromkeys(nearest + further))
+
+    @property
+    def rows(self) -> int:
+        return prod(self.whole.shape[: self.axis])
+
+    @cached_property
+    def runs(self) -> list[int]:
+        inner = prod(self.whole.shape[self.axis + 1 :]) if self.rows else 0
+        return [length * inner for length in self.lengths]
+
+    @cached_property
+    def obstacle(self) -> str:
+        """Why the pieces are copied one by one instead of in runs of bytes, if they are."""
+        for number, source in enumerate(self.pieces if self.joining else [self.whole]):
+            name = self.name(number) if self.joining else self.whole_name
+            if source.dtype.hasobject:
+                return f"{name} holds references"
+            if not is_plain(source):
+                is_strided = not source.flags.c_contiguous
+                return (
+                    f"{name} is {'not contiguous' if is_strided else 'byte-swapped or unaligned'}"
+                )
+        return ""
+
+    @property
+    def caption(self) -> str:
+        facts = f"{counted(len(self.pieces), 'piece')}, of lengths {brief(self.lengths)}."
+        runs = sorted(filter(None, self.runs))
+        if not runs:
+            return f"{facts} There are no elements to move."
+        if self.views:
+            return f"{facts} They are views: nothing is copied, and writing to one changes x."
+        if self.obstacle:
+            return (
+                f"{facts} As {self.obstacle}, each is copied in turn, in the order of its indices."
+            )
+        if len(runs) == 1:
+            return f"{facts} One piece is the whole tensor, so it is a plain copy."
+        if self.rows == 1:
+            return f"{facts} Each is one unbroken run of memory, so each takes a single copy."
+        least = f"{runs[0]:,} to " if runs[0] < runs[-1] else ""
+        runs_each = f"{self.rows:,} runs of {least}{counted(runs[-1], 'element')}"
+        return f"{facts} They take turns in memory, so each is copied in {runs_each}."
+
+    def copy_numbers(self, indices: Sequence[Index]) -> list[int] | None:
+        """Which copy moves each of the whole's `indices`, or None if there is no order to show."""
+        is_small = self.whole.nbytes < MOST_BYTES_PLAYED
+        is_few = self.rows * len(self.runs) <= MOST_RUNS_PLAYED
+        if self.views or not (indices and self.whole.nbytes and is_small and is_few):
+            return None
+        if self.obstacle:
+            return [self.owner(index[self.axis]) for index in indices]
+        size = self.whole.itemsize
+        order = copy_order([run * size for run in self.runs], self.rows)
+        starts = np.array([run.start for run in order])
+        numbers = np.argsort(starts)
+        offsets = np.ravel_multi_index(tuple(np.transpose(indices)), self.whole.shape) * size
+        return numbers[starts[numbers].searchsorted(offsets, "right") - 1].tolist()

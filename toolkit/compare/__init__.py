@@ -1,5 +1,0 @@
-"""`tk.compare`: one call under each framework. A picture's `result` has a Trial for each row."""
-
-from toolkit.compare.pictures import cast, cat, split
-
-__all__ = ["cast", "cat", "split"]
