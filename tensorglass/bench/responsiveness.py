@@ -96,7 +96,7 @@ def _set_next(control: Any, values: Iterator[object]) -> None:
 def _trace() -> Iterator[Figure]:
     from numba import cuda
 
-    from toolkit import trace
+    from tensorglass.cuda_trace.traces import trace
 
     @cuda.jit
     def transpose(x: np.ndarray, out: np.ndarray) -> None:

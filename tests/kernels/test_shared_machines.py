@@ -19,7 +19,7 @@ import pytest
 import toolkit as tk
 from tests.conftest import has_cuda
 from tests.tensors import random_bits, same_bits
-from toolkit.kernels import pool
+from toolkit.kernels import cache, pool
 
 X = np.random.default_rng(0).standard_normal((1000, 3000), np.float32)
 WORK = (
@@ -140,6 +140,17 @@ def test_twenty_processes_on_one_cold_cache(tmp_path):
         students = [python(WORK, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(count)]
         assert [student.communicate()[0] for student in students] == [ANSWER] * count
     assert len(list(tmp_path.rglob("*.nbc"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("edited", "recompiles"),
+    [("rules", True), ("machine", True), ("instructions", True), ("copy", False), ("cuda.cast", False)],
+)  # fmt: skip
+def test_an_edit_recompiles_only_the_kernels_that_use_it(edited, recompiles, monkeypatch):
+    digest, name = cache._source_digest.__wrapped__, f"toolkit.kernels.{edited}"
+    before = digest("toolkit.kernels.cast")
+    monkeypatch.setitem(cache._SOURCES, name, cache._SOURCES[name] + b"# an edit")
+    assert (digest("toolkit.kernels.cast") != before) == recompiles
 
 
 def test_a_damaged_cache_is_compiled_again(tmp_path):

@@ -1,7 +1,9 @@
 """Keeps compiled kernels on disk, in a way that a class on one shared folder can rely on."""
 
+import ast
 import hashlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,9 +17,11 @@ from toolkit.on_demand import announce, uninterrupted
 
 Kernel = TypeVar("Kernel")
 
-# Numba notices edits to a kernel's own file, but not to the helpers that it calls.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-_DIGEST = hashlib.sha256(_SOURCES + repr((numba.__version__, NAME, FEATURES)).encode()).digest()
+_MACHINE = numba.__version__, NAME, FEATURES
+_SOURCES = {
+    ".".join(path.relative_to(Path(__file__).parents[2]).with_suffix("").parts): path.read_bytes()
+    for path in Path(__file__).parent.rglob("*.py")
+}
 
 
 def cached(kernel: Kernel) -> Kernel:
@@ -32,7 +36,7 @@ def cached(kernel: Kernel) -> Kernel:
 
     def load_or_compile(signature: object) -> object:
         announce()
-        digest = hashlib.sha256(_DIGEST + repr((_variant(function), signature)).encode())
+        digest = hashlib.sha256(repr((_MACHINE, _variant(function), signature)).encode())
         with uninterrupted(), global_compiler_lock:
             function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
             with suppress(RuntimeError):  # no folder is writable: compile in memory
@@ -50,11 +54,37 @@ def cache_folder() -> str | None:
 
 
 def _variant(value: Any) -> object:
-    """A function's name and what it closes over, in words that are the same in every process."""
+    """A function's name, source and closure, in words that are the same in every process."""
     function = getattr(value, "py_func", value)
     if not callable(function) or isinstance(function, type):
         return value
-    return function.__name__, [_variant(cell.cell_contents) for cell in function.__closure__ or ()]
+    closure = [_variant(cell.cell_contents) for cell in function.__closure__ or ()]
+    return function.__name__, _source_digest(function.__module__), closure
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """Of a module and of the kernel modules that it imports, directly or not.
+
+    Numba notices edits to a kernel's own file, but not to the helpers that it calls.
+    """
+    reached, waiting = set(), [module]
+    while waiting:
+        name = waiting.pop()
+        if name in _SOURCES and name not in reached:
+            reached.add(name)
+            waiting += _imported_by(_SOURCES[name])
+    return hashlib.sha256(b"".join(_SOURCES[name] for name in sorted(reached))).hexdigest()
+
+
+@cache
+def _imported_by(source: bytes) -> list[str]:
+    """Every name that might be a module: `from a import b` gives both a and a.b."""
+    names = []
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ImportFrom):
+            names += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names
 
 
 class _Entry(FunctionCache):
