@@ -11,8 +11,9 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from tensorglass.course import notebooks, source, ticks
+from tensorglass.course import notebooks, source
 from tensorglass.course.folders import RECORD, carry_over, hand_out
+from tensorglass.course.progress import progress as progress_in
 from tensorglass.scene.page import html_page
 from toolkit.errors import refusal
 from toolkit.on_demand import imported
@@ -81,7 +82,7 @@ def progress(options: Namespace) -> None:
     if not any(folder.glob("*.ipynb")):
         cause = f"there are no notebooks in {folder}."
         raise refusal("progress", cause, "Name your folder, or begin with `tensorglass lab`.")
-    print(ticks.progress(folder))
+    print(progress_in(folder))
 
 
 def export(options: Namespace) -> None:

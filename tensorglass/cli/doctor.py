@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 
 import toolkit as tk
 from tensorglass import samples
-from toolkit.formats import FORMATS
+from tensorglass.course.warming import compile_everything
 from toolkit.kernels.pool import thread_count
-from toolkit.progress import progress
 
 PIP = "python -m pip install --upgrade"
 PACKAGES = ("numpy", "numba", "ml_dtypes", "matplotlib", "onnx", "onnxruntime")
@@ -132,18 +131,6 @@ def doctor(options: Namespace) -> int:
             print(f"{'note' if is_absent else 'FAIL':6}{check.name:9}{cause}.")
             print(f"{'':15}To mend: {check.mend}")
     if options.warm and not is_broken:
-        _warm()
+        compile_everything()
         print(f"ok    {'warm':9}the kernels that the lessons use are compiled")
     return int(is_broken)
-
-
-def _warm() -> None:
-    from tensorglass import show
-
-    for source in progress(FORMATS, "compiling", "types"):
-        x = tk.cast(np.ones(8, np.float32), source)
-        for target in FORMATS:
-            tk.cast(x, target)
-        if 0 < FORMATS[source].bits < 8:
-            tk.unpack(tk.pack(x), source, x.shape)
-    show.quantize(np.ones((2, 2), np.float32), "uint4", axis=1)

@@ -9,8 +9,8 @@ from pathlib import Path
 from threading import Event
 
 from tensorglass.course.judging import judge
+from tensorglass.course.notebook_runner import NotebookRunner
 from tensorglass.course.outcomes import evaluate
-from tensorglass.course.sitting import Sitting
 from tensorglass.course.source import (
     Code,
     Exercise,
@@ -95,15 +95,15 @@ def _rehearse(lesson: Lesson, file: str) -> None:
     """Run the solved lesson in an empty folder, as on a student's machine."""
     parts = [Code("import toolkit as tk"), *(part for part in lesson if not isinstance(part, str))]
     cells = [part.text if isinstance(part, Code) else part.solved for part in parts]
-    sitting = Sitting(cells, exercises_in(lesson), seconds=120, draws=True)
-    sitting.run(Event())
+    runner = NotebookRunner(cells, exercises_in(lesson), seconds=120, draws=True)
+    runner.run(Event())
     mend = "A lesson must import what it uses, and run from top to bottom in an empty folder."
-    for step, words in sitting.troubles.items():
+    for step, words in runner.troubles.items():
         part = parts[min(step.cell, len(parts) - 1)]
         line = part.line + step.line if isinstance(part, Code) else part.line
         raise fault(file, line, f"this code {words}.", mend)
-    for task in sitting.tasks:
-        if sitting.marks[task.name].kind != "right":
+    for task in runner.tasks:
+        if runner.marks[task.name].kind != "right":
             cause = f"{task.name} fails in the solved notebook."
             raise fault(file, task.line, cause, f"{mend} Leave the exercise's name to its answer.")
 

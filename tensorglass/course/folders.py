@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from tensorglass.course import notebooks, source
-from tensorglass.course.ticks import cells_of
+from tensorglass.course.progress import cells_of
 from tensorglass.files import write_whole
 from toolkit.errors import counted
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from tensorglass.course.sitting import Mark, Sitting
+from tensorglass.course.notebook_runner import Mark, NotebookRunner
+from tensorglass.course.progress import CHECKED, Cell, cells_of
 from tensorglass.course.source import Exercise, Lesson, exercises, exercises_in, lessons, title_of
-from tensorglass.course.ticks import CHECKED, Cell, cells_of
 from toolkit.errors import counted, refusal
 from toolkit.progress import progress
 from toolkit.tables import Document, Report, Table, printable
@@ -96,16 +96,16 @@ def _row(root: Path, name: str, own: Lesson | None, seconds: float, cancelled: E
     code = [cell.source if cell.kind == "code" else "" for cell in cells]
     if own is None and any("toolkit.course.source import adopt" in text for text in code):
         return Row(name, {}, "not marked: it is a lesson of your own, so give --from")
-    sitting = Sitting(code, exercises_in(own) if own else _set_in(cells), seconds)
-    if sitting.tasks:
-        sitting.run(cancelled)
-    steps = sorted(sitting.troubles, key=lambda step: step not in sitting.fatal)
-    notes = [f"{s.exercise or f'cell {s.cell + 1}'} {sitting.troubles[s]}" for s in steps]
-    notes += [f"{k} never ends" for k, m in sitting.marks.items() if m.kind == "endless loop"]
-    if not sitting.marks:
+    runner = NotebookRunner(code, exercises_in(own) if own else _set_in(cells), seconds)
+    if runner.tasks:
+        runner.run(cancelled)
+    steps = sorted(runner.troubles, key=lambda step: step not in runner.fatal)
+    notes = [f"{s.exercise or f'cell {s.cell + 1}'} {runner.troubles[s]}" for s in steps]
+    notes += [f"{k} never ends" for k, m in runner.marks.items() if m.kind == "endless loop"]
+    if not runner.marks:
         notes.append("it holds none of the exercises")
-    blank = {task.name: Mark("unanswered") for task in sitting.tasks}
-    return Row(name, blank | sitting.marks, "; ".join(notes[:MOST_NOTES]))
+    blank = {task.name: Mark("unanswered") for task in runner.tasks}
+    return Row(name, blank | runner.marks, "; ".join(notes[:MOST_NOTES]))
 
 
 def _set_in(cells: list[Cell]) -> list[Exercise]:

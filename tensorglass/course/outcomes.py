@@ -64,7 +64,7 @@ def compiled_outcomes(exercise: Exercise, answer: Any) -> list[Outcome]:
     try:
         function = watchdog.as_compiled(answer, cases)
     except Exception as error:  # the compiler has many ways to say no
-        site = imported("tensorglass.cuda_trace.reasons").site_of(error, answer.py_func)
+        site = imported("tensorglass.cuda_trace.compile_errors").site_of(error, answer.py_func)
         words = (
             f"Numba cannot compile {site}. Compiled code can use numbers, arrays, most of NumPy "
             "and other @njit functions, and each variable must keep one type."

@@ -13,7 +13,7 @@ Conversion = Callable[[Any], Any]
 _LIMITS = {np.dtype(c).type: (np.iinfo(c).min, np.iinfo(c).max) for c in np.typecodes["AllInteger"]}
 
 
-class Rubbish(NamedTuple):
+class Undefined(NamedTuple):
     """A value that a GPU leaves undefined. It spreads through sums, and is a fault once used."""
 
     origin: str
@@ -25,7 +25,7 @@ def same(value: Any) -> Any:
 
 def number_as(kind: Any, value: Any) -> Any:
     """Integers wrap. A float that does not fit 32 or 64 bits saturates there, and NaN gives 0."""
-    if type(value) is kind or type(value) is Rubbish:
+    if type(value) is kind or type(value) is Undefined:
         return value
     if kind not in _LIMITS:
         return kind(value)
@@ -47,7 +47,7 @@ def conversion_to(kind: types.Type) -> Conversion:
         make = kind.instance_class._make if isinstance(kind, types.BaseNamedTuple) else tuple
         each = [conversion_to(item) for item in kind]
         return lambda items: (
-            items if type(items) is Rubbish else make(map(operator.call, each, items))
+            items if type(items) is Undefined else make(map(operator.call, each, items))
         )
     if isinstance(kind, types.Number | types.Boolean) and str(kind) in np.sctypeDict:
         return partial(number_as, np.sctypeDict[str(kind)])

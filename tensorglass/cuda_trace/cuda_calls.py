@@ -11,8 +11,8 @@ import numpy as np
 from numba import cuda
 from numpy.typing import DTypeLike
 
-from tensorglass.cuda_trace.arithmetic import Rubbish
-from tensorglass.cuda_trace.meetings import BARRIERS, WARP_CALLS, Meeting
+from tensorglass.cuda_trace.arithmetic import Undefined
+from tensorglass.cuda_trace.barriers import BARRIERS, WARP_CALLS, Meeting
 from tensorglass.cuda_trace.records import WARP, Extents
 from tensorglass.cuda_trace.watched import Thread, Watched
 
@@ -109,9 +109,9 @@ def say(me: Thread, *values: object) -> None:
     me.launch.log.printed.append(" ".join(map(str, values)))
 
 
-def refuse_rubbish(me: Thread, values: Iterable[object]) -> None:
+def refuse_undefined(me: Thread, values: Iterable[object]) -> None:
     for value in values:
-        if isinstance(value, Rubbish):
+        if isinstance(value, Undefined):
             raise me.stopped(
                 "undefined value",
                 f"depends at {{site}} on {value.origin}. On a GPU that value is rubbish.",
@@ -127,7 +127,7 @@ def call(
     if keywords:
         raise NotImplementedError
     is_shuffle = name.startswith("shfl")
-    refuse_rubbish(me, values[::2] if is_shuffle else values)  # a shuffle only hands its value on
+    refuse_undefined(me, values[::2] if is_shuffle else values)  # a shuffle only hands its value on
     if name in BARRIERS or name in WARP_CALLS:
         return Meeting(name, tuple(values))
     if name in _ATOMICS:

@@ -6,9 +6,9 @@ from types import FunctionType
 import numba
 import numpy as np
 
+from tensorglass.cuda_trace.barriers import Waiting, released
+from tensorglass.cuda_trace.compile_errors import refused
 from tensorglass.cuda_trace.compiling import compiled
-from tensorglass.cuda_trace.meetings import Waiting, released
-from tensorglass.cuda_trace.reasons import refused
 from tensorglass.cuda_trace.records import MOST_SHARED_BYTES, Extents, Log, Site, Stopped
 from tensorglass.cuda_trace.stepping import Call, run
 from tensorglass.cuda_trace.translating import Program, translated

@@ -14,9 +14,9 @@ import numpy as np
 from numba import types
 
 from tensorglass.cuda_trace import cuda_calls
-from tensorglass.cuda_trace.arithmetic import FUNCTIONS, Rubbish, conversion_to
+from tensorglass.cuda_trace.arithmetic import FUNCTIONS, Undefined, conversion_to
+from tensorglass.cuda_trace.barriers import Meeting
 from tensorglass.cuda_trace.compiling import Compiled, compiled
-from tensorglass.cuda_trace.meetings import Meeting
 from tensorglass.cuda_trace.translating import Program, translated
 from tensorglass.cuda_trace.watched import Thread, Watched
 
@@ -57,7 +57,7 @@ class Call:
         if name:
             result = cuda_calls.call(me, name, self.variable, values, keywords)
             return self.after((yield result) if isinstance(result, Meeting) else result)
-        rubbish = [value for value in values if type(value) is Rubbish]
+        rubbish = [value for value in values if type(value) is Undefined]
         return rubbish[0] if rubbish else self.after(_library_call(function, values, keywords))
 
     def _body(self, function: FunctionType) -> Program | None:
@@ -108,10 +108,10 @@ def run(me: Thread, program: Program, arguments: Sequence[object]) -> Running:
                 return inputs[0]
             elif role == "argument":
                 value = arguments[action]
-            elif Rubbish in map(type, inputs):
-                value = next(value for value in inputs if type(value) is Rubbish)
+            elif Undefined in map(type, inputs):
+                value = next(value for value in inputs if type(value) is Undefined)
                 if role == "jump" or (role == "use" and isinstance(inputs[0], Watched)):
-                    cuda_calls.refuse_rubbish(me, inputs)
+                    cuda_calls.refuse_undefined(me, inputs)
             elif role == "jump":
                 label = action(*inputs)
                 break

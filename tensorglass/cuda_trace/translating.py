@@ -9,7 +9,7 @@ from numba import types
 from numba.core.analysis import compute_cfg_from_blocks
 
 from tensorglass.cuda_trace import cuda_calls
-from tensorglass.cuda_trace.arithmetic import FUNCTIONS, Conversion, Rubbish, conversion_to, same
+from tensorglass.cuda_trace.arithmetic import FUNCTIONS, Conversion, Undefined, conversion_to, same
 from tensorglass.cuda_trace.compiling import Compiled
 from tensorglass.cuda_trace.records import Site
 from tensorglass.cuda_trace.watched import Thread
@@ -91,7 +91,7 @@ def _expression(
         case "exhaust_iter":
             return "compute", [e.value], lambda items: tuple(islice(items, e.count))
         case "null" | "undef":
-            unset = Rubbish(f"{target.unversioned_name}, which was never set")
+            unset = Undefined(f"{target.unversioned_name}, which was never set")
             return "compute", [], lambda: unset
         case "build_tuple":
             return "compute", e.items, lambda *items: items
@@ -115,7 +115,7 @@ def _expression(
 
 
 def _next(items: Any) -> tuple[Any, bool]:
-    return next(((item, True) for item in items), (Rubbish("the end of a loop"), False))
+    return next(((item, True) for item in items), (Undefined("the end of a loop"), False))
 
 
 _SIMPLE: dict[str, Callable[[Any], Any]] = {

@@ -16,7 +16,7 @@ import pytest
 from nbformat import v4
 
 from tensorglass.cli import classroom, main
-from tensorglass.course import folders, notebooks, ticks
+from tensorglass.course import folders, notebooks, progress
 from tensorglass.course.source import exercises, lessons
 
 MINE = Path("tensorglass-lessons")
@@ -117,7 +117,7 @@ def test_progress_counts_saved_ticks(capsys):
     book.cells.remove(checks[3])
     nbformat.write(book, MINE / "02_split.ipynb")
     (MINE / "01_memory.ipynb").write_text("{")
-    assert [*ticks.progress(MINE).ticks["02_split"].values()] == [True, True, False, False]
+    assert [*progress.progress(MINE).ticks["02_split"].values()] == [True, True, False, False]
     assert main(["progress"]) == 0
     printed = capsys.readouterr().out
     assert f"2 of {len(exercises())} " in printed and "01_memory.ipynb cannot be read" in printed

@@ -1,7 +1,7 @@
-"""A released path, which forwards to `tensorglass.course.ticks`."""
+"""A released path, which forwards to `tensorglass.course.progress`."""
 
 import sys
 
-import tensorglass.course.ticks
+import tensorglass.course.progress
 
-sys.modules[__name__] = tensorglass.course.ticks
+sys.modules[__name__] = tensorglass.course.progress

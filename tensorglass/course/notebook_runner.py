@@ -43,7 +43,7 @@ class Mark(NamedTuple):
 
 
 @dataclass
-class Sitting:
+class NotebookRunner:
     cells: list[str]
     tasks: list[Exercise]
     seconds: float  # for each step
@@ -58,7 +58,7 @@ class Sitting:
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 log, stall = Path(folder, "log"), Path(folder, "stall")
                 log.touch()
-                Path(folder, "sitting").write_bytes(pickle.dumps(self))
+                Path(folder, "runner").write_bytes(pickle.dumps(self))
                 with _started(folder) as process:
                     while process.poll() is None and time.monotonic() < deadline:
                         if cancelled.wait(0.05):
@@ -92,7 +92,7 @@ class Sitting:
 def _started(folder: str) -> Iterator[subprocess.Popen[bytes]]:
     (desk := Path(folder, "desk")).mkdir()
     settings = {"MPLBACKEND": "agg", "IPYTHONDIR": folder, "OPENBLAS_NUM_THREADS": "1"}
-    command = [sys.executable, "-c", f"import {__name__} as s; s._Desk({folder!r}).work()"]
+    command = [sys.executable, "-c", f"import {__name__} as s; s._Worker({folder!r}).work()"]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(
         command, stdin=quiet, stdout=quiet, stderr=quiet,
@@ -106,11 +106,11 @@ def _started(folder: str) -> Iterator[subprocess.Popen[bytes]]:
             process.kill()
 
 
-class _Desk:
+class _Worker:
     """The other process. An answer is what was last given to its name, or to `tk.check`."""
 
     def __init__(self, folder: str) -> None:
-        self.sitting: Sitting = pickle.loads(Path(folder, "sitting").read_bytes())
+        self.runner: NotebookRunner = pickle.loads(Path(folder, "runner").read_bytes())
         self.log, self.stall = (Path(folder, name).open("wb", 0) for name in ("log", "stall"))  # noqa: SIM115
         self.judge = imported("tensorglass.course.judging").judge
         self.shell = imported("IPython").InteractiveShell.instance()
@@ -128,7 +128,7 @@ class _Desk:
         return True
 
     def collect(self) -> None:
-        for task in self.sitting.tasks:
+        for task in self.runner.tasks:
             value = self.shell.user_ns.get(task.name)
             is_answer = value is not None and (task.kind == "predict" or callable(value))
             if is_answer and value is not self.named.get(task.name):
@@ -141,7 +141,7 @@ class _Desk:
     def taking(self, step: Step) -> Iterator[None]:
         self.write("step", *step)
         # This timer needs no Python to fire, so it also ends a loop in compiled code.
-        faulthandler.dump_traceback_later(self.sitting.seconds, exit=True, file=self.stall)
+        faulthandler.dump_traceback_later(self.runner.seconds, exit=True, file=self.stall)
         try:
             yield
         except BaseException as error:
@@ -149,19 +149,19 @@ class _Desk:
 
     def work(self) -> None:
         raised: dict[str, object] = {}
-        for number, cell in enumerate(self.sitting.cells):
+        for number, cell in enumerate(self.runner.cells):
             self.run(number, cell)
             self.collect()
             raised = {k: answer for k, answer in raised.items() if k not in self.fresh}
             raised |= self.mark(number, self.fresh)
             self.fresh = {}
-        self.mark(len(self.sitting.cells), raised)  # a helper may come after what calls it
+        self.mark(len(self.runner.cells), raised)  # a helper may come after what calls it
         self.write("end")
         os._exit(0)  # whatever threads the notebook left running
 
     def run(self, number: int, cell: str) -> None:
         statements: list[ast.stmt] = []
-        if cell and Step(number, 0) not in self.sitting.fatal:
+        if cell and Step(number, 0) not in self.runner.fatal:
             with self.taking(Step(number, 0)):
                 blank_lines = cell[: len(cell) - len(cell.lstrip("\n"))]
                 code = blank_lines + self.shell.transform_cell(cell)
@@ -170,18 +170,18 @@ class _Desk:
         for statement in statements:
             step, text = Step(number, statement.lineno), ast.get_source_segment(code, statement)
             is_idle = _INSTALLS.match(str(text)) or (
-                _DRAWS.match(str(text)) and not self.sitting.draws
+                _DRAWS.match(str(text)) and not self.runner.draws
             )
-            if not is_idle and step not in self.sitting.fatal:
+            if not is_idle and step not in self.runner.fatal:
                 with self.taking(step):
                     exec(compile(ast.Module([statement], []), file, "exec"), self.shell.user_ns)
 
     def mark(self, number: int, answers: dict[str, object]) -> dict[str, object]:
         """Judge these answers, and return those that raised an error."""
         raised = {}
-        for task in (task for task in self.sitting.tasks if task.name in answers):
+        for task in (task for task in self.runner.tasks if task.name in answers):
             self.write("mark", task.name, "stopped")
-            if (step := Step(number, 0, task.name)) not in self.sitting.fatal:
+            if (step := Step(number, 0, task.name)) not in self.runner.fatal:
                 with self.taking(step):
                     verdict = self.judge(task, answers[task.name])
                     self.write("mark", task.name, verdict.kind, verdict.mistake)

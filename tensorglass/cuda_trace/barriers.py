@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tensorglass.cuda_trace.arithmetic import Rubbish
+from tensorglass.cuda_trace.arithmetic import Undefined
 from tensorglass.cuda_trace.records import WARP
 from tensorglass.cuda_trace.watched import Thread
 
@@ -86,7 +86,7 @@ def _exchange(name: str, threads: list[Thread], waiting: Waiting) -> dict[Thread
 
     def shuffled(thread: Thread) -> object:
         source = _SHUFFLES[name](thread.lane, int(waiting[thread].arguments[2]) % WARP)
-        absent = Rubbish(f"a shuffle from lane {source}, which had ended or was not in the mask")
+        absent = Undefined(f"a shuffle from lane {source}, which had ended or was not in the mask")
         return values.get(source if 0 <= source < WARP else thread.lane, absent)
 
     return {thread: shuffled(thread) for thread in threads}
