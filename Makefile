@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 PINS ?= constraints.txt
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4
 
-.PHONY: lab test lint notebooks gallery
+.PHONY: lab test test-all lint notebooks gallery
 
 lab: $(VENV)/.installed
 	$(BIN)/tensorglass lab $(ARGS)
 
 test: $(VENV)/.installed-tests
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.installed-tests
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.installed-tests
 	$(BIN)/ruff check .

@@ -24,6 +24,13 @@ def pytest_configure():
         assert has_cuda(), stand_in.faults
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses among them
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(item.get_closest_marker(name) for name in ("browser", "heavy", "notebooks")):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=STAND_IN)
 def no_driver_faults():
     stand_in.faults.clear()
