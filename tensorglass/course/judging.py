@@ -83,11 +83,12 @@ class _Key:
         arrays = [name for name, x in given if self.task.is_kernel and isinstance(x, np.ndarray)]
         if found := difference(got.value, want.value, arrays):
             return Failure("wrong value", found.words)
-        words = self._unmet(got) or (got.trace and _idle_threads(got, want))
+        words = self._unmet(got, want) or (got.trace and _idle_threads(got, want))
         return Failure("method", words, words) if words else None
 
-    def _unmet(self, got: Outcome) -> str:
-        scope = {"got": got.value, "args": got.after, "trace": got.trace, "used": got.used}
+    def _unmet(self, got: Outcome, want: Outcome) -> str:
+        used = got.used | (got.own & want.own)  # a lesson may give a helper, and ask for its use
+        scope = {"got": got.value, "args": got.after, "trace": got.trace, "used": used}
         for condition, words in self.task.require:
             with suppress(Exception):  # what cannot be shown to hold earns no tick
                 if evaluate(condition, **scope):

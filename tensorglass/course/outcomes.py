@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorglass.course import watchdog
+from tensorglass.course import njit_answers, watchdog
 from tensorglass.course.comparing import snapshot
 from tensorglass.course.source import Exercise
 from tensorglass.cuda_trace.records import Site
@@ -30,7 +30,8 @@ class Outcome:
     after: tuple[Any, ...] = ()
     value: Any = None
     failure: Failure | None = None
-    used: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)  # what it called from libraries
+    own: set[str] = field(default_factory=set)  # its own functions
     trace: Any = None  # a CUDA kernel's Findings
 
 
@@ -54,7 +55,9 @@ def outcomes(exercise: Exercise, answer: Any) -> Iterator[Outcome]:
         if exercise.is_cuda:
             yield _traced(answer, case)
         elif exercise.is_kernel:
-            yield _in_place(_called(watchdog.as_python(answer), watchdog.like_compiled(case)))
+            yield _in_place(
+                _called(njit_answers.as_python(answer), njit_answers.like_compiled(case))
+            )
         else:
             yield _called(answer, case)
 
@@ -62,7 +65,7 @@ def outcomes(exercise: Exercise, answer: Any) -> Iterator[Outcome]:
 def compiled_outcomes(exercise: Exercise, answer: Any) -> list[Outcome]:
     cases = evaluate(exercise.cases)
     try:
-        function = watchdog.as_compiled(answer, cases)
+        function = njit_answers.as_compiled(answer, cases)
     except Exception as error:  # the compiler has many ways to say no
         site = imported("tensorglass.cuda_trace.compile_errors").site_of(error, answer.py_func)
         words = (
@@ -88,7 +91,8 @@ def _called(function: Callable[..., object], case: Any) -> Outcome:
     outcome, watched = Outcome(snapshot(tuple(case)), tuple(case)), watchdog.Watchdog(function)
     try:
         with np.errstate(all="ignore"):
-            return replace(outcome, value=snapshot(watched(*case), copy=False), used=watched.used)
+            value = snapshot(watched(*case), copy=False)
+        return replace(outcome, value=value, used=watched.library_names(), own=watched.own_names())
     except (Exception, SystemExit, watchdog.Endless) as error:
         return replace(outcome, failure=_raised(error, watched.site_of(error)))
 
