@@ -18,7 +18,9 @@ from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize, target_of
 from toolkit.ops.quantized import Quantized
 
-OPTIONS = ("axis", "block", "scale", "zero_point", "symmetric", "scale_rule", "device")
+OPTIONS = (
+    "axis", "block", "scale", "zero_point", "symmetric", "scale_rule", "global_scale", "device",
+)  # fmt: skip
 
 
 class RoundTrip:

@@ -57,3 +57,17 @@ def test_bitcast(device):
 def test_refusals(call, message):
     with pytest.raises(tk.ToolkitError, match=message):
         call()
+
+
+@pytest.mark.parametrize("word", ["int8", "uint16", "int32", ">u4"])
+@pytest.mark.parametrize("count", [15, 16])
+def test_words_are_unpacked_from_their_lowest_bits(device, word, count):
+    words = np.uint32([0x76543210, 0xFEDCBA98]).view(np.dtype(word).name).astype(word)
+    assert tk.unpack(words, "uint4", count, device=device).tolist() == list(range(count))
+
+
+def test_only_the_last_word_may_be_part_full(device):
+    words = np.int32([[0x76543210], [0x98]])
+    assert tk.unpack(words, "uint4", (2, 5), device=device).ravel().tolist() == list(range(10))
+    with pytest.raises(tk.ToolkitError, match="takes 4 bytes, but raw has 8"):
+        tk.unpack(words, "uint4", 8, device=device)

@@ -295,3 +295,92 @@ def test_an_unknown_type_is_offered_only_those_that_work(to):
 def test_cast_points_here():
     with pytest.raises(tk.ToolkitError, match=r"tk.quantize\(x, 'mxfp4'\)"):
         tk.cast(X, "MXFP4")
+
+
+def test_stored_scales_may_be_negative_or_zero(device):
+    q = tk.Quantized(tk.cast([[1, -8], [3, 7]], "int4"), np.float16([-0.5, 0]), axis=0)
+    assert tk.dequantize(q, device=device).tolist() == [[-0.5, 4], [0, 0]]
+    for bad in (np.nan, np.inf, -np.inf):
+        with pytest.raises(tk.ToolkitError, match=r"scale\[1\].*Give finite numbers, in"):
+            tk.Quantized(q.values, [-1, bad], axis=0)
+
+
+def test_scales_that_are_still_bytes_are_refused():
+    values, scales = tk.cast(np.ones(32), "fp4"), np.uint8([128])
+    with pytest.raises(tk.ToolkitError, match=r"tk.bitcast\(scale, 'e8m0'\)"):
+        tk.Quantized(values, scales, block=32)
+    with pytest.raises(tk.ToolkitError, match=r"tk.bitcast\(scale, 'e8m0'\)"):
+        tk.quantize(np.ones(32), "mxfp4", scale=scales)
+
+
+def test_the_last_e8m0_scale_makes_its_block_nan(device):
+    q = tk.Quantized(
+        tk.cast([0, 1, 2, 3], "fp4"), tk.bitcast(np.uint8([255, 128]), "e8m0"), block=2
+    )
+    assert np.array_equal(tk.dequantize(q, device=device), [np.nan, np.nan, 4, 6], equal_nan=True)
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (2, 6, 8), (1, 1), (0, 5)])
+def test_a_scale_for_each_tile(device, shape):
+    values = tk.cast(weights(shape), "int8")
+    tiles = (*shape[:-2], -(-shape[-2] // 3), -(-shape[-1] // 4))
+    scales, zeros = weights(tiles, 3), np.random.default_rng(0).integers(-9, 9, tiles)
+    q = tk.Quantized(values, scales, zeros, block=(3, 4))
+
+    def spread(x):
+        return x.repeat(3, -2).repeat(4, -1)[..., : shape[-2], : shape[-1]].astype("f4")
+
+    wanted = (values - spread(zeros)) * spread(scales)
+    assert np.array_equal(tk.dequantize(q, device=device), wanted)
+    assert "each 3 by 4 tile" in repr(q)
+
+
+def test_tiles_are_offered_and_checked():
+    values = np.ones((4, 4), np.int8)
+    with pytest.raises(tk.ToolkitError, match=r"block=\(rows, columns\)"):
+        tk.Quantized(values, np.ones((2, 2)), block=2)
+    with pytest.raises(tk.ToolkitError, match="last two axes"):
+        tk.Quantized(values, np.ones((2, 2)), axis=0, block=(2, 2))
+
+
+def test_torch_pairs_of_float4():
+    torch = pytest.importorskip("torch")
+    q = tk.quantize(weights((3, 64)), "mxfp4")
+    pairs = torch.from_numpy(tk.pack(q.values)).view(3, 32).view(torch.float4_e2m1fn_x2)
+    scales = torch.from_numpy(q.scale.view("u1")).view(torch.float8_e8m0fnu)
+    assert same_bits(tk.dequantize(tk.Quantized(pairs, scales, block=32)), tk.dequantize(q))
+    assert same_bits(tk.unpack(pairs, "fp4", (3, 64)), q.values)
+
+
+def test_the_division_is_in_float32_whatever_the_scale():
+    assert tk.quantize(np.float16([5.44921875]), "int8", scale=np.float16(0.1)).values == 55
+
+
+def test_nvfp4_takes_its_global_scale():
+    x = weights((3, 32))
+    q = tk.quantize(x, "nvfp4")
+    for how in ({"scale": q.scale}, {}):
+        again = tk.quantize(x, "nvfp4", global_scale=q.global_scale, **how)
+        assert same_bits(tk.dequantize(again), tk.dequantize(q))
+    assert tk.quantize([3.0], "nvfp4", global_scale=0.25).scale.tolist() == [2]
+    with pytest.raises(tk.ToolkitError, match="Give global_scale="):
+        tk.quantize(x, "nvfp4", scale=q.scale)
+    with pytest.warns(UserWarning, match="taken as 1"):
+        assert tk.quantize([3.0], "nvfp4", scale=[2]).values.tolist() == [1.5]
+    with pytest.raises(tk.ToolkitError, match="nvfp4 alone"):
+        tk.quantize(x, "mxfp4", global_scale=1)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"to": to} for to in ("int8", "uint8", "nvfp4")] + [{"to": "mxfp4", "scale_rule": "ceil"}],
+)
+def test_the_largest_float32_comes_back_finite(device, how):
+    x = np.finfo(np.float32).max * np.float32([-1, 0, 1])
+    back = tk.dequantize(tk.quantize(x, **how), device=device)
+    assert np.allclose(back, x, rtol=0.01)
+
+
+def test_a_stored_infinity_stays_infinite(device):
+    q = tk.Quantized(np.float32([np.inf, -np.inf]).astype(tk.cast(0, "e5m2").dtype), 0.5)
+    assert tk.dequantize(q, device=device).tolist() == [np.inf, -np.inf]

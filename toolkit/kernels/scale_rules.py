@@ -11,6 +11,7 @@ import numpy as np
 from toolkit.kernels.machine import as_float32, f32, float32_bits, i32, inlined, u32
 from toolkit.kernels.routes import Rule
 from toolkit.kernels.rules import (
+    INFINITY32,
     MAGNITUDE32,
     Codec,
     float32_to_integer,
@@ -19,6 +20,7 @@ from toolkit.kernels.rules import (
 )
 
 TINIEST32, MANTISSA32 = 2.0**-149, 0x7F_FFFF
+SAFE_SCALE32 = (127 + 95) << 23  # the bits of 2^95: under it, not even an int32 can overflow
 
 
 class Limits(NamedTuple):
@@ -140,7 +142,14 @@ def divided_and_rounded(value: float, scale: float, zero_point: float) -> float:
 
 @inlined
 def multiplied(value: float, scale: float, zero_point: float) -> float:
-    return f32(f32(value - zero_point) * scale)
+    """Saturating, since the step nearest to float32's largest value may lie just beyond it."""
+    product = f32(f32(value - zero_point) * scale)
+    if (float32_bits(scale) & MAGNITUDE32) < SAFE_SCALE32:  # asked once for the whole block
+        return product
+    bits = float32_bits(product)
+    was_finite = (float32_bits(value) & MAGNITUDE32) < INFINITY32
+    has_overflowed = was_finite & ((bits & MAGNITUDE32) == INFINITY32)
+    return as_float32(i32(bits - 1)) if has_overflowed else product  # the code before infinity's
 
 
 @inlined

@@ -10,10 +10,13 @@ from numpy.typing import ArrayLike
 
 from toolkit.errors import brief, counted, refusal, whole_number
 from toolkit.formats import STRING, UINT8, TypeName, format_of, resolve
+from toolkit.ops.arrays import is_torch
 from toolkit.ops.devices import Host, place
 
 # Not in the table of formats, because Cast refuses them; their bits can still be moved.
 _COMPLEX: dict[int, np.dtype] = {14: np.dtype("complex64"), 15: np.dtype("complex128")}
+# Not int64: that is what NumPy makes of a list of bytes, each of which would be read as eight.
+_WORDS = ("uint8", "int8", "uint16", "int16", "uint32", "int32")
 
 
 def bitcast(x: ArrayLike, to: TypeName, *, device: str | None = None) -> Any:
@@ -54,29 +57,43 @@ def unpack(
     *,
     device: str | None = None,
 ) -> Any:
-    """The inverse of `pack`. `raw` is bytes or a uint8 tensor.
+    """The inverse of `pack`. `raw` is bytes, or a tensor of 8, 16 or 32-bit integer words.
 
     >>> unpack(bytes([0xE1, 0x03]), "int4", 3).tolist()
     [1, -2, 3]
+    >>> unpack(np.int32([0x76543210]), "uint4", 8).tolist()
+    [0, 1, 2, 3, 4, 5, 6, 7]
     """
-    site, (packed,) = place("unpack", [_as_bytes(raw)], device)
-    if packed.dtype != np.uint8:
+    raw = _as_bytes(raw)
+    site, (packed,) = place("unpack", [raw], device)
+    if packed.dtype.name not in _WORDS:
         raise refusal(
-            "unpack", f"raw is {packed.dtype}.", "Pass bytes or a uint8 array, as pack gives."
+            "unpack",
+            f"raw is {packed.dtype}.",
+            "Pass bytes or a uint8 array, as pack gives, or words such as int32.",
         )
     dtype = _fixed_width_type("unpack", dtype)
     bits = _width("unpack", dtype)
     extents: Iterable[object] = shape if np.iterable(shape) else [shape]
     shape = tuple(whole_number("unpack", "each extent of shape", n, least=0) for n in extents)
     needed = _bytes_for(prod(shape), bits)
-    if packed.size != needed:
+    spare = packed.nbytes - needed  # the last word may be part full
+    if not 0 <= spare < packed.dtype.itemsize:
         raise refusal(
             "unpack",
             f"{dtype.name} of shape {brief(shape)} takes {counted(needed, 'byte')}, but raw has "
-            f"{packed.size:,}.",
+            f"{packed.nbytes:,}.",
             "Check the shape and the type.",
         )
+    if packed.dtype != np.uint8:
+        as_bytes = site.view(pack(raw, device=device), (slice(0, needed),))
+        return unpack(as_bytes, dtype, shape, device=device)
     return _move_bits(site, packed, min(bits, 8), shape, dtype, 8)
+
+
+def is_float4_pairs(x: Any) -> bool:
+    """Whether `x` has torch's type for two e2m1 values in each byte."""
+    return is_torch(x) and str(x.dtype) == "torch.float4_e2m1fn_x2"
 
 
 def _move_bits(
@@ -98,6 +115,8 @@ def _as_bytes(raw: Any) -> Any:
         return np.frombuffer(bytes(raw), np.uint8)
     if isinstance(raw, list | tuple) and all(type(n) is int and 0 <= n < 256 for n in raw):
         return np.array(raw, np.uint8)
+    if is_float4_pairs(raw):
+        return raw.view(sys.modules["torch"].uint8)
     return raw
 
 

@@ -1,5 +1,6 @@
 """Casts with a scale, by ONNX's QuantizeLinear and the MX and NVFP4 formats."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from toolkit.ops.quantized import (
     checked_zero_point,
     grouping,
     is_element,
+    refuse_scale_bytes,
     scale_shape,
 )
 from toolkit.ops.report import cast_and_report
@@ -36,6 +38,7 @@ def quantize(
     zero_point: ArrayLike | None = None,
     symmetric: bool | None = None,
     scale_rule: str = "floor",
+    global_scale: ArrayLike | None = None,
     device: str | None = None,
 ) -> Quantized:
     """`saturate(round(x / scale) + zero_point)`, in a narrow type or a block format like "mxfp4".
@@ -43,6 +46,7 @@ def quantize(
     There is one scale, or one for each index of `axis`, or one for each `block` along it. One that
     is not given is worked out: with a zero point if the type is unsigned or `symmetric` is False.
     `scale_rule` ("floor" or "ceil") is for the MX formats, whose scales are powers of two.
+    `global_scale` is for NVFP4, whose scales are themselves scaled.
 
     >>> q = quantize([[1.0, -0.4], [0.01, 0.02]], "int4", axis=0)
     >>> q.values.tolist(), q.scale.shape
@@ -62,17 +66,26 @@ def quantize(
     apply = scale_rules.divided if element.is_float else scale_rules.divided_and_rounded
     if choose in SCALE_RULES.values():
         apply = scale_rules.divided_by_a_power_of_two
+    has_two_levels = scheme is not None and scheme.scale.kind == "float"
+    if global_scale is not None:
+        if not has_two_levels:
+            raise refusal(call, "global_scale is for nvfp4 alone.", "Drop it.")
+        global_scale = checked_scale(call, "global_scale", global_scale, ())
+        blocks.limits = blocks.limits._replace(global_scale=float(global_scale))
 
     if scale is not None:
+        refuse_scale_bytes(call, scale, element)
         scales = checked_scale(call, "scale", scale, shape)
         scales = _held_exactly(scales, scheme) if scheme else scales
         zeros = None if zero_point is None else checked_zero_point(call, zero_point, shape, element)
-        return Quantized(blocks.with_given(apply, scales, zeros), scales, zeros, axis, block)
+        if has_two_levels and global_scale is None:
+            _check_one_level(scales)
+        values = blocks.with_given(apply, scales, zeros)
+        return Quantized(values, scales, zeros, axis, block, global_scale)
     if zero_point is not None:
         raise refusal(call, "zero_point is given without its scale.", "Give both, or neither.")
 
-    global_scale = None
-    if scheme and scheme.scale.kind == "float":  # its scales have a short range, and are scaled too
+    if scheme and has_two_levels and global_scale is None:
         reach = Blocks(site, blocks.x, element, None, None).ranges().max()
         global_scale = np.float32(reach) / np.float32(scheme.scale.largest * element.largest)
         global_scale = (
@@ -96,10 +109,16 @@ def dequantize(quantized: Quantized, to: TypeName = "float32", *, device: str | 
     if target.kind != "float":
         raise refusal(call, f"{target.name} is not a float type.", "Choose one, such as 'float32'.")
     site, (values,) = place(call, [quantized.values], device)
-    blocks = Blocks(site, values, target, quantized.axis, quantized.block)
+    scales, zeros, block = quantized.scale, quantized.zero_point, quantized.block
+    if isinstance(block, tuple):  # each row of a tile is a block with the tile's scale
+        rows, block = block
+        tile_of_row = np.arange(values.shape[-2]) // rows
+        scales = scales[..., tile_of_row, :]
+        zeros = None if zeros is None else zeros[..., tile_of_row, :]
+    blocks = Blocks(site, values, target, quantized.axis, block)
     if quantized.global_scale is not None:
         blocks.limits = blocks.limits._replace(global_scale=float(quantized.global_scale))
-    return blocks.with_given(scale_rules.multiplied, quantized.scale, quantized.zero_point)
+    return blocks.with_given(scale_rules.multiplied, scales, zeros)
 
 
 def target_of(call: str, to: object) -> tuple[Format, BlockFormat | None]:
@@ -136,6 +155,14 @@ def _scale_rule(
     if scheme:
         return scale_rules.small_float
     return scale_rules.symmetric if is_symmetric else scale_rules.asymmetric
+
+
+def _check_one_level(scales: np.ndarray) -> None:
+    """NVFP4's scales came with no global scale. One always stretches them to their type's end."""
+    fix = "Give global_scale= too, such as q.global_scale, or 1 if these scales have none."
+    if (cast(scales, FLOAT32) == FORMATS[scales.dtype.name].largest).any():
+        raise refusal("quantize", "these scales were made for a global scale.", fix)
+    warnings.warn(f"quantize: the global scale is taken as 1. {fix}", stacklevel=3)
 
 
 def _held_exactly(scales: np.ndarray, scheme: BlockFormat) -> np.ndarray:
