@@ -1,17 +1,27 @@
-"""Tells the user's own code from a library's, and from ours."""
+"""Tells the user's own code from a library's, and from ours.
 
+Code is known by its file, its module's name, or its globals: a frame's `f_globals`, or a
+function's `__globals__`.
+"""
+
+import inspect
 import sys
 import sysconfig
 from collections.abc import Mapping
 from functools import cache
+from types import FrameType
 from typing import Any
 
 OUR_PACKAGES = ("toolkit", "tensorglass")
 
 
+def package_of(module_name: object) -> str:
+    return str(module_name).partition(".")[0]
+
+
 def is_ours(module_name: object) -> bool:
     """By name, because a clone's files lie outside site-packages, as the user's do."""
-    return str(module_name).partition(".")[0] in OUR_PACKAGES
+    return package_of(module_name) in OUR_PACKAGES
 
 
 @cache
@@ -26,3 +36,21 @@ def is_users(variables: Mapping[str, Any]) -> bool:
     if is_ours(name) or name in sys.builtin_module_names:
         return False
     return name == "__main__" or not is_library(path)
+
+
+def uses_torch(variables: Mapping[str, Any]) -> bool:
+    """Whether these globals import torch. An installed model's code does; a logger's does not."""
+    return "torch" in variables
+
+
+def globals_of_class(cls: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
+
+
+def calling_frame() -> FrameType:
+    """The nearest frame on the stack that is not ours."""
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and is_ours(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return frame

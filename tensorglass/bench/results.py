@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, note
+from tensorglass.scene.charts import LogAxis
 from tensorglass.scene.picture import Picture
 from toolkit.tables import Document, Report, Table
 
@@ -74,12 +75,13 @@ class Results(Report):
     def plot(self) -> Picture:
         """Each contender's time with preallocated outputs, on one logarithmic scale."""
         times = [t.preallocated for row in self.timings.values() for t in row.values()]
-        lowest, octaves = min(times) / 2, log2(2 * max(times) / min(times))
         drawing, y, left = Canvas(), 0.0, 300
+        # It starts an octave below the fastest, which then has a bar too.
+        axis = LogAxis(log2(min(times)) - 1, log2(max(times)), 0, theme.ROOM - left - 70)
         for case, row in self.timings.items():
             drawing.text(0, y + 8, case, face="bold", room=190)
             for name, timing in row.items():
-                length = (theme.ROOM - left - 70) * log2(timing.preallocated / lowest) / octaves
+                length = axis.pixel(log2(timing.preallocated))
                 fill = {OURS: theme.ACCENT, YOURS: theme.PIECES[4], COPY: theme.PLAIN}
                 drawing.text(left - 6, y + 8, name, theme.SMALL, align=1)
                 drawing.add(Box(left, y + 2, length, 12, fill.get(name, theme.RULE)))

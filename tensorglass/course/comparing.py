@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorglass.explaining.closeness import differences
+from tensorglass.nesting import is_tensor, map_leaves, tensors_in
 from tensorglass.scene.labels import typed_shape
 from toolkit.errors import brief, counted
 from toolkit.ops.arrays import as_array, is_torch
@@ -18,14 +19,14 @@ class Difference(NamedTuple):
 
 def snapshot(value: Any, copy: bool = True, depth: int = 8) -> Any:
     """Its containers and arrays afresh, with each torch tensor as a NumPy array."""
-    if is_torch(value) or isinstance(value, np.ndarray):
-        array = as_array("check", value) if is_torch(value) else np.asarray(value)
-        return array.copy() if copy else array
-    if depth and type(value) is dict:
-        return {key: snapshot(item, copy, depth - 1) for key, item in value.items()}
-    if depth and type(value) in (list, tuple):
-        return type(value)(snapshot(item, copy, depth - 1) for item in value)
-    return list(value) if isinstance(value, range) and len(value) < 10_000 else value
+
+    def afresh(leaf: Any) -> Any:
+        if is_tensor(leaf):
+            array = as_array("check", leaf) if is_torch(leaf) else np.asarray(leaf)
+            return array.copy() if copy else array
+        return list(leaf) if isinstance(leaf, range) and len(leaf) < 10_000 else leaf
+
+    return map_leaves(afresh, value, depth)
 
 
 def is_unchanged(before: object, after: Any) -> bool:
@@ -42,12 +43,8 @@ def is_unchanged(before: object, after: Any) -> bool:
     return before is after or before == after
 
 
-def arrays_in(value: object, depth: int = 4) -> list[np.ndarray]:
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if depth and isinstance(value, list | tuple):
-        return [array for item in value[:100] for array in arrays_in(item, depth - 1)]
-    return [value] if isinstance(value, np.ndarray) else []
+def arrays_in(value: object) -> list[np.ndarray]:
+    return [x for _, x in tensors_in(value, read_attributes=False) if isinstance(x, np.ndarray)]
 
 
 def described(value: object, depth: int = 0) -> str:

@@ -24,7 +24,7 @@ from numba.extending import register_jitable
 from numpy.lib.array_utils import byte_bounds
 
 from tensorglass.cuda_trace.records import Log
-from tensorglass.following.state import tensors_in
+from tensorglass.nesting import tensors_in
 from tensorglass.user_code import is_library
 from toolkit.errors import refusal
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorglass.explaining.closeness import Closeness
 from tensorglass.explaining.explanation import Explanation
-from tensorglass.explaining.nesting import flattened, names_of, top_level
+from tensorglass.nesting import flattened, names_of, top_level
 from toolkit.errors import brief, counted, refusal
 from toolkit.formats import Format
 from toolkit.inference.outputs import Outputs, as_outputs

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from tensorglass.explaining import explanation as explaining
 from tensorglass.explaining.closeness import check_tolerance, overflowing
 from tensorglass.explaining.match_report import Match, Suspect
-from tensorglass.explaining.nesting import Leaf, flattened, names_of, parts, top_level
 from tensorglass.explaining.pairing import Pairing, Values
+from tensorglass.nesting import Leaf, flattened, names_of, parts, top_level
 from toolkit.errors import flag
 from toolkit.formats import Format
 from toolkit.inference.outputs import describe

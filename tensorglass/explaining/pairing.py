@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tensorglass.explaining import closeness
 from tensorglass.explaining.closeness import Closeness, gaps_and_sizes, numbers
-from tensorglass.explaining.nesting import parts
+from tensorglass.nesting import parts
 from toolkit.formats import FLOAT64, STRING, Format
 from toolkit.ops.arrays import as_array, plain
 from toolkit.ops.cast import cast

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import linecache
 import secrets
 import sys
 from collections import ChainMap
@@ -15,7 +14,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 from IPython import get_ipython
 
-from tensorglass.user_code import is_ours
+from tensorglass.source_code import call_at
+from tensorglass.user_code import calling_frame
 from toolkit.errors import brief, refusal
 
 # Calls that give the same each time and change nothing. An expression with any other is not used.
@@ -49,7 +49,7 @@ class Given(Named):
         if self._list is not None:
             self.original = list(self._list)
         _held[self._token] = self
-        frame = _caller()
+        frame = calling_frame()
         shell = get_ipython()
         self._notebook = shell.user_ns if shell else frame.f_globals
         # The line will be pasted into a cell, where a local name loses to the notebook's.
@@ -72,14 +72,6 @@ def held(token: str) -> Any:
             "explore.held", f"no open explorer holds {brief(token)}.", "Put your own name here."
         )
     return given.original
-
-
-def _caller() -> FrameType:
-    frame = inspect.currentframe()
-    assert frame is not None
-    while frame.f_back and is_ours(frame.f_globals.get("__name__")):
-        frame = frame.f_back
-    return frame
 
 
 def _locals_of(frame: FrameType) -> dict[str, Any]:
@@ -112,15 +104,8 @@ def _spellings(
 
 def _arguments_at(frame: FrameType) -> list[ast.expr]:
     """Those of the call that `frame` is making, if its source can be had."""
-    place = inspect.getframeinfo(frame, context=0).positions
-    with suppress(SyntaxError):
-        source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Call) and place:
-                end = node.end_lineno, node.end_col_offset
-                if end == (place.end_lineno, place.end_col_offset):
-                    return [*node.args, *(keyword.value for keyword in node.keywords)]
-    return []
+    call = call_at(frame)
+    return [*call.args, *(keyword.value for keyword in call.keywords)] if call else []
 
 
 def _is_repeatable(node: ast.AST) -> bool:

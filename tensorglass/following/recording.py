@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.following.state import Stopped, is_tensor, is_unchanged, memory_of, tensors_in
+from tensorglass.following.limits import Stopped, cpu_memory_of
 from tensorglass.following.statements import Statement, statements_of
+from tensorglass.nesting import is_tensor, tensors_in
+from tensorglass.saved_state import has_same_bits
 from tensorglass.user_code import OUR_PACKAGES, is_users
 from toolkit.formats import STRING, format_of
 
@@ -139,7 +141,7 @@ class Run:
         statement, mentioned = call.statement, set(self._mentions[call.start :])
         self.notes.append({})
         for name, tensor in _tensors(variables):
-            if (live := memory_of(tensor)) is None or not holds_numbers(live):
+            if (live := cpu_memory_of(tensor)) is None or not holds_numbers(live):
                 continue
             is_named = call.bound.get(name) != id(tensor) or statement.targets.get(name, False)
             call.bound[name] = id(tensor)
@@ -153,7 +155,7 @@ class Run:
 
     def _shot(self, tensor: Any, live: NDArray[Any]) -> Shot:
         last = self._latest.get(id(tensor))
-        if last and layout(last.live) == layout(live) and is_unchanged(live, last.values):
+        if last and layout(last.live) == layout(live) and has_same_bits(live, last.values):
             return last
         self.elements, self.tensors = self.elements + live.size, self.tensors + 1
         if self.elements > MOST_ELEMENTS:

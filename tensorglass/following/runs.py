@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from tensorglass.explaining.closeness import row_of
+from tensorglass.following.limits import Stopped, cpu_memory_of, save_within_limit
 from tensorglass.following.lineage import Lineage, Step
 from tensorglass.following.probes import Range, stand_ins
 from tensorglass.following.recording import MOST_ELEMENTS, MOST_LINES, Run, holds_numbers
-from tensorglass.following.state import Saved, Stopped, memory_of, tensors_in, with_tensors
+from tensorglass.nesting import tensors_in, with_tensors
 from toolkit.errors import brief, known_names, refusal, whole_number
-from toolkit.ops.arrays import as_array, index_of, is_torch
+from toolkit.ops.arrays import as_array, index_of
 
 ROUNDS = (8, 24, 72)  # the number of random runs, as long as doubts remain
 MOST_NOTED = 1 << 25  # elements in all runs, past which no round is added
@@ -87,12 +88,12 @@ class _Runner:
         if not self.tensors:
             raise Stopped("no input is a tensor", "Pass arrays or tensors: tk.follow(f, x).")
         for name, tensor in self.tensors.items():
-            memory_of(tensor)
+            cpu_memory_of(tensor)
             if not holds_numbers(array := as_array("follow", tensor, name)):
                 raise Stopped(f"{name} holds {array.dtype}", "Pass numbers.")
             if array.size > MOST_ELEMENTS:
                 raise Stopped(f"{name} has {array.size:,} elements; the limit is {MOST_ELEMENTS:,}")
-        self.saved = Saved(function, *given.values())
+        self.saved = save_within_limit(function, *given.values())
         self.ranges: dict[str, Range] = dict.fromkeys(self.tensors, "held")
         self.real = self._run(Run(function), 0)
 
@@ -107,19 +108,10 @@ class _Runner:
         inputs, keywords = with_tensors(self.arguments, others)
         try:
             run.of(lambda: self.function(*inputs, **keywords), self._named(inputs, keywords))
-            apart = {id(x): self._apart(x) for _, x in tensors_in(run.result)}
-            with suppress(TypeError, RuntimeError):  # it holds what cannot be copied, as a lock
-                run.result = with_tensors(run.result, apart)
+            run.result = self.saved.unshared(run.result)
         finally:
             self.saved.restore()
         return run
-
-    def _apart(self, tensor: Any) -> Any:
-        """A result must not be a buffer that is about to be put back."""
-        live = memory_of(tensor)
-        if live is None or not any(np.may_share_memory(live, x) for x in self.saved.arrays):
-            return tensor
-        return tensor.clone() if is_torch(tensor) else tensor.copy()
 
     def _probe(self, number: int) -> Run:
         run = Run(self.function, 4 * self.real.lines + 1000)  # random values may never end a loop

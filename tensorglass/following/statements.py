@@ -8,6 +8,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
+from tensorglass.source_code import definition_of
+
 # These can leave some values as they were, as attention does with the first token's.
 _ARITHMETIC = re.compile(
     r"(add|b)?mm|matmul|dot|linear|add|sub|mul|multiply|(cum)?(sum|prod)|mean|round|softmax"
@@ -31,7 +33,7 @@ def statements_of(code: CodeType, filename: str) -> dict[int, Statement]:
     """By line number. There are none if the source is missing, or is not what is running."""
     linecache.checkcache(filename)
     lines, found = linecache.getlines(filename), dict[int, Statement]()
-    if not (function := _definition(code, "".join(lines))):
+    if not (function := definition_of(code, "".join(lines))):
         return found
     if isinstance(function, ast.Lambda):
         statement = _statement(function.body.lineno, ast.unparse(function.body), function.body)
@@ -46,29 +48,6 @@ def statements_of(code: CodeType, filename: str) -> dict[int, Statement]:
                 statement = Statement(node.lineno, text, other.names + statement.names)
             found |= dict.fromkeys(range(node.lineno, last + 1), statement)
     return found
-
-
-def _definition(code: CodeType, source: str) -> ast.AST | None:
-    places = [(line, column) for line, _, column, end in code.co_positions() if end]
-    for node in _functions(source):
-        if isinstance(node, ast.Lambda):
-            start, stop = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
-            if code.co_name == "<lambda>" and places and all(start < at < stop for at in places):
-                return node
-        elif min([node.lineno, *(x.lineno for x in node.decorator_list)]) == code.co_firstlineno:
-            words = set(re.findall(r"\w+", ast.unparse(node)))
-            used = filter(str.isidentifier, code.co_names + code.co_varnames)
-            return node if words.issuperset(used) else None
-    return None
-
-
-@lru_cache(16)
-def _functions(source: str) -> list[ast.FunctionDef | ast.Lambda]:
-    try:
-        nodes = ast.walk(ast.parse(source))
-    except SyntaxError:
-        return []
-    return [node for node in nodes if isinstance(node, ast.FunctionDef | ast.Lambda)]
 
 
 def _statement(lineno: int, text: str, node: ast.AST) -> Statement:

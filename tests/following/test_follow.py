@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import toolkit as tk
-from tensorglass.following import recording, state
+from tensorglass.following import limits, recording
 from tensorglass.following import runs as following
 
 ZEROS = np.zeros((3, 4), "float32")
@@ -350,7 +350,7 @@ def test_refusals(monkeypatch):
     flow = tk.follow(np.transpose, ZEROS)
     monkeypatch.setattr(following, "MOST_ELEMENTS", 100)
     monkeypatch.setattr(recording, "MOST_ELEMENTS", 100)
-    monkeypatch.setattr(state, "MOST_SAVED", 50)
+    monkeypatch.setattr(limits, "MOST_SAVED", 50)
     for call, words in [
         (lambda: tk.follow(ZEROS), "Pass the function itself"),
         (lambda: tk.follow(np.transpose, [1, 2]), "no input is a tensor"),

@@ -7,11 +7,12 @@ import numpy as np
 from tensorglass.models.auditing.audit_report import Audit, Finding
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, Key, legend, note, table
+from tensorglass.scene.charts import LEFT, LogAxis, draw_frame, draw_y_tick
 from tensorglass.scene.labels import label
 from tensorglass.scene.picture import Picture
 from toolkit.errors import refusal
 
-LEFT, HEIGHT, MOST_SIGNS = 64, 190, 500
+HEIGHT, MOST_SIGNS = 190, 500
 
 
 def audit(report: Audit) -> Picture:
@@ -23,17 +24,16 @@ def audit(report: Audit) -> Picture:
     decades = np.log10([limit, *(abs(t.largest) or 1 for t in tensors)])
     # Beyond four decades over the limit, the scale would squeeze all the other tensors flat.
     low, high = max(np.floor(decades.min()), -8) - 0.5, min(decades.max(), decades[0] + 4) + 1
+    axis = LogAxis(high, low, 0, HEIGHT)
 
     def height(decade: float) -> float:
-        return HEIGHT * (1 - (float(np.clip(decade, low, high - 0.5)) - low) / (high - low))
+        return axis.pixel(float(np.clip(decade, low, high - 0.5)))
 
     if not report.scheme:  # with a scale, nothing is out of range
         drawing.add(Box(LEFT, 0, width, height(decades[0]), theme.ALARM_FILL))
-    drawing.line([(LEFT, 0), (LEFT, HEIGHT), (LEFT + width, HEIGHT)], theme.MUTED)
+    draw_frame(drawing, 0, HEIGHT, width)
     for decade in range(int(np.ceil(low)), int(high), int((high - low) // 6) + 1):
-        drawing.text(
-            LEFT - 6, height(decade), label(10.0**decade), theme.SMALL, theme.MUTED, align=1
-        )
+        draw_y_tick(drawing, height(decade), label(10.0**decade))
     kinds = {
         "▲": (theme.ALARM, "out of range"),
         "■": (theme.ACCENT, f"loses over {report.notable:.0%}"),

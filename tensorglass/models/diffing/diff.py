@@ -11,7 +11,6 @@ import numpy as np
 from tensorglass.explaining.closeness import check_tolerance, default_tolerance, numbers
 from tensorglass.explaining.match_report import Match
 from tensorglass.explaining.matching import match_within
-from tensorglass.explaining.nesting import flattened, top_level
 from tensorglass.feeds import seeded_feeds
 from tensorglass.models.capture import LIMIT, SEEDED, WIDENED, blaming_seeded_feeds, narrowest_half
 from tensorglass.models.diffing.diff_report import Diff
@@ -19,6 +18,7 @@ from tensorglass.models.diffing.looking_inside import inlined, searched
 from tensorglass.models.diffing.search.first import Pair
 from tensorglass.models.diffing.search.reference import OnnxSource
 from tensorglass.models.graph import formats_in
+from tensorglass.nesting import flattened, top_level
 from toolkit.errors import ToolkitError, brief, flag, refusal, whole_number
 from toolkit.inference.model import Model, as_model
 from toolkit.inference.outputs import Outputs

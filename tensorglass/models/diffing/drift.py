@@ -10,11 +10,12 @@ from tensorglass.models.diffing.diff_report import Diff
 from tensorglass.models.diffing.search.first import First, Pair
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, Key, note, paragraph
+from tensorglass.scene.charts import LEFT, LogAxis, draw_frame, draw_y_tick
 from tensorglass.scene.lettering import width_of
 from tensorglass.scene.picture import Picture
 from toolkit.errors import refusal
 
-LEFT, HEIGHT, MOST_POINTS = 64, 170, 300
+HEIGHT, MOST_POINTS = 170, 300
 LOWEST, HIGHEST = -8, 1  # decades
 MOST_ACROSS, ROW = 3, 76
 
@@ -44,14 +45,15 @@ def _chart(pairs: Sequence[Pair], first: First | None) -> Canvas:
     errors = np.nan_to_num([[pair.error, pair.own_error] for pair in pairs], nan=np.inf)
     decades = np.log10(errors.clip(10.0**LOWEST, 10.0**HIGHEST))
     low = min(int(np.floor(decades[:, 0].min())), -2)
-    heights = 24 + HEIGHT * (HIGHEST - decades[:, 0]) / (HIGHEST - low)
+    axis = LogAxis(HIGHEST, low, 24, HEIGHT)
+    heights = axis.pixel(decades[:, 0])
     across = LEFT + width * (np.arange(len(pairs)) + 1) / (len(pairs) + 1)
     for decade in range(0, low - 1, -2 if low < -4 else -1):
-        y = 24 + HEIGHT * (HIGHEST - decade) / (HIGHEST - low)
+        y = axis.pixel(decade)
         drawing.line([(LEFT, y), (LEFT + width, y)], theme.RULE, 0.6)
         text = "0" if decade == LOWEST else f"1e{decade}" if decade < -2 else f"{10.0**decade:.0%}"
-        drawing.text(LEFT - 6, y, text, theme.SMALL, theme.MUTED, align=1)
-    drawing.line([(LEFT, 24), (LEFT, 24 + HEIGHT), (LEFT + width, 24 + HEIGHT)], theme.MUTED)
+        draw_y_tick(drawing, y, text)
+    draw_frame(drawing, 24, 24 + HEIGHT, width)
     drawing.line(list(zip(across, heights, strict=True)), theme.ACCENT, 1)
     wrong = [k for k, pair in enumerate(pairs) if first and pair.tensor == first.tensor]
     # Of each run of neighbours, the worst gets the point.

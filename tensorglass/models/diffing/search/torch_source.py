@@ -2,16 +2,16 @@
 
 import inspect
 import weakref
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
-from tensorglass.explaining.nesting import flattened, top_level
 from tensorglass.models.dataflow import Dataflow, Step
 from tensorglass.models.diffing.search.reference import Visit
+from tensorglass.nesting import flattened, tensors_in, top_level
+from tensorglass.saved_state import SavedState
 from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import FORMATS
 from toolkit.ops.arrays import as_array, to_torch
@@ -36,8 +36,8 @@ class TorchSource:
 
     def run(self) -> Any:
         try:
-            with _in_eval_mode(self.module):
-                return self._call(self._tensors())
+            with _in_eval_mode(self.module) as saved:
+                return saved.unshared(self._call(self._tensors()))
         except Exception as error:  # the user's own code
             raise refusal(
                 "diff",
@@ -61,35 +61,28 @@ class TorchSource:
         watcher, tensors = _Watcher(visit), self._tensors()
         for name, tensor in tensors.items():
             watcher.note(name, tensor)
-        with _in_eval_mode(self.module), watcher.following(self.module), watcher:
-            result = self._call(tensors)
-        leaves = flattened(top_level(result, "reference"))
-        outputs = [
-            watcher.name_of(leaf.value) or watcher.step("", "output", [], [leaf.value])[0]
-            for leaf in leaves
-        ]
+        with _in_eval_mode(self.module):
+            with watcher.following(self.module), watcher:
+                result = self._call(tensors)
+            leaves = flattened(top_level(result, "reference"))
+            outputs = [
+                watcher.name_of(leaf.value) or watcher.step("", "output", [], [leaf.value])[0]
+                for leaf in leaves
+            ]
         self.flow = Dataflow(watcher.steps, self.feeds, outputs)
 
 
 @contextmanager
-def _in_eval_mode(root: Any) -> Iterator[None]:
-    """On copies of its buffers and attributes, so that a cache in it is the same in every run."""
+def _in_eval_mode(root: Any) -> Iterator[SavedState]:
+    """Its state is put back afterwards, so that a cache in it is the same in every run."""
+    # The parameters may be huge, and a forward pass only reads them.
+    saved = SavedState(root, should_copy=lambda x: not isinstance(x, torch.nn.Parameter))
     with ExitStack() as undo, torch.no_grad():
+        undo.callback(saved.restore)
         for module in list(root.modules()):
             undo.callback(setattr, module, "training", module.training)
-            if not isinstance(module, torch.jit.ScriptModule):
-                undo.callback(setattr, module, "__dict__", vars(module))
-                module.__dict__ = _copied(vars(module))
             module.training = False
-        yield
-
-
-def _copied(value: Any) -> Any:
-    if type(value) in (dict, OrderedDict):
-        return type(value)((key, _copied(item)) for key, item in value.items())
-    if type(value) is list:
-        return list(map(_copied, value))
-    return value.clone() if type(value) is torch.Tensor else value  # a parameter is shared
+        yield saved
 
 
 class _Watcher(torch.overrides.TorchFunctionMode):
@@ -148,6 +141,4 @@ class _Watcher(torch.overrides.TorchFunctionMode):
 
 
 def _tensors_in(value: object) -> list[Any]:
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in _tensors_in(item)]
-    return [value] if isinstance(value, torch.Tensor) else []
+    return [x for _, x in tensors_in(value, read_attributes=False) if isinstance(x, torch.Tensor)]
