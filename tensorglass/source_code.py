@@ -59,4 +59,4 @@ def _first_line(function: ast.FunctionDef) -> int:
 
 def _has_every_name(function: ast.FunctionDef, code: CodeType) -> bool:
     words = set(re.findall(r"\w+", ast.unparse(function)))
-    return words.issuperset(filter(str.isidentifier, code.co_names + code.co_varnames))
+    return all(name in words for name in code.co_names + code.co_varnames if name.isidentifier())

@@ -5,7 +5,7 @@ import pytest
 
 import toolkit as tk
 from tensorglass.saved_state import SavedState
-from tests.onnx_text import parse
+from tests.onnx_text import model as parse
 
 torch = pytest.importorskip("torch")
 X = np.float32([1, 2, 3, 5])
