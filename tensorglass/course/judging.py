@@ -74,6 +74,9 @@ class _Key:
     def failure(self, got: Outcome, want: Outcome) -> Failure | None:
         if got.failure:
             return got.failure
+        if got.trace and got.trace.unwritten > want.trace.unwritten:
+            skipped = [note for note in got.trace.notes if note.kind == "never written"]
+            return Failure("never written", " ".join(skipped), {note.elements for note in skipped})
         for k, name in enumerate(self.names[: len(got.before)]):
             is_input = is_unchanged(want.before[k], want.after[k])
             if is_input and not is_unchanged(got.before[k], got.after[k]):

@@ -121,7 +121,7 @@ def _traced(kernel: object, case: tuple[Any, ...]) -> Outcome:
     if not found.faults:
         return outcome
     first = found.faults[0]
-    symptom = {(fault.kind, fault.elements) for fault in found.faults}
+    symptom = {(fault.kind, fault.elements, fault.outside) for fault in found.faults}
     if (stop := found.log.stop) and stop.kind == "does not compile":
         symptom = {stop.words}  # the reason, without the line
     return replace(outcome, failure=Failure(first.kind, first.message, symptom, first.line))

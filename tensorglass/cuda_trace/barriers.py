@@ -9,12 +9,23 @@ from tensorglass.cuda_trace.records import WARP
 from tensorglass.cuda_trace.watched import Thread
 
 
-class Meeting(NamedTuple):
+class Wait(NamedTuple):
+    """A call at which a thread waits."""
+
     name: str
     arguments: tuple[Any, ...]
 
 
-Waiting = dict[Thread, Meeting]
+class _WarpCall(NamedTuple):
+    """What lanes must share to make one call. Only activemask needs the same instruction."""
+
+    warp: int
+    name: str
+    mask: int
+    instruction: int = 0
+
+
+Waiting = dict[Thread, Wait]
 
 BARRIERS: dict[str, Callable[[list[bool]], object]] = {
     "syncthreads": lambda votes: None,
@@ -40,46 +51,61 @@ _VOTES: dict[str, Callable[[Any, dict[int, Any]], object]] = {
     "syncwarp": lambda own, lanes: None,
 }
 WARP_CALLS = *_SHUFFLES, *_VOTES
+_RULE = "CUDA's rule is that all of a block's threads reach the same cuda.syncthreads()."
 
 
 def released(waiting: Waiting, block: list[Thread]) -> dict[Thread, object]:
     """Who may go on, and with what result. Every thread of the block is waiting, or has ended."""
-    groups = defaultdict(list)
+    groups = _warp_groups(waiting)
+    if not groups:
+        return _past_the_barrier(waiting, block) if waiting else {}
     alive: dict[int, int] = defaultdict(int)  # a mask for each warp
+    for thread in waiting:
+        alive[thread.rank // WARP] |= 1 << thread.lane
+    results: dict[Thread, object] = {}
+    for group, threads in groups.items():
+        arrived = sum(1 << thread.lane for thread in threads)
+        awaited = group.mask & alive[group.warp] & ~arrived
+        if not awaited:
+            results |= _exchange(group.name, threads, waiting)
+    if not results:
+        group, threads = next(iter(groups.items()))
+        raise threads[0].stopped(
+            "divergent warp",
+            f"waits at {{site}} for lanes that never come. Every lane in the mask must make the "
+            f"same call to cuda.{group.name}, so move it out of the if.",
+        )
+    return results
+
+
+def _warp_groups(waiting: Waiting) -> dict[_WarpCall, list[Thread]]:
+    groups = defaultdict(list)
     for thread, (name, arguments) in waiting.items():
         warp = thread.rank // WARP
-        alive[warp] |= 1 << thread.lane
         if name == "activemask":
-            groups[warp, name, 0, thread.instruction].append(thread)
+            groups[_WarpCall(warp, name, 0, thread.instruction)].append(thread)
         elif name in WARP_CALLS:
             mask = int(arguments[0]) if arguments else -1
             if not mask >> thread.lane & 1:
                 words = f"calls cuda.{name} at {{site}}, but the mask leaves out its own lane."
                 raise thread.stopped("divergent warp", words)
-            groups[warp, name, mask % 2**WARP, 0].append(thread)
-    if not groups:
-        return _past_the_barrier(waiting, block) if waiting else {}
-    results: dict[Thread, object] = {}
-    for (warp, name, mask, _), threads in groups.items():
-        if not mask & alive[warp] & ~sum(1 << thread.lane for thread in threads):
-            results |= _exchange(name, threads, waiting)
-    if not results:
-        (_, name, _, _), (thread, *_) = next(iter(groups.items()))
-        raise thread.stopped(
-            "divergent warp",
-            f"waits at {{site}} for lanes that never come. Every lane in the mask must make the "
-            f"same call to cuda.{name}, so move it out of the if.",
-        )
-    return results
+            groups[_WarpCall(warp, name, mask % 2**WARP)].append(thread)
+    return groups
+
+
+def _pass_syncwarp(threads: list[Thread]) -> None:
+    """A vector clock: the lanes pool what they know, and each counts this call."""
+    counts = [max(known) for known in zip(*(thread.syncwarps for thread in threads), strict=True)]
+    for thread in threads:
+        counts[thread.lane] += 1
+    for thread in threads:
+        thread.syncwarps = tuple(counts)
 
 
 def _exchange(name: str, threads: list[Thread], waiting: Waiting) -> dict[Thread, object]:
+    """What a shuffle or a vote gives each lane. The arguments are a mask, a value and a lane."""
     if name == "syncwarp":
-        known = map(max, zip(*(thread.syncwarps for thread in threads), strict=True))
-        lanes = {thread.lane for thread in threads}
-        counts = tuple(count + (lane in lanes) for lane, count in enumerate(known))
-        for thread in threads:
-            thread.syncwarps = counts
+        _pass_syncwarp(threads)
     values = {t.lane: next(iter(waiting[t].arguments[1:]), None) for t in threads}
     if name in _VOTES:
         return {thread: _VOTES[name](values[thread.lane], values) for thread in threads}
@@ -93,18 +119,32 @@ def _exchange(name: str, threads: list[Thread], waiting: Waiting) -> dict[Thread
 
 
 def _past_the_barrier(waiting: Waiting, block: list[Thread]) -> dict[Thread, object]:
-    first = min(waiting, key=lambda thread: thread.rank)
+    """The PTX ISA releases a barrier that waits only for ended threads, so the trace does too."""
+    in_order = [thread for thread in block if thread in waiting]
+    first = in_order[0]
     for other in block:
-        if where := _elsewhere(other, first) if other in waiting else "ends without reaching it":
+        if other not in waiting:
+            _log_missed_barrier(first, other)
+        elif where := _elsewhere(other, first):
             raise first.stopped(
                 "divergent barrier",
-                f"waits at the barrier at {{site}}, but thread {other.number} {where}. All of a "
-                "block's threads must reach the same cuda.syncthreads(), or a GPU may hang. Put "
-                "it outside any if, and return only after it.",
+                f"waits at the barrier at {{site}}, but thread {other.number} {where}. {_RULE} "
+                "Here a GPU may hang or give wrong values. Put one barrier outside the if.",
             )
-        other.phase += 1
-    votes = [any(meeting.arguments) for meeting in waiting.values()]
-    return dict.fromkeys(block, BARRIERS[waiting[first].name](votes))
+    for thread in waiting:
+        thread.phase += 1
+    votes = [any(wait.arguments) for wait in waiting.values()]
+    return dict.fromkeys(in_order, BARRIERS[waiting[first].name](votes))
+
+
+def _log_missed_barrier(waiter: Thread, ended: Thread) -> None:
+    words = (
+        f"waits at the barrier at {{site}}, but thread {ended.number} ends without reaching it. "
+        f"{_RULE} A GPU stops waiting for a thread that has ended, and so did this trace, but that "
+        "thread's later work is never done. Put the barrier outside any if, and return after it."
+    )
+    stop = waiter.stopped("divergent barrier", words).stop
+    waiter.launch.log.missed_barriers.setdefault(waiter.site, stop)
 
 
 def _elsewhere(thread: Thread, first: Thread) -> str:

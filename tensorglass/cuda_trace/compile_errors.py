@@ -1,14 +1,17 @@
-"""Turns a refusal by Numba's compiler into the learner's line and a plain reason.
+"""Turns an error from Numba's compiler into the learner's line and a plain reason.
 
 Numba's errors carry only text, so the patterns here are held by a table of kernels in the tests.
 """
 
 import dis
 import linecache
+import math
+import os
 import re
 import traceback
 from types import FunctionType
 
+import numpy as np
 from numba.core.utils import OPERATORS_TO_BUILTINS
 
 from tensorglass.cuda_trace.records import Site, Stopped
@@ -70,16 +73,53 @@ _OTHERWISE = (
 )
 
 
-def refused(error: Exception, kernel: FunctionType) -> Stopped:
-    site, reason = site_of(error, kernel), _OTHERWISE
-    steps = [s for s in dis.get_instructions(kernel) if s.positions and s.positions[0] == site.line]
-    names = ".".join(s.argval for s in steps if s.opcode in dis.hasname)
-    evidence = f"{error}\nAt fault: {linecache.getline(site.file, site.line) or names}"
+# What to write for one number, where it is not the math module's function of the same name.
+_SCALAR_FORMS = {
+    "absolute": "abs(v)",
+    "maximum": "max(a, b)",
+    "minimum": "min(a, b)",
+    "clip": "min(max(v, low), high)",
+    "where": "a if test else b",
+    "power": "a ** b",
+    "square": "v * v",
+    "rint": "round(v)",
+}
+
+
+def compile_error(error: Exception, kernel: FunctionType) -> Stopped:
+    site = site_of(error, kernel)
+    line = linecache.getline(site.file, site.line) or _names_on(site.line, kernel)
+    reason = _numpy_reason(str(error), line) or _matched_reason(f"{error}\nAt fault: {line}")
+    return Stopped("does not compile", f"A GPU's compiler refuses {{site}}. {reason}", site)
+
+
+def _names_on(line: int, kernel: FunctionType) -> str:
+    """These stand in for the line's text, if the kernel has no source."""
+    steps = [s for s in dis.get_instructions(kernel) if s.positions and s.positions[0] == line]
+    return ".".join(step.argval for step in steps if step.opcode in dis.hasname)
+
+
+def _numpy_reason(error: str, line: str) -> str:
+    """If the compiler names a NumPy function that the line calls, what to write instead."""
+    opening = error.partition("\n\n")[0].partition(">>>")[0]
+    named = re.findall(r"(?:'numpy\.|<ufunc '|function )(\w+)", opening)
+    for written in re.findall(r"\b(?:np|numpy)\.(\w+)", line):
+        name = getattr(getattr(np, written, None), "__name__", "")
+        in_math = f"math.{name}" if hasattr(math, name) and name != "prod" else ""
+        instead = _SCALAR_FORMS.get(name, in_math)
+        if instead and (written in named or name in named):
+            return f"A kernel cannot use np.{written} there. For one number, write {instead}."
+    return ""
+
+
+def _matched_reason(evidence: str) -> str:
     for pattern, words in REASONS:
         if match := re.search(pattern, evidence, re.S):
-            reason = words.format(*(_SIGNS.get(name, name) for name in match.groups() if name))
-            break
-    return Stopped("does not compile", f"A GPU's compiler refuses {{site}}. {reason}", site)
+            names = [name for name in match.groups() if name]
+            if "np.{}" not in words:
+                names = [_SIGNS.get(name, name) for name in names]
+            return words.format(*names)
+    return _OTHERWISE
 
 
 def site_of(error: Exception, kernel: FunctionType) -> Site:
@@ -93,9 +133,11 @@ def site_of(error: Exception, kernel: FunctionType) -> Site:
             if place := getattr(frame.f_locals.get(name), "loc", None):
                 places.append((place.filename, place.line))
     code = kernel.__code__
+    own_lines = {line for _, _, line in code.co_lines()}
     for file, line in places:
-        if file == code.co_filename and line in {n for _, _, n in code.co_lines()}:
-            return Site(file, line)
-        if not is_library(file) and linecache.getline(file, line):
+        # The compiler gives a script's path relative to the working folder.
+        if os.path.abspath(file) == os.path.abspath(code.co_filename) and line in own_lines:
+            return Site(code.co_filename, line)
+        if not is_library(os.path.abspath(file)) and linecache.getline(file, line):
             return Site(file, line, "a device function")
     return Site(code.co_filename, code.co_firstlineno)

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from numba import cuda
 from numpy.typing import DTypeLike
 
 from tensorglass.cuda_trace.arithmetic import Undefined
-from tensorglass.cuda_trace.barriers import BARRIERS, WARP_CALLS, Meeting
+from tensorglass.cuda_trace.barriers import BARRIERS, WARP_CALLS, Wait
 from tensorglass.cuda_trace.records import WARP, Extents
 from tensorglass.cuda_trace.watched import Thread, Watched
 
@@ -21,11 +20,17 @@ def _coordinates(flat: int, extents: Extents) -> Extents:
     return flat % extents[0], flat // extents[0] % extents[1], flat // extents[0] // extents[1]
 
 
-def _dim3(values: Extents) -> SimpleNamespace:
-    return SimpleNamespace(**dict(zip("xyz", values, strict=True)))
+class _Dim3:
+    def __init__(self, values: Extents) -> None:
+        self.x, self.y, self.z = values
+
+
+def _ask_about(me: Thread, axes: int) -> None:
+    me.launch.log.axes = max(me.launch.log.axes, int(axes))
 
 
 def _grid(me: Thread, axes: int) -> object:
+    _ask_about(me, axes)
     grid, block = me.launch.grid, me.launch.block
     each = zip(_coordinates(me.block, grid), block, _coordinates(me.rank, block), strict=True)
     return _first(axes, [corner * extent + offset for corner, extent, offset in each])
@@ -41,16 +46,17 @@ def _bits(value: int | np.integer) -> str:
 
 
 def _fma(a: float, b: float, c: float) -> float:
+    """`a * b + c`, rounded once."""
     if not np.isfinite([a, b, c, float(a) * float(b) + float(c)]).all():
         return float(a) * float(b) + float(c)
     return float(Fraction(float(a)) * Fraction(float(b)) + Fraction(float(c)))
 
 
 _REGISTERS: dict[str, Callable[[Thread], object]] = {
-    "threadIdx": lambda me: _dim3(_coordinates(me.rank, me.launch.block)),
-    "blockIdx": lambda me: _dim3(_coordinates(me.block, me.launch.grid)),
-    "blockDim": lambda me: _dim3(me.launch.block),
-    "gridDim": lambda me: _dim3(me.launch.grid),
+    "threadIdx": lambda me: _Dim3(_coordinates(me.rank, me.launch.block)),
+    "blockIdx": lambda me: _Dim3(_coordinates(me.block, me.launch.grid)),
+    "blockDim": lambda me: _Dim3(me.launch.block),
+    "gridDim": lambda me: _Dim3(me.launch.grid),
     "laneid": lambda me: me.lane,
     "warpsize": lambda me: WARP,
 }
@@ -72,8 +78,11 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
 }
 _ATOMICS: dict[str, Callable[..., object]] = {
     **{f"atomic.{name}": vars(operator)[name] for name in ("add", "sub", "and_", "or_", "xor")},
-    **dict.fromkeys(["atomic.max", "atomic.nanmax"], np.fmax),
-    **dict.fromkeys(["atomic.min", "atomic.nanmin"], np.fmin),
+    # A NaN that is offered is passed over. Only nanmax and nanmin replace one that is there.
+    "atomic.max": lambda old, new: new if new > old else old,
+    "atomic.min": lambda old, new: new if new < old else old,
+    "atomic.nanmax": np.fmax,
+    "atomic.nanmin": np.fmin,
     "atomic.exch": lambda old, new: new,
     "atomic.inc": lambda old, limit: 0 if old >= limit else old + 1,
     "atomic.dec": lambda old, limit: limit if old == 0 or old > limit else old - 1,
@@ -98,6 +107,8 @@ def look_up(me: Thread, name: str, value: object) -> object:
 
 
 def attribute(me: Thread, owner: object, name: str) -> object:
+    if isinstance(owner, _Dim3):
+        _ask_about(me, "xyz".index(name) + 1)
     if isinstance(owner, Watched) and not hasattr(owner, name):
         if name not in ("sum", "min", "max", "mean", "prod", "any", "all", "item"):
             raise NotImplementedError
@@ -114,14 +125,14 @@ def refuse_undefined(me: Thread, values: Iterable[object]) -> None:
         if isinstance(value, Undefined):
             raise me.stopped(
                 "undefined value",
-                f"depends at {{site}} on {value.origin}. On a GPU that value is rubbish.",
+                f"depends at {{site}} on {value.origin}. On a GPU it could be anything.",
             )
 
 
 def call(
     me: Thread, name: str, variable: str, values: Sequence[Any], keywords: dict[str, Any]
 ) -> object:
-    """The result; or a Meeting, if that depends on other threads."""
+    """The result; or a Wait, if that depends on other threads."""
     if name in _ARRAYS:
         return _array(me, name.removesuffix(".array"), variable, *values, **keywords)
     if keywords:
@@ -129,7 +140,7 @@ def call(
     is_shuffle = name.startswith("shfl")
     refuse_undefined(me, values[::2] if is_shuffle else values)  # a shuffle only hands its value on
     if name in BARRIERS or name in WARP_CALLS:
-        return Meeting(name, tuple(values))
+        return Wait(name, tuple(values))
     if name in _ATOMICS:
         array, index, *operands = values
         return array.update(index, lambda old: _ATOMICS[name](old, *operands))

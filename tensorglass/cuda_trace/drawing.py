@@ -1,11 +1,12 @@
 """Draws which CUDA thread read and wrote which element."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
-from tensorglass.cuda_trace.faults import with_turns
+from tensorglass.cuda_trace.bank_drawing import bank_drawing
+from tensorglass.cuda_trace.costs import with_moments
 from tensorglass.cuda_trace.findings import Findings
 from tensorglass.cuda_trace.records import WARP, Access, Extents, Log
 from tensorglass.scene import theme
@@ -15,11 +16,14 @@ from tensorglass.scene.plain_tensor import window_note
 from tensorglass.scene.window import Index, Window, window_on
 from toolkit.errors import brief, counted
 
-MOST_PANELS, MOST_STEPS, MOST_BEYOND = 6, 100, 4
+# These keep a picture to a page or two, and its HTML under a notebook's limit.
+MOST_PANELS, MOST_STEPS = 6, 100
+PANEL_HEIGHT = 300  # pixels
+STRIP_HEIGHT, LARGE_ARRAY = 140, 256  # a few rows show the pattern in a large array with no fault
+MOST_BEYOND = 4  # places drawn past each edge
+MOST_MARKED = 5000  # faulty elements looked at, to choose the part of an array that is drawn
 VERBS = {"read": "read by", "write": "written by", "atomic": "updated atomically by"}
 ACTS = {"read": "read", "write": "write", "atomic": "update"}
-
-Moment = tuple[int, int, int, str, str, int]  # block, phase, instruction, array, kind and turn
 
 
 class Panel(NamedTuple):
@@ -38,30 +42,54 @@ def launch_drawing(found: Findings) -> Canvas:
     for access in found.log.accesses:
         for key in _cells(found.log, access):
             touched[key.tensor][key.at].add(access.thread)
-    faulty = {fault.array for fault in found.faults}
-    order = [
-        name
-        for name, region in found.log.arrays.items()
-        if name in faulty or region.space not in ("local", "constant")
-    ]
-    missed = {Panel(f.array, "write") for f in found.faults if f.kind == "never written"}
-    panels = [panel for panel in {*touched, *missed} if panel.array in order]
-    panels.sort(key=lambda p: (order.index(p.array), list(VERBS).index(p.kind), p.view or ()))
-    shown = sorted(panels, key=lambda panel: panel.array not in faulty)[:MOST_PANELS]
+    panels, shown = _chosen_panels(found, set(touched))
 
-    drawing = _threads(found)
-    drawing.below(flow(_panel(found, p, touched[p]) for p in panels if p in shown), 12)
+    # With no fault to point at, what shared memory costs is the point of the picture.
+    costs_lead = bool(found.banks) and found.block_size >= WARP and not found.faults
+    drawing = _costs(found) if costs_lead else Canvas()
+    drawing.below(_threads(found), 12)
+    drawing.below(flow(_panel(found, panel, touched[panel]) for panel in shown), 12)
     words = "A cell names its threads, and has its block's colour."
     if len(panels) > len(shown):
         words += f" Not drawn: {counted(len(panels) - len(shown), 'more panel')}."
     drawing.below(note(words), 6)
     _animate(found, drawing)
-    rows = [
-        (t.array, t.kind, f"{t.transactions / t.requests:.3g}", f"{t.fewest / t.requests:.3g}")
-        for t in found.traffic[: 2 * MOST_PANELS]
+    return drawing if costs_lead else drawing.below(_costs(found), 10)
+
+
+def _chosen_panels(found: Findings, touched: set[Panel]) -> tuple[list[Panel], list[Panel]]:
+    """All that could be drawn, and those that are. An array with a fault is never left out."""
+    faulty = {fault.array for fault in found.faults}
+    names = [
+        name
+        for name, region in found.log.arrays.items()
+        if name in faulty or region.space not in ("local", "constant")
     ]
-    headings = "array", "access", "32-byte transactions per warp", "fewest possible"
-    return drawing.below(table(headings, rows, [theme.PLAIN] * len(rows)) if rows else Canvas(), 10)
+    missed = {Panel(f.array, "write") for f in found.faults if f.kind == "never written"}
+    panels = [panel for panel in touched | missed if panel.array in names]
+    panels.sort(key=lambda p: (names.index(p.array), list(VERBS).index(p.kind), p.view or ()))
+    shown = sorted(panels, key=lambda panel: panel.array not in faulty)[:MOST_PANELS]
+    return panels, [panel for panel in panels if panel in shown]
+
+
+def _costs(found: Findings) -> Canvas:
+    """The banks at their busiest, a table for global memory, and one for shared memory."""
+    canvas = Canvas()
+    if found.worst_bank_loads:
+        load = max(found.worst_bank_loads, key=lambda load: load.ways)
+        if load.ways > 1 or found.block_size >= WARP:
+            canvas.below(bank_drawing(found.log, load))
+    in_global = [(t.array, t.kind, t.requests, t.transactions, t.fewest) for t in found.traffic]
+    in_shared = [(b.array, b.kind, b.requests, b.passes, b.fewest) for b in found.banks]
+    for unit, costs in (("32-byte transactions", in_global), ("bank passes", in_shared)):
+        rows = [
+            (array, kind, f"{cost / requests:.3g}", f"{fewest / requests:.3g}")
+            for array, kind, requests, cost, fewest in costs[: 2 * MOST_PANELS]
+        ]
+        if rows:
+            headings = "array", "access", f"{unit} per warp", "fewest possible"
+            canvas.below(table(headings, rows, [theme.PLAIN] * len(rows)), 6)
+    return canvas
 
 
 def _cells(log: Log, access: Access) -> list[Key]:
@@ -72,18 +100,19 @@ def _cells(log: Log, access: Access) -> list[Key]:
         return [
             Key(panel if access.shape == region.shape else Panel(*panel[:2], access.shape), place)
         ]
-    if access.block and region.space in ("shared", "dynamic"):
+    if access.block and region.is_shared:
         return []
     return [Key(panel, region.place_of(k)) for k in region.covered(access) if k < region.size]
 
 
 def _threads(found: Findings) -> Canvas:
+    """A cell for each thread, 16 to a row. Of more than four rows, the first three and the last."""
     size, count = found.block_size, found.blocks * found.block_size
     canvas = Canvas()
     acts: dict[int, list[str]] = defaultdict(list)
     for a in found.log.accesses:
         if len(acts[a.thread]) < 5:
-            acts[a.thread].append(f"{ACTS[a.kind]}s {a.array}{list(a.place)}")
+            acts[a.thread].append(f"{a.verb} {a.array}{list(a.place)}")
     across, width = WARP // 2, 42 if count > 100 else 30
     shown = (
         range(count) if count <= 4 * across else [*range(3 * across), *range(count - across, count)]
@@ -102,13 +131,14 @@ def _threads(found: Findings) -> Canvas:
 
 
 def _panel(found: Findings, panel: Panel, threads: dict[Index, set[int]]) -> Canvas:
+    """One array, with the `threads` that touched each of its cells."""
     region, notes = found.log.arrays[panel.array], {}
     shape = panel.view or region.shape
     if region.space == "dynamic" and not panel.view and all(0 <= k < shape[0] for (k,) in threads):
         shape = (found.log.reach(panel.array),)
     at_fault = [f.elements for f in found.faults if f.array == panel.array and not panel.view]
     faulty = set().union(*at_fault)
-    marked = {region.place_of(element) for element in sorted(faulty)[:5000]}
+    marked = {region.place_of(element) for element in sorted(faulty)[:MOST_MARKED]}
 
     def cell(index: Index) -> Cell:
         who, key = sorted(threads.get(index, ())), Key(panel, index)
@@ -126,8 +156,10 @@ def _panel(found: Findings, panel: Panel, threads: dict[Index, set[int]]) -> Can
             return Cell("", theme.PAPER, theme.RULE)
         return Cell(text, theme.piece_colour(who[0] // found.block_size), key=key)
 
-    inside, window = _windows(shape, list(threads), min(marked, default=None), cell)
-    owner = " shared in block 0," if region.space in ("shared", "dynamic") else ""
+    has_fault = any(fault.array == panel.array for fault in found.faults)
+    height = PANEL_HEIGHT if has_fault or region.size <= LARGE_ARRAY else STRIP_HEIGHT
+    inside, window = _windows(shape, list(threads), min(marked, default=None), cell, height)
+    owner = " shared in block 0," if region.is_shared else ""
     detail = f"{brief(shape)}{owner} {VERBS[panel.kind]}"
     canvas = heading(f"a view of {panel.array}" if panel.view else panel.array, detail)
     notes.clear()  # of cells that were only measured
@@ -141,7 +173,11 @@ def _panel(found: Findings, panel: Panel, threads: dict[Index, set[int]]) -> Can
 
 
 def _windows(
-    shape: Extents, places: list[Index], focus: Index | None, cell: Callable[[Index], Cell]
+    shape: Extents,
+    places: list[Index],
+    focus: Index | None,
+    cell: Callable[[Index], Cell],
+    height: int,
 ) -> tuple[Window, Window]:
     """What fits of the array; and that with the first few places past each edge."""
     beyond = [
@@ -163,7 +199,7 @@ def _windows(
         is_far = index[-1:] != at[-1:]  # then its position, above it, may need more room
         return [cell(index).label, str(index[-1]) if is_far else ""]
 
-    window = window_on(padded, labels, axis, wanted, 300)
+    window = window_on(padded, labels, axis, wanted, height)
     shown = [sorted(real(axis, k) for k in each) for axis, each in enumerate(window.shown)]
     inside = [[k for k in each if 0 <= k < n] for each, n in zip(shown, shape, strict=True)]
     return replace(window, shown=tuple(inside)), replace(window, shown=tuple(shown))
@@ -171,21 +207,26 @@ def _windows(
 
 def _animate(found: Findings, drawing: Canvas) -> None:
     """Links, and Play: block by block, with the threads of a block in step."""
-    moments: dict[Moment, list[tuple[Access, Key]]] = defaultdict(list)
-    depths: dict[Moment, int] = defaultdict(int)
-    progress: dict[int, int] = defaultdict(int)
+    moments: dict[Hashable, list[tuple[Access, Key]]] = defaultdict(list)
+    depths: dict[Hashable, int] = defaultdict(int)  # the most accesses that a thread had made
+    made: dict[int, int] = defaultdict(int)
     links: dict[tuple[Key, Key], None] = {}
-    for a, turn in with_turns(found.log):
-        progress[a.thread] += 1
-        thread = Key("thread", a.thread)
-        for key in filter(drawing.notes.__contains__, _cells(found.log, a)):
-            moment = a.block, a.phase, a.instruction, a.array, a.kind, turn
-            moments[moment].append((a, key))
-            depths[moment] = max(depths[moment], progress[a.thread])
+    for access, moment in with_moments(found.log):
+        made[access.thread] += 1
+        thread = Key("thread", access.thread)
+        drawn = [key for key in _cells(found.log, access) if key in drawing.notes]
+        for key in drawn:
+            moments[moment].append((access, key))
+            depths[moment] = max(depths[moment], made[access.thread])
             if thread in drawing.notes:
-                links[(key, thread) if a.kind == "read" else (thread, key)] = None
+                links[(key, thread) if access.kind == "read" else (thread, key)] = None
     drawing.links += links
-    order = sorted(moments, key=lambda moment: (moment[:2], depths[moment]))
+
+    def when(moment: Hashable) -> tuple[int, int, int]:
+        first, _ = moments[moment][0]
+        return first.block, first.phase, depths[moment]
+
+    order = sorted(moments, key=when)
     for moment in order[:MOST_STEPS]:
         first = moments[moment][0][0]
         pairs = [(Key("thread", a.thread), key) for a, key in moments[moment]]

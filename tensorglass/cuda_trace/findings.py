@@ -1,21 +1,34 @@
 """Checks what `tk.trace` was given, runs the launch, and gathers what was found."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
 from tensorglass.cuda_trace import second_process
-from tensorglass.cuda_trace.faults import Traffic, faults_in, traffic_in
-from tensorglass.cuda_trace.records import Extents, Fault, Log
+from tensorglass.cuda_trace.costs import BankLoad, BankUse, Traffic, conflict_notes, costs_in
+from tensorglass.cuda_trace.faults import faults_in
+from tensorglass.cuda_trace.records import (
+    DEEPEST_BLOCK,
+    LARGEST_BLOCK,
+    MOST_THREADS,
+    Extents,
+    Fault,
+    Log,
+    Note,
+)
+from tensorglass.cuda_trace.unwritten import unwritten_in
+from tensorglass.nesting import tensors_in
 from toolkit.errors import brief, refusal, whole_number
 from toolkit.on_demand import imported
 from toolkit.ops.arrays import as_array, is_on_device
 
-MOST_THREADS, LARGEST_BLOCK, DEEPEST_BLOCK, MOST_ELEMENTS = 4096, 1024, 64, 1 << 20
+MOST_ELEMENTS = 1 << 20  # in one array, each of which may have to be listed as unwritten
 
 
 @dataclass(frozen=True)
@@ -25,7 +38,16 @@ class Findings:
     block_size: int
     log: Log
     faults: tuple[Fault, ...]
+    notes: tuple[Note, ...]
     traffic: tuple[Traffic, ...]
+    banks: tuple[BankUse, ...]
+    worst_bank_loads: list[BankLoad]  # one for each of `banks`
+
+    @property
+    def unwritten(self) -> int:
+        """How many elements of the outputs were left as they were."""
+        remarks: list[Fault | Note] = [*self.faults, *self.notes]
+        return sum(len(each.elements) for each in remarks if each.kind == "never written")
 
     def workers(self, kind: str) -> int:
         """How many threads read, or write, the kernel's arguments."""
@@ -36,10 +58,60 @@ class Findings:
 def run_traced(
     kernel: object, grid: object, block: object, args: Sequence[object], shared_bytes: object = None
 ) -> Findings:
+    """Everything that `tk.trace` finds, without its picture."""
     function = getattr(kernel, "py_func", kernel)
     if not isinstance(function, FunctionType):
         raise refusal("trace", f"the kernel is {brief(kernel)}.", "Pass a @cuda.jit function.")
-    grid, block = _extents("grid", grid), _extents("block", block)
+    grid, block = _launch_shape(grid, block)
+    if shared_bytes is not None:
+        shared_bytes = whole_number("trace", "shared_bytes", shared_bytes, least=0)
+    arguments = _arguments(function, args)
+    arrays = [array for _, array in tensors_in(arguments) if array.flags.writeable]
+    inputs = [array.copy() for array in arrays]
+
+    def relaunch(other_grid: Extents, other_block: Extents) -> Log:
+        with _holding(arrays, inputs):
+            return _launched(function, other_grid, other_block, arguments, shared_bytes)
+
+    log = _launched(function, grid, block, arguments, shared_bytes)
+    for line in log.printed:
+        print(line)
+    too_few_threads, skipped = unwritten_in(log, grid, block, relaunch)
+    traffic, banks, worst_bank_loads = costs_in(log)
+    return Findings(
+        name=function.__name__,
+        blocks=prod(grid),
+        block_size=prod(block),
+        log=log,
+        faults=(*_not_a_kernel(kernel, function), *faults_in(log), *too_few_threads),
+        notes=(*skipped, *conflict_notes(log, worst_bank_loads)),
+        traffic=traffic,
+        banks=banks,
+        worst_bank_loads=worst_bank_loads,
+    )
+
+
+def _launched(*launch: Any) -> Log:
+    if second_process.is_needed():
+        return second_process.launched(*launch)
+    return imported("tensorglass.cuda_trace.launching").launched(*launch)
+
+
+@contextmanager
+def _holding(arrays: list[np.ndarray], values: list[np.ndarray]) -> Iterator[None]:
+    """Put `values` in the arrays for a while. Copies would lose their overlaps and alignment."""
+    kept = [array.copy() for array in arrays]
+    try:
+        for array, value in zip(arrays, values, strict=True):
+            array[...] = value
+        yield
+    finally:
+        for array, value in zip(arrays, kept, strict=True):
+            array[...] = value
+
+
+def _launch_shape(given_grid: object, given_block: object) -> tuple[Extents, Extents]:
+    grid, block = _extents("grid", given_grid), _extents("block", given_block)
     is_too_deep = prod(block[2:]) > DEEPEST_BLOCK
     if prod(block) > LARGEST_BLOCK or prod(grid) * prod(block) > MOST_THREADS or is_too_deep:
         raise refusal(
@@ -49,25 +121,18 @@ def run_traced(
             f"{MOST_THREADS:,} in all.",
             "Trace a small example.",
         )
-    if shared_bytes is not None:
-        shared_bytes = whole_number("trace", "shared_bytes", shared_bytes, least=0)
+    return grid, block
+
+
+def _arguments(function: FunctionType, args: Sequence[object]) -> dict[str, object]:
+    signature = inspect.signature(function)
     try:
-        given = inspect.signature(function).bind(*args)
+        given = signature.bind(*args)
     except TypeError as error:
-        wanted = ", ".join(inspect.signature(function).parameters)
+        wanted = ", ".join(signature.parameters)
         raise refusal("trace", f"{error}.", f"Call trace(kernel, grid, block, {wanted}).") from None
     given.apply_defaults()
-    arguments = {name: _argument(name, x) for name, x in given.arguments.items()}
-    runner = (
-        second_process
-        if second_process.is_needed()
-        else imported("tensorglass.cuda_trace.launching")
-    )
-    log = runner.launched(function, grid, block, arguments, shared_bytes)
-    for line in log.printed:
-        print(line)
-    faults = *_not_a_kernel(kernel, function), *faults_in(log)
-    return Findings(function.__name__, prod(grid), prod(block), log, faults, traffic_in(log))
+    return {name: _argument(name, value) for name, value in given.arguments.items()}
 
 
 def _extents(name: str, given: object) -> Extents:

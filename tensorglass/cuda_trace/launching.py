@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from tensorglass.cuda_trace.barriers import Waiting, released
-from tensorglass.cuda_trace.compile_errors import refused
+from tensorglass.cuda_trace.compile_errors import compile_error
 from tensorglass.cuda_trace.compiling import compiled
 from tensorglass.cuda_trace.records import MOST_SHARED_BYTES, Extents, Log, Site, Stopped
 from tensorglass.cuda_trace.stepping import Call, run
@@ -22,12 +22,14 @@ def launched(
     arguments: dict[str, object],
     shared_bytes: int | None,
 ) -> Log:
-    log, start = Log(), Site(function.__code__.co_filename, function.__code__.co_firstlineno)
+    """Run the whole launch. Whatever ends it early, a compile error too, is the log's `stop`."""
+    log = Log(threads=prod(grid) * prod(block))
+    start = Site(function.__code__.co_filename, function.__code__.co_firstlineno)
     try:
         try:
             code = compiled(function, tuple(map(numba.typeof, arguments.values())), numba.void)
         except Exception as error:  # the compiler has many ways to say no
-            raise refused(error, function) from None
+            raise compile_error(error, function) from None
         program = translated(code, Call)
         if (total := code.shared_bytes + (shared_bytes or 0)) > MOST_SHARED_BYTES:
             raise Stopped(
@@ -50,6 +52,7 @@ def launched(
 def _run_block(
     launch: Launch, number: int, program: Program, values: list[object], start: Site
 ) -> None:
+    """Run each thread until it waits or ends; release those that may go on; and repeat."""
     size = prod(launch.block)
     block = [Thread(launch, number, rank, number * size + rank, start) for rank in range(size)]
     running = {thread: run(thread, program, values) for thread in block}

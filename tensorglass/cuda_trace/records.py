@@ -8,7 +8,8 @@ from typing import NamedTuple
 from toolkit.ops.arrays import index_of
 
 WARP = 32  # threads that step together
-MOST_SHARED_BYTES = 49_152
+MOST_SHARED_BYTES, LARGEST_BLOCK, DEEPEST_BLOCK = 49_152, 1024, 64  # CUDA's own limits on a block
+MOST_THREADS = 4096  # each is run in Python, so more would take too long
 
 Extents = tuple[int, ...]
 
@@ -32,10 +33,37 @@ class Fault(NamedTuple):
     array: str = ""
     elements: frozenset[int] = frozenset()
     line: int | None = None
+    outside: frozenset[Extents] = frozenset()  # the indices that were out of bounds
+
+
+class Note(str):
+    """A sentence on what is worth knowing and is no fault. It has a fault's fields too."""
+
+    kind: str
+    array: str
+    elements: frozenset[int]
+    line: int | None
+
+    @classmethod
+    def of(
+        cls,
+        kind: str,
+        message: str,
+        array: str,
+        elements: frozenset[int] = frozenset(),
+        line: int | None = None,
+    ) -> "Note":
+        note = cls(message)
+        note.kind, note.array, note.elements, note.line = kind, array, elements, line
+        return note
+
+    @property
+    def message(self) -> str:
+        return str(self)
 
 
 class Stop(NamedTuple):
-    """A fault that ends the launch. Its `words` have a gap, `{site}`, for the line."""
+    """A fault that is met while a thread runs. Its `words` have a gap, `{site}`, for the line."""
 
     kind: str
     words: str
@@ -46,6 +74,8 @@ class Stop(NamedTuple):
 
 
 class Stopped(Exception):
+    """Ends the launch."""
+
     def __init__(self, kind: str, words: str, site: Site) -> None:
         self.stop = Stop(kind, words, site)
 
@@ -66,6 +96,28 @@ class Access(NamedTuple):
     wrapped: bool  # a computed index was negative
     lane: int
     syncwarps: Extents  # how many of each lane's cuda.syncwarp() calls are known to be past
+    turns: Extents  # of each loop that the thread was in
+
+    @property
+    def warp(self) -> int:
+        """The number of its first thread."""
+        return self.thread - self.lane
+
+    @property
+    def verb(self) -> str:
+        return "updates" if self.kind == "atomic" else f"{self.kind}s"
+
+
+class SliceBound(NamedTuple):
+    """The start or the stop of a slice that a thread took."""
+
+    source: tuple[int, int, str]  # the instruction, the axis, and "start", "stop" or "index"
+    value: int
+    is_backwards: bool  # it counts from the end, and so lies past a stop that does not
+    spelled: str  # such as x[-1:2]
+    array: str
+    thread: int
+    site: Site
 
 
 class Region(NamedTuple):
@@ -80,6 +132,14 @@ class Region(NamedTuple):
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def is_shared(self) -> bool:
+        return self.space in ("shared", "dynamic")
+
+    def offset_of(self, access: Access) -> int:
+        """In bytes, for a shared array, of which each block has a copy at another address."""
+        return (access.element or 0) * self.itemsize + access.memory.start % self.itemsize
+
     def place_of(self, element: int) -> Extents:
         return index_of(element, self.shape)
 
@@ -92,11 +152,18 @@ class Region(NamedTuple):
 
 @dataclass
 class Log:
+    threads: int  # in the launch
     accesses: list[Access] = field(default_factory=list)
     arrays: dict[str, Region] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)  # the names of the functions that were called
     printed: list[str] = field(default_factory=list)
+    slice_bounds: list[SliceBound] = field(default_factory=list)
+    axes: int = 1  # how many of the launch's three axes the kernel asked about
+    missed_barriers: dict[Site, Stop] = field(default_factory=dict)  # the launch goes on past these
     stop: Stop | None = None
+
+    def spelled(self, name: str, element: int | None) -> str:
+        return f"{name}{list(self.arrays[name].place_of(element or 0))}"
 
     def reach(self, name: str) -> int:
         """How many elements from its start the kernel went into an array."""

@@ -15,14 +15,14 @@ from numba import types
 
 from tensorglass.cuda_trace import cuda_calls
 from tensorglass.cuda_trace.arithmetic import FUNCTIONS, Undefined, conversion_to
-from tensorglass.cuda_trace.barriers import Meeting
+from tensorglass.cuda_trace.barriers import Wait
 from tensorglass.cuda_trace.compiling import Compiled, compiled
 from tensorglass.cuda_trace.translating import Program, translated
 from tensorglass.cuda_trace.watched import Thread, Watched
 
 MOST_LINES_A_THREAD, MOST_LINES = 50_000, 1_000_000
 
-Running = Generator[Meeting, Any, Any]
+Running = Generator[Wait, Any, Any]
 
 
 class Call:
@@ -56,7 +56,7 @@ class Call:
             values = tuple(map(operator.call, self.before, values))
         if name:
             result = cuda_calls.call(me, name, self.variable, values, keywords)
-            return self.after((yield result) if isinstance(result, Meeting) else result)
+            return self.after((yield result) if isinstance(result, Wait) else result)
         rubbish = [value for value in values if type(value) is Undefined]
         return rubbish[0] if rubbish else self.after(_library_call(function, values, keywords))
 

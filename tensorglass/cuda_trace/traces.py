@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tensorglass.cuda_trace.drawing import MOST_PANELS, launch_drawing
+from tensorglass.cuda_trace.drawing import launch_drawing
 from tensorglass.cuda_trace.findings import Findings, run_traced
 from tensorglass.cuda_trace.records import Extents
 from tensorglass.scene import theme
@@ -10,21 +10,27 @@ from tensorglass.scene.canvas import Canvas, paragraph
 from tensorglass.scene.picture import Picture
 from toolkit.errors import counted
 
+MOST_REMARKS, LONGEST_REMARK = 6, 600  # in the picture; the text form has them all
+
 
 class Trace(Picture):
-    """A picture with the kernel's `faults`, its memory `traffic`, and all of its `accesses`."""
+    """A picture with the kernel's `faults`, `notes`, `traffic`, `banks` and `accesses`."""
 
     def __init__(self, found: Findings) -> None:
-        self.faults, self.traffic, self.accesses = found.faults, found.traffic, found.log.accesses
+        self.faults, self.notes, self.accesses = found.faults, found.notes, found.log.accesses
+        self.traffic, self.banks = found.traffic, found.banks
         drawing = Canvas()
-        for fault in self.faults[:MOST_PANELS]:
-            drawing.below(paragraph(f"✗ {fault.message[:500]}", colour=theme.ALARM), 4)
+        for fault in self.faults[:MOST_REMARKS]:
+            drawing.below(paragraph(f"✗ {fault.message[:LONGEST_REMARK]}", colour=theme.ALARM), 4)
+        for note in self.notes[:MOST_REMARKS]:
+            drawing.below(paragraph(f"Note: {note[:LONGEST_REMARK]}"), 4)
         launch = f"{counted(found.blocks, 'block')} of {counted(found.block_size, 'thread')}"
         drawing.below(launch_drawing(found), 12)
         super().__init__(f"{found.name}, in {launch}", drawing, _caption(found), found)
 
     def __repr__(self) -> str:
-        return "\n".join([self.alt, *(fault.message for fault in self.faults)])
+        faults = [fault.message for fault in self.faults]
+        return "\n".join([self.alt, *faults, *(f"Note: {note}" for note in self.notes)])
 
 
 def trace(
@@ -45,7 +51,7 @@ def trace(
 def _caption(found: Findings) -> str:
     kinds = ", ".join(dict.fromkeys(fault.kind for fault in found.faults))
     caption = f"Found: {kinds}." if kinds else "No faults found."
-    log = found.log
-    if sizes := [log.reach(n) * x.itemsize for n, x in log.arrays.items() if x.space == "dynamic"]:
+    dynamic = {name: x for name, x in found.log.arrays.items() if x.space == "dynamic"}
+    if sizes := [found.log.reach(name) * region.itemsize for name, region in dynamic.items()]:
         caption += f" It uses {counted(max(sizes), 'byte')} of dynamic shared memory."
     return caption

@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorglass.cuda_trace.arithmetic import number_as
-from tensorglass.cuda_trace.records import WARP, Access, Extents, Log, Region, Site, Stopped
+from tensorglass.cuda_trace.records import (
+    WARP,
+    Access,
+    Extents,
+    Log,
+    Region,
+    Site,
+    SliceBound,
+    Stopped,
+)
 
 
 @dataclass(eq=False)
@@ -144,9 +153,22 @@ class Watched:
             return Watched(self.whole, self._data, self._row + index) if is_row else None
         if isinstance(index[0], int | np.integer):
             return Watched(self.whole, self._data, self._row + index[:1])._view(index[1:])
-        return Watched(self.whole, self._part()[index])
+        view = Watched(self.whole, self._part()[index])
+        self._log_slices(index, view)
+        return view
+
+    def _log_slices(self, index: tuple[Any, ...], view: "Watched") -> None:
+        name, me = self.whole.name, self.whole.launch.me
+        spelled = f"{name}[{', '.join(map(_spelled, self._row + index))}]"
+        for axis, part in enumerate(self._row + index):
+            for end, value in _ends(part).items():
+                is_backwards = end == "start" and _is_backwards(part, view)
+                source = me.instruction, axis, end
+                bound = SliceBound(source, value, is_backwards, spelled, name, me.number, me.site)
+                me.launch.log.slice_bounds.append(bound)
 
     def _locate(self, index: tuple[Any, ...], kind: str) -> Extents | None:
+        """Log an access to one element, and give its place, or None if it is out of bounds."""
         whole, data, given = self.whole, self._data, self._row + index
         place, memory, element = tuple(map(int, given)), range(0), None
         if all(-n <= k < n for k, n in zip(place, data.shape, strict=True)):
@@ -162,9 +184,25 @@ class Watched:
         # A Python int was written out in the source, as in x[-1], and so is meant.
         wrapped = any(k < 0 and type(k) is not int for k in given)
         me = whole.launch.me
-        who = me.number, me.block, me.phase, me.site.line, me.instruction, me.site
-        rest = data.shape, memory, wrapped, me.lane, me.syncwarps
-        whole.launch.log.accesses.append(Access(whole.name, kind, place, element, *who, *rest))
+        access = Access(
+            array=whole.name,
+            kind=kind,
+            place=place,
+            element=element,
+            thread=me.number,
+            block=me.block,
+            phase=me.phase,
+            line=me.site.line,
+            instruction=me.instruction,
+            site=me.site,
+            shape=data.shape,
+            memory=memory,
+            wrapped=wrapped,
+            lane=me.lane,
+            syncwarps=me.syncwarps,
+            turns=me.turns,
+        )
+        whole.launch.log.accesses.append(access)
         return None if element is None else place
 
     def __getitem__(self, index: Any) -> Any:
@@ -191,3 +229,22 @@ class Watched:
         old = self._data[place]
         self._data[place] = number_as(self.dtype.type, change(old))
         return old
+
+
+def _ends(part: object) -> dict[str, int]:
+    """The numbers in one axis of an index that has slices."""
+    ends = {"start": part.start, "stop": part.stop} if isinstance(part, slice) else {"index": part}
+    return {end: int(value) for end, value in ends.items() if isinstance(value, int | np.integer)}
+
+
+def _is_backwards(part: Any, view: Watched) -> bool:
+    """As `x[-1:2]` is: it starts near the end, and so holds nothing."""
+    is_mixed = part.stop is not None and part.start < 0 <= part.stop
+    return is_mixed and view.size == 0
+
+
+def _spelled(part: object) -> str:
+    if not isinstance(part, slice):
+        return "..." if part is Ellipsis else str(part)
+    ends = [part.start, part.stop] if part.step is None else [part.start, part.stop, part.step]
+    return ":".join("" if end is None else str(end) for end in ends)

@@ -1,3 +1,4 @@
+import runpy
 import threading
 
 import numba
@@ -6,6 +7,8 @@ import pytest
 from numba import cuda
 
 import toolkit as tk
+from tensorglass.course.judging import judge
+from tensorglass.course.source import Exercise
 from tensorglass.cuda_trace import second_process
 from tensorglass.cuda_trace.drawing import Panel
 from tensorglass.scene.canvas import Box, Key
@@ -71,6 +74,93 @@ def test_transactions_per_warp(step, transactions):
 def test_refusals(arguments, message):
     with pytest.raises(tk.ToolkitError, match=message):
         tk.trace(*arguments)
+
+
+def test_a_warps_accesses_are_grouped_by_the_loops_turn():
+    body = "a = 0.0\nfor k in range(32):\n    if k >= i: a += x[k, i]\nout[i] = a"
+    read, _ = tk.trace(kernel_of(body), 1, 32, np.ones((32, 32), "f4"), arrays(32)[1]).traffic
+    assert (read.requests, read.transactions) == (32, 80)
+
+
+@pytest.mark.parametrize(
+    ("body", "launch", "is_fault"),
+    [
+        ("if 0 < i < 39: out[i] = x[i - 1]", (5, 8), False),
+        ("if i < 40 and x[i] % 2: out[i] = x[i]", (5, 8), False),
+        ("for k in range(i + 1, 40, cuda.gridsize(1)): out[k] = x[k]", (1, 2), False),
+        ("out[i] = x[i + 1]", (3, 13), False),  # a fortieth thread would read out of bounds
+        ("if i < 40: out[i] = x[i]", (2, 8), True),
+        ("out[i] = x[i]", (1, 39), True),
+        ("if 0 < i < 39: out[i] = x[i]", (2, 8), True),
+        ("if i < 40 and x[i] > 37: out[i] = x[i]", (1, 2), True),
+        ("k = cuda.threadIdx.x\nif k < 40: out[k] = x[k]", (1, 8), True),
+        ("c, r = cuda.grid(2)\nif c < 8 and r < 5: out[8 * r + c] = x[c]", (1, 8), True),
+    ],
+)
+def test_unwritten_elements_are_a_fault_only_if_more_threads_write_them(body, launch, is_fault):
+    x, out = arrays(40)
+    trace = tk.trace(kernel_of(body), *launch, x, out)
+    (found,) = trace.faults if is_fault else trace.notes
+    assert (found.kind, found.array) == ("never written", "out") and found.message in repr(trace)
+    assert len(trace.faults) + len(trace.notes) == 1
+    assert not out[sorted(found.elements)].any()  # the larger launch left nothing behind
+
+
+def test_an_exercise_refuses_a_skipped_element_even_if_its_old_value_is_right():
+    solution = "@cuda.jit\ndef f(x, out):\n    i = cuda.grid(1)\n    if i > 0: out[i] = x[i] - 1"
+    task = Exercise("f", "write", "", solution, cases="[(1, 4, np.arange(4.0), np.zeros(4))]")
+    assert judge(task, kernel_of("if i > 0: out[i] = x[i] - 1"))
+    assert judge(task, kernel_of("if i > 1: out[i] = x[i] - 1")).kind == "never written"
+
+
+def test_a_guard_that_is_off_by_one_is_not_called_absent():
+    verdict = tk.check("widen", kernel_of("if i <= len(x): out[i] = x[i] / 16"))
+    assert "off by one" in verdict.mistake and "no guard" not in verdict.message
+
+
+def test_threads_go_on_past_a_barrier_that_ended_threads_missed():
+    body = "t = cuda.shared.array(16, float32)\nif i >= 10: return\nt[i] = x[i]\nwait()\nout[i] = t[9 - i]"
+    x, out = arrays()
+    trace = tk.trace(kernel_of(body), 1, 16, x, out)
+    assert kinds(trace) == {"divergent barrier"} and "hang" not in repr(trace)
+    assert np.array_equal(out, x[::-1])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "index", "ways", "cure"),
+    [
+        ((32, 32), "float32", "i, 0", 32, "(32, 33)"),
+        ((32, 33), "float32", "i, 0", 1, ""),
+        ((32, 34), "float32", "i, 0", 2, "(32, 35)"),
+        ((32, 32), "float32", "0, i", 1, ""),
+        ((32, 32), "float32", "3, 3", 1, ""),  # one word goes to all
+        ((32, 32), "float64", "0, i", 1, ""),  # a half warp at a time
+        ((32, 32), "float64", "i, 0", 16, "(32, 33)"),
+        ((32, 128), "uint8", "0, i", 1, ""),  # four lanes share each word
+        ((32, 128), "uint8", "i, 0", 32, "(32, 132)"),
+        (128, "float32", "4 * i", 4, "neighbouring elements"),
+    ],
+)
+def test_bank_conflicts_are_counted_and_are_notes(shape, dtype, index, ways, cure):
+    body = f"""t = cuda.shared.array({shape}, np.{dtype}); i = cuda.threadIdx.x
+if i == 0: t[:] = 1
+wait()
+out[cuda.grid(1)] = t[{index}] + x[0]"""
+    trace = tk.trace(kernel_of(body), 2, 32, *arrays(64))
+    read, write = trace.banks
+    assert kinds(trace) == set() and (read.requests, read.ways, write.ways) == (2, ways, 1)
+    assert read.passes == ways * read.fewest and Key("bank", 0) in trace.drawing.notes
+    assert [(note.kind, note.line, cure in note) for note in trace.notes] == (
+        [("bank conflict", 7, True)] if cure else []
+    )
+
+
+def test_a_kernel_in_a_script_is_not_taken_for_a_device_function(tmp_path, monkeypatch):
+    script = tmp_path / "script.py"
+    script.write_text("from numba import cuda\n@cuda.jit\ndef kernel(out):\n    return out\n")
+    monkeypatch.chdir(tmp_path)
+    (fault,) = tk.trace(runpy.run_path(str(script))["kernel"], 1, 1, X).faults
+    assert "refuses line 4 (`return out`)" in fault.message
 
 
 def test_small_integers_widen_and_views_are_followed():
