@@ -9,7 +9,11 @@ from tensorglass.explaining.closeness import differences
 from tensorglass.nesting import is_tensor, map_leaves, tensors_in
 from tensorglass.scene.labels import typed_shape
 from toolkit.errors import brief, counted
-from toolkit.ops.arrays import as_array, is_torch
+from toolkit.ops.arrays import as_array, index_of, is_torch
+
+MOST_SPELLED = 12  # the elements of an array, or items of a list, that a message spells out
+LONGEST_RANGE = 10_000  # that is made into a list, to be compared
+RELATIVE_TOLERANCE = 1e-5  # for float32 and wider: another order of arithmetic is not a mistake
 
 
 class Difference(NamedTuple):
@@ -24,12 +28,13 @@ def snapshot(value: Any, copy: bool = True, depth: int = 8) -> Any:
         if is_tensor(leaf):
             array = as_array("check", leaf) if is_torch(leaf) else np.asarray(leaf)
             return array.copy() if copy else array
-        return list(leaf) if isinstance(leaf, range) and len(leaf) < 10_000 else leaf
+        return list(leaf) if isinstance(leaf, range) and len(leaf) < LONGEST_RANGE else leaf
 
     return map_leaves(afresh, value, depth)
 
 
 def is_unchanged(before: object, after: Any) -> bool:
+    """Whether they are the same to the bit, and a dict's keys are in the same order."""
     if isinstance(before, np.ndarray):
         is_alike = (before.shape, before.dtype) == (after.shape, after.dtype)
         return is_alike and before.tobytes() == after.tobytes()
@@ -40,7 +45,7 @@ def is_unchanged(before: object, after: Any) -> bool:
             isinstance(new, type(old)) and is_unchanged(old, new)
             for old, new in zip(before, after, strict=True)
         )
-    return before is after or before == after
+    return before is after or (np.isscalar(before) and bool(before == after))
 
 
 def arrays_in(value: object) -> list[np.ndarray]:
@@ -50,26 +55,37 @@ def arrays_in(value: object) -> list[np.ndarray]:
 def described(value: object, depth: int = 0) -> str:
     """A dict keeps its order and a number all its digits: they may be what a case is about."""
     if isinstance(value, np.generic | np.ndarray):
-        if value.ndim == 0:
-            return brief(value.item())
-        is_small = depth > 0 and 0 < value.size <= 4
-        return (
-            f"array({value.tolist()})"
-            if is_small
-            else f"an array, {typed_shape(np.asarray(value))}"
-        )
+        return _described_array(np.asarray(value), is_inside=depth > 0)
     if isinstance(value, dict | list | tuple) and depth < 3:
-        items = [described(item, depth + 1) for item in list(value)[:12]]
-        if isinstance(value, dict):
-            items = [
-                f"{k}: {described(v, depth + 1)}"
-                for k, v in zip(items, value.values(), strict=False)
-            ]
-        inner = ", ".join([*items, "..."] if len(value) > 12 else items)
-        if isinstance(value, tuple):
-            return f"({inner},)" if len(value) == 1 else f"({inner})"
-        return f"{{{inner}}}" if isinstance(value, dict) else f"[{inner}]"
+        return _described_container(value, depth + 1)
     return brief(value) if value is None or np.isscalar(value) else f"a {type(value).__name__}"
+
+
+def _described_array(x: np.ndarray, is_inside: bool) -> str:
+    if x.ndim == 0:
+        return _spelled(x[()])
+    if not 0 < x.size <= MOST_SPELLED:
+        return f"an array, {typed_shape(x)}"
+    return f"array({_spelled(x)})" if is_inside else f"array({_spelled(x)}, {x.dtype})"
+
+
+def _spelled(x: Any) -> str:
+    if isinstance(x, np.ndarray):
+        return f"[{', '.join(map(_spelled, x))}]"
+    # A float32 prints as the fewest digits that are its own, and not as the float64 nearest to it.
+    return str(x) if isinstance(x, np.floating) else brief(np.asarray(x).item())
+
+
+def _described_container(value: dict[Any, Any] | list[Any] | tuple[Any, ...], depth: int) -> str:
+    first = list(value)[:MOST_SPELLED]
+    if isinstance(value, dict):
+        items = [f"{described(key, depth)}: {described(value[key], depth)}" for key in first]
+    else:
+        items = [described(item, depth) for item in first]
+    inner = ", ".join([*items, "..."] if len(value) > MOST_SPELLED else items)
+    if isinstance(value, tuple):
+        return f"({inner},)" if len(value) == 1 else f"({inner})"
+    return f"{{{inner}}}" if isinstance(value, dict) else f"[{inner}]"
 
 
 def difference(got: Any, want: Any, names: Sequence[str] = ()) -> Difference | None:
@@ -83,42 +99,47 @@ def difference(got: Any, want: Any, names: Sequence[str] = ()) -> Difference | N
     if isinstance(want, list | tuple):
         return _sequence_difference(got, want, names)
     if not isinstance(want, np.ndarray):
-        got = got[()] if isinstance(got, np.ndarray) else got
-        is_single = np.isscalar(got) or got is None or isinstance(got, np.generic)
-        if (
-            is_single
-            and not isinstance(got, np.void)
-            and (got == want or (got != got and want != want))
-        ):
-            return None
-        return Difference(f"Expected {described(want)} but got {described(got)}.")
+        return _scalar_difference(got[()] if isinstance(got, np.ndarray) else got, want)
     if not isinstance(got, np.ndarray | np.generic):
         return Difference(f"Expected an array but got a {type(got).__name__}.")
     words = _array_difference(np.asarray(got), want)
     return Difference(words, (want, np.asarray(got))) if words else None
 
 
+def _scalar_difference(got: Any, want: Any) -> Difference | None:
+    is_single = np.isscalar(got) or got is None or isinstance(got, np.generic)
+    if is_single and not isinstance(got, np.void):
+        both_nan = got != got and want != want
+        if got == want or both_nan:
+            return None
+    return Difference(f"Expected {described(want)} but got {described(got)}.")
+
+
 def _array_difference(got: np.ndarray, want: np.ndarray) -> str:
     if got.shape != want.shape:
-        cause = (
-            " Is it the wrong axis?" if got.ndim == want.ndim > 1 and got.size == want.size else ""
-        )
-        return f"Expected shape {want.shape} but got {got.shape}.{cause}"
+        is_rearranged = got.ndim == want.ndim > 1 and got.size == want.size
+        question = " Is it the wrong axis?" if is_rearranged else ""
+        return f"Expected shape {want.shape} but got {got.shape}.{question}"
     if got.dtype != want.dtype and not (got.dtype.kind in "UO" and want.dtype.kind in "UO"):
         return f"Expected dtype {want.dtype} but got {got.dtype}."
     wrong = differences(got, want)
     if want.dtype.kind == "f" and want.itemsize >= 4:
-        wrong &= ~np.isclose(got, want, rtol=1e-5, atol=0)
+        wrong &= ~np.isclose(got, want, rtol=RELATIVE_TOLERANCE, atol=0)
     if not wrong.any():
         return ""
     if want.dtype.kind in "iuf" and np.array_equal(np.sort(got, None), np.sort(want, None)):
         return "The right values are in the wrong places."
-    return f"Wrong values: {wrong.sum()} of {want.size}."
+    first = index_of(np.argmax(wrong), want.shape)
+    return (
+        f"Wrong values: {wrong.sum()} of {want.size}. "
+        f"At {list(first)}, expected {_spelled(want[first])} but got {_spelled(got[first])}."
+    )
 
 
 def _sequence_difference(
     got: Any, want: Sequence[object], names: Sequence[str]
 ) -> Difference | None:
+    """`names` says what to call each item, in place of its number."""
     is_flat = all(map(np.isscalar, want))
     if not isinstance(got, list | tuple) and not (is_flat and getattr(got, "ndim", 0) == 1):
         return Difference(f"Expected a tuple or list of {len(want)}, but got {described(got)}.")

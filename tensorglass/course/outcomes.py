@@ -1,13 +1,16 @@
 """Tries an answer on an exercise's cases."""
 
+import io
 import textwrap
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorglass.course import njit_answers, watchdog
+from tensorglass.course.cases import Case, cases_of
 from tensorglass.course.comparing import snapshot
 from tensorglass.course.source import Exercise
 from tensorglass.cuda_trace.records import Site
@@ -20,6 +23,7 @@ class Failure(NamedTuple):
     words: str
     symptom: object = None  # what two wrong answers share if they are wrong in the same way
     line: int | None = None
+    advice: str = ""  # the fix that an error of Tensorglass's own suggests
 
 
 @dataclass(frozen=True)
@@ -33,17 +37,7 @@ class Outcome:
     used: set[str] = field(default_factory=set)  # what it called from libraries
     own: set[str] = field(default_factory=set)  # its own functions
     trace: Any = None  # a CUDA kernel's Findings
-
-
-def evaluate(code: str, name: str | None = None, **given: object) -> Any:
-    """Run a lesson's own code: an expression, or statements that define `name`."""
-    scope = {"np": np, "tk": imported("toolkit"), **given}
-    if "njit" in code or "cuda" in code:
-        scope |= {"cuda": imported("numba.cuda"), "njit": imported("numba").njit}
-    if name is None:
-        return eval(code.strip(), scope)
-    exec(code, scope)
-    return scope[name]
+    printed: str = ""  # kept back, or a print in an answer would show once for each case
 
 
 def outcomes(exercise: Exercise, answer: Any) -> Iterator[Outcome]:
@@ -51,7 +45,7 @@ def outcomes(exercise: Exercise, answer: Any) -> Iterator[Outcome]:
     if exercise.kind == "predict":
         yield Outcome(value=snapshot(answer))
         return
-    for case in evaluate(exercise.cases):
+    for case in cases_of(exercise):
         if exercise.is_cuda:
             yield _traced(answer, case)
         elif exercise.is_kernel:
@@ -63,7 +57,8 @@ def outcomes(exercise: Exercise, answer: Any) -> Iterator[Outcome]:
 
 
 def compiled_outcomes(exercise: Exercise, answer: Any) -> list[Outcome]:
-    cases = evaluate(exercise.cases)
+    """Those of an @njit function as machine code, as far as its first error."""
+    cases = list(cases_of(exercise))
     try:
         function = njit_answers.as_compiled(answer, cases)
     except Exception as error:  # the compiler has many ways to say no
@@ -90,11 +85,14 @@ def _in_place(outcome: Outcome) -> Outcome:
 def _called(function: Callable[..., object], case: Any) -> Outcome:
     outcome, watched = Outcome(snapshot(tuple(case)), tuple(case)), watchdog.Watchdog(function)
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), redirect_stdout(printed := io.StringIO()):
             value = snapshot(watched(*case), copy=False)
-        return replace(outcome, value=value, used=watched.library_names(), own=watched.own_names())
     except (Exception, SystemExit, watchdog.Endless) as error:
-        return replace(outcome, failure=_raised(error, watched.site_of(error)))
+        outcome = replace(outcome, failure=_raised(error, watched.site_of(error)))
+    else:
+        used, own = watched.library_names(), watched.own_names()
+        outcome = replace(outcome, value=value, used=used, own=own)
+    return replace(outcome, printed=printed.getvalue())
 
 
 def _raised(error: BaseException, site: Site | None) -> Failure:
@@ -105,19 +103,26 @@ def _raised(error: BaseException, site: Site | None) -> Failure:
             words += " Restart Python's kernel, for compiled code runs on."
         return Failure("endless loop", words, line=line)
     words = f"It raised {type(error).__name__}{where}"
+    if isinstance(error, ToolkitError) and error.call:
+        words += f": {error.call}: {error.cause}"
+        return Failure("error", words, (error.call, error.cause), line, error.mend)
     if text := textwrap.shorten(str(error).strip().partition("\n")[0], 300, placeholder=" …"):
         words += f": {text}"
     return Failure("error", words, type(error), line)
 
 
-def _traced(kernel: object, case: tuple[Any, ...]) -> Outcome:
+def _traced(kernel: object, case: Case) -> Outcome:
+    run_traced = imported("tensorglass.cuda_trace.findings").run_traced
     outcome = Outcome(snapshot(case), case)
     try:
-        found = imported("tensorglass.cuda_trace.findings").run_traced(kernel, *case[:2], case[2:])
+        with redirect_stdout(printed := io.StringIO()):
+            found = run_traced(kernel, *case[:2], case[2:])
     except ToolkitError as error:
         words = f"It cannot be launched: {error.cause}"
         return replace(outcome, failure=Failure("error", words, words))
-    outcome = replace(_in_place(outcome), used=found.log.used, trace=found)
+    outcome = replace(
+        _in_place(outcome), used=found.log.used, trace=found, printed=printed.getvalue()
+    )
     if not found.faults:
         return outcome
     first = found.faults[0]

@@ -11,8 +11,7 @@ from numpy import array_split as cut
 import toolkit as tk
 from tensorglass.course import watchdog
 from tensorglass.course.judging import judge
-from tensorglass.course.outcomes import evaluate
-from tensorglass.course.source import exercises
+from tensorglass.course.source import evaluate, exercises
 
 EXERCISES = exercises().values()
 each = pytest.mark.parametrize("task", EXERCISES, ids=lambda task: task.name)

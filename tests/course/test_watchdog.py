@@ -7,8 +7,7 @@ import pytest
 import toolkit as tk
 from tensorglass.course import watchdog
 from tensorglass.course.judging import judge
-from tensorglass.course.outcomes import evaluate
-from tensorglass.course.source import Exercise
+from tensorglass.course.source import Exercise, evaluate
 
 ENDLESS = [
     "while True: pass",

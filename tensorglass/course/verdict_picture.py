@@ -14,6 +14,7 @@ from tensorglass.scene.plain_tensor import window_note
 from tensorglass.scene.window import Index, window_on
 
 MOST_ARRAYS = 5
+LABEL_WIDTH = 7  # characters: a generated value such as -0.1234 fits whole
 
 
 def expected_and_got(
@@ -26,13 +27,28 @@ def expected_and_got(
 ) -> Picture:
     """`labels` names the arrays of each side, as a kernel's arguments have names."""
     drawing = Canvas()
-    sides = [("given", given, ()), (names[0], expected, ()), (names[1], got, expected)]
-    for name, arrays, others in sides if given else sides[1:]:
-        partners = [*others, *[None] * MOST_ARRAYS]
-        drawn = map(_panel, arrays[:MOST_ARRAYS], partners, [*labels, *[""] * MOST_ARRAYS])
-        panels = flow(drawn) if arrays else note("no array")
-        drawing.below(heading(name, "").below(panels, 2), 12)
+    if given:
+        drawing.below(_row("given", given), 12)
+    drawing.below(_row(names[0], expected, labels), 12)
+    drawing.below(_row(names[1], got, labels, expected), 12)
     return Picture(f"{names[0].capitalize()} and {names[1]}", drawing, caption)
+
+
+def given_alone(caption: str, given: Sequence[np.ndarray]) -> Picture:
+    return Picture("The input on which it failed", _row("given", given), caption)
+
+
+def _row(
+    name: str,
+    arrays: Sequence[np.ndarray],
+    labels: Sequence[str] = (),
+    expected: Sequence[np.ndarray] = (),
+) -> Canvas:
+    panels = [
+        _panel(x, expected[k] if k < len(expected) else None, labels[k] if k < len(labels) else "")
+        for k, x in enumerate(arrays[:MOST_ARRAYS])
+    ]
+    return heading(name, "").below(flow(panels) if panels else note("no array"), 2)
 
 
 def _panel(x: np.ndarray, expected: np.ndarray | None, name: str) -> Canvas:
@@ -41,8 +57,8 @@ def _panel(x: np.ndarray, expected: np.ndarray | None, name: str) -> Canvas:
 
     def cell(index: Index) -> Cell:
         if wrong is not None and wrong[index]:
-            return Cell(f"✗ {label(x[index], 6)}", theme.ALARM_FILL)
-        return Cell(label(x[index], 6))
+            return Cell(f"✗ {label(x[index], LABEL_WIDTH)}", theme.ALARM_FILL)
+        return Cell(label(x[index], LABEL_WIDTH))
 
     window = window_on(x.shape, lambda index: [cell(index).label], tallest=190)
     title = note(f"{name} {typed_shape(x)}".strip())
