@@ -61,7 +61,10 @@ def lab(options: Namespace) -> int:
 def lessons(options: Namespace) -> None:
     folder = _learners_folder(options.dir)
     if options.own:
-        own = imported("tensorglass.course.authoring").own_lesson(options.own)
+        authoring = imported("tensorglass.course.authoring")
+        own = authoring.own_lesson(options.own)
+        for warning in authoring.warnings_about(own, options.own):
+            print(f"Warning: {warning}", file=sys.stderr)
         names = [options.own.stem]
         files = {f"{names[0]}.ipynb": notebooks.as_bytes(notebooks.made(names[0], "student", own))}
     else:

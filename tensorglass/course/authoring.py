@@ -28,9 +28,8 @@ from toolkit.errors import brief, counted, refusal
 RESERVED = {"file", "total", "note", "np", "tk", "njit", "cuda"}  # columns of marks, and modules
 REHEARSAL_SECONDS = 120  # for one statement: on a cold machine it may compile and draw
 _SCOPE = "An exercise sees np, tk, njit and cuda, and not the lesson's cells."
-_UNRUN_FENCE = re.compile(
-    r"^`{3,} *(py|py3|python3|ipython3?|Python|\{python\})[ \t]*\n([^`]*)", re.M
-)
+_LIKE_PYTHON = r"py|py3|python3|Python|ipython3?|\{python\}"
+_UNRUN_FENCE = re.compile(rf"^```+ *({_LIKE_PYTHON})[ \t]*\n([^`]*)", re.M)
 _RUN_IT = "To make it a code cell, open it with ```python."
 
 
@@ -120,9 +119,8 @@ class _Proof:
             raise fault(self.file, line, f"in {task.name}, {error}") from None
         except (Exception, SystemExit) as error:
             cause = f"in {task.name}, {key} raised {type(error).__name__}: {error}."
-            raise fault(
-                self.file, line, cause, _SCOPE if type(error) is NameError else ""
-            ) from None
+            fix = _SCOPE if isinstance(error, NameError) else ""
+            raise fault(self.file, line, cause, fix) from None
 
     def prove_cases(self) -> None:
         """There are cases, and each has the arguments that the solution takes."""

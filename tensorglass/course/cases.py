@@ -161,7 +161,7 @@ def _range_of(dtype: np.dtype) -> tuple[float, float]:
 
 def _array_of(draw: Callable[[], float], shape: Shape, dtype: np.dtype) -> np.ndarray:
     values: list[float] = []
-    seen = set()
+    seen: set[float] = set()
     for _ in range(prod(shape) if isinstance(shape, Sequence) else shape):
         for _ in range(MOST_REDRAWS):
             if (value := draw()) not in seen:

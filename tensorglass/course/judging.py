@@ -24,6 +24,7 @@ from toolkit.on_demand import imported
 
 FEWEST_TELLING = 4  # elements: in fewer, one mistake looks like any other
 MOST_PRINTED_LINES = 12
+_NOTHING_WRITTEN = "Nothing was written. `out = ...` makes a new array: write `out[i] = ...`."
 _DOING_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "POP_TOP", "RETURN_CONST", "RETURN_VALUE"}
 
 
@@ -116,9 +117,7 @@ def _wrong(key: AnswerKey, failed: list[Trial], headline: str, may_explain: bool
         results = arrays_in(got.value)
         is_input = bool(results) and is_unchanged(arrays_in(got.before), results)
         if is_input and key.task.is_kernel:
-            lines.append(
-                "Nothing was written. `out = ...` makes a new array: write `out[i] = ...`."
-            )
+            lines.append(_NOTHING_WRITTEN)
         elif is_input:
             lines.append("Your result is the input, unchanged.")
         elif may_explain and (explanation := _explained(shown, failed)):

@@ -15,6 +15,7 @@ from tensorglass.course import grading, notebooks, source
 MANUAL = (Path(__file__).parents[2] / "docs/teaching.md").read_text("utf-8")
 MINE = re.search(r"````markdown\n(.*?)````", MANUAL, re.S)[1]
 OWN = source.parse(MINE, "mine.md")
+INPUTS = MINE[MINE.index("cases =") : MINE.index("require =")]
 NINE, SWAP = (task.solved for task in source.exercises_in(OWN))
 
 
@@ -66,6 +67,18 @@ def test_the_notebooks_work_without_the_lessons_file():
         ("(2, 4),)", "(2, 4))", None, "tuples of arguments"),
         ('["[right, left]"', '["[right,left]"', None, "changes nothing"),
         ('["[right, left]", "[left, right]"', '["axis=1", "axis=-2"', None, "its own message"),
+        ("2 * half)),)", "2 * half)))", "generate =", "generate must return a tuple"),
+        ("2 * half)),)", "2 * half)), 1)", "generate =", "do not fit swap_halves(x)"),
+        ("pick.lengths", "pick.sizes", "generate =", "AttributeError"),
+        (INPUTS, "", '```exercise\nname = "swap', "no inputs to try swap_halves(x) on"),
+        ('"[5, 4]"', '"float32"', None, "quotes inside the quotes"),
+        ('[["[4, 5]"', '[["the first"', None, "quotes inside the quotes"),
+        (
+            "```python\nimport numpy as np\n",
+            "```py\nimport numpy as np\n```\n```python",
+            None,
+            "`py` fence is not run",
+        ),
         ("tk.show.split(", "tk.show.splat(", None, "AttributeError"),
     ],
 )
