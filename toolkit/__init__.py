@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         follow,
         inspect,
         load,
+        load_weights,
         match_outputs,
         samples,
         show,
@@ -74,6 +75,7 @@ __getattr__ = on_demand(
         "follow": "tensorglass:follow",
         "inspect": "tensorglass:inspect",
         "load": "tensorglass:load",
+        "load_weights": "tensorglass:load_weights",
         "match_outputs": "tensorglass:match_outputs",
         "samples": "tensorglass:samples",
         "show": "tensorglass:show",
@@ -84,8 +86,8 @@ __getattr__ = on_demand(
 __all__ = [
     "Model", "Outputs", "Pipeline", "Quantized", "TensorList", "ToolkitError", "audit", "bench",
     "bitcast", "cast", "cast_report", "cat", "check", "compare", "dequantize", "diff", "explain",
-    "explore", "follow", "infer", "inspect", "load", "match_outputs", "pack", "quantize", "samples",
-    "show", "split", "trace", "unpack",
+    "explore", "follow", "infer", "inspect", "load", "load_weights", "match_outputs", "pack",
+    "quantize", "samples", "show", "split", "trace", "unpack",
 ]  # fmt: skip
 
 

@@ -53,6 +53,7 @@ def open_model(call: str, model: object) -> OnnxFile:
         file = OnnxFile(_parse(call, bytes(model), "the model"), None)
     elif isinstance(model, str | os.PathLike):
         path = Path(model).expanduser().absolute()
+        _refuse_checkpoint(call, path)
         file = OnnxFile(_parse(call, read_bytes(call, path), path.name), path)
     else:
         raise refusal(
@@ -61,12 +62,17 @@ def open_model(call: str, model: object) -> OnnxFile:
             "Pass an ONNX file's path, its bytes or a ModelProto. Export other models to ONNX "
             "first.",
         )
+    check_model(call, file)
+    return file
+
+
+def check_model(call: str, file: OnnxFile) -> None:
+    """That it is a model, and that its external data is all there."""
     if not file.proto.graph.output or not file.proto.opset_import:
         raise _not_a_model(call, file.label)
     for tensor in stored_tensors(file.proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             _check_external(call, file, tensor)
-    return file
 
 
 def read_bytes(call: str, path: Path, count: int = -1) -> bytes:
@@ -78,6 +84,17 @@ def read_bytes(call: str, path: Path, count: int = -1) -> bytes:
         raise refusal(call, f"cannot read {path}: {cause}.", "Check the path.") from None
     _refuse_lfs_pointer(call, data, path.name)
     return data
+
+
+def _refuse_checkpoint(call: str, path: Path) -> None:
+    is_weights = path.name.lower().endswith((".safetensors", ".index.json", ".gguf", ".npz"))
+    if is_weights or (path.is_dir() and any(path.glob("*.safetensors"))):
+        raise refusal(
+            call,
+            f"{path.name} holds weights, but no graph to run.",
+            "Pass an ONNX model. To compare two checkpoints, use `tensorglass map` or "
+            "tk.map_weights. To read one, use tk.load_weights.",
+        )
 
 
 def _refuse_lfs_pointer(call: str, data: bytes, label: str) -> None:
