@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,30 +18,30 @@ from tensorglass.files import write_whole
 from tensorglass.models.auditing.audit import audit as run_audit
 from tensorglass.models.diffing.diff import diff as run_diff
 from tensorglass.models.inspecting import inspection
+from tensorglass.models.inspecting.nodes import by_interest
 from tensorglass.scene.page import html_page
 from toolkit.errors import refusal
 from toolkit.inference.onnx_files import OnnxFile, open_model
 from toolkit.inference.ports import Port, input_ports, unless_lossy
 from toolkit.tables import printable
 
-MOST_PICTURES = 12
+MOST_PICTURES = 12  # of nodes, in a saved page: each takes time to draw
 
 
 def inspect(options: Namespace) -> int:
     file = open_model("inspect", options.model)
     report = inspection.inspect(file, _feeds(options.feeds, file), limit=options.limit_mb << 20)
-    drawable = [n for n in report.nodes if report.was_run and not n.not_captured]
-    drawable.sort(key=lambda node: (not node.flags, node.is_shape_arithmetic))
-    return _deliver(
-        options, report, lambda: (show.node(report, n) for n in drawable[:MOST_PICTURES])
-    )
+    drawable = [node for node in report.nodes if report.was_run and not node.not_captured]
+    drawn = sorted(drawable, key=by_interest)[:MOST_PICTURES]
+    return _deliver(options, report, lambda: [show.node(report, node) for node in drawn])
 
 
 def audit(options: Namespace) -> int:
     file = open_model("audit", options.model)
-    how = {key: value for key in ("axis", "block") if (value := getattr(options, key)) is not None}
+    scaling = {"axis": options.axis, "block": options.block}
+    given = {name: value for name, value in scaling.items() if value is not None}
     feeds, limit = _feeds(options.feeds, file), options.limit_mb << 20
-    report = run_audit(file, feeds, options.to, scaled=options.scaled, limit=limit, **how)
+    report = run_audit(file, feeds, options.to, scaled=options.scaled, limit=limit, **given)
     if options.serious_only:
         report = replace(report, findings=tuple(f for f in report.findings if f.is_serious))
     return _deliver(options, report, lambda: [show.audit(report)], is_leading=True)
@@ -69,37 +69,45 @@ def diff(options: Namespace) -> int:
 
 
 def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
+    """What all of the --feeds options give, or None if there were none."""
     if specs is None:
         return None
     ports = {port.name: port for port in input_ports(file.proto.graph)}
     feeds: dict[str, Any] = {}
     for spec in specs:
-        name, _, path = ("", "", spec) if Path(spec).exists() else spec.rpartition("=")
-        suffix = Path(path).suffix.lower()
-        port = ports.get(name) if name or len(ports) != 1 else next(iter(ports.values()))
-        if suffix in RAW:
-            feeds |= _raw(path, port)
-            continue
-        loaded: Any = load(path)
-        is_table = suffix in TABLES
-        if not name and suffix == ".pb" and isinstance(loaded, np.ndarray):
-            stored = onnx.load_tensor(path).name
-            name = stored if stored in ports else ""
-        if isinstance(loaded, dict) and (name or not loaded.keys() & ports.keys()):
-            if is_table:
-                loaded = np.stack(list(loaded.values()), 1)
-            elif len(loaded) == 1:
-                (loaded,) = loaded.values()
-        if not isinstance(loaded, dict):
-            if not name and len(ports) != 1:
-                raise refusal(
-                    "--feeds",
-                    f"the inputs are {', '.join(ports)}.",
-                    f"Say which this is: NAME={path}",
-                )
-            loaded = {name or next(iter(ports)): loaded}
-        feeds |= {k: _typed(x, ports.get(k)) if is_table else x for k, x in loaded.items()}
+        if Path(spec).exists():  # a file's own name may have an "=" in it
+            name, path = "", spec
+        else:
+            name, _, path = spec.rpartition("=")
+        feeds |= _feeds_in_file(path, name, ports)
     return feeds
+
+
+def _feeds_in_file(path: str, name: str, ports: Mapping[str, Port]) -> dict[str, Any]:
+    """One file's arrays, by input. `name` is the input that the user gave it to, if any."""
+    suffix = Path(path).suffix.lower()
+    only_input = next(iter(ports)) if len(ports) == 1 else ""
+    if suffix in RAW:
+        return _raw(path, ports.get(name or only_input))
+    loaded: Any = load(path)
+    is_table = suffix in TABLES
+    if not name and suffix == ".pb" and isinstance(loaded, np.ndarray):
+        stored_name = onnx.load_tensor(path).name
+        name = stored_name if stored_name in ports else ""
+    # Named arrays are one feed if the user says so, or if none has the name of an input.
+    if isinstance(loaded, dict) and (name or loaded.keys().isdisjoint(ports)):
+        if is_table:
+            loaded = np.stack(list(loaded.values()), axis=1)
+        elif len(loaded) == 1:
+            (loaded,) = loaded.values()
+    if not isinstance(loaded, dict):
+        if not (name or only_input):
+            cause = f"the inputs are {', '.join(ports)}."
+            raise refusal("--feeds", cause, f"Say which this is: NAME={path}")
+        loaded = {name or only_input: loaded}
+    if is_table:
+        return {key: _fitted(table, ports.get(key)) for key, table in loaded.items()}
+    return loaded
 
 
 def _raw(path: str, port: Port | None) -> dict[str, Any]:
@@ -117,38 +125,43 @@ def _raw(path: str, port: Port | None) -> dict[str, Any]:
         ) from None
 
 
-def _typed(table: np.ndarray, port: Port | None) -> np.ndarray:
+def _fitted(table: np.ndarray, port: Port | None) -> np.ndarray:
     """A table has no type and only two axes. It takes the input's, where that loses nothing."""
     if port is None or port.format is None:
         return table
     if (converted := unless_lossy(table, port.format)) is not None:
         table = converted
-    sample = [n for n in (port.shape or ())[1:] if isinstance(n, int)]
-    if port.shape and len(sample) == len(port.shape) - 1 and table[0].size == math.prod(sample):
-        return table.reshape(len(table), *sample)
+    if not port.shape:
+        return table
+    sample_shape = [n for n in port.shape[1:] if isinstance(n, int)]
+    is_fixed = len(sample_shape) == len(port.shape) - 1
+    if is_fixed and table[0].size == math.prod(sample_shape):
+        return table.reshape(len(table), *sample_shape)
     return table
 
 
 def _deliver(
     options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]], is_leading: bool = False
 ) -> int:
-    """A leading picture has the verdict as its caption, and goes above the tables."""
-    for target in map(Path, filter(None, (options.json, options.html))):
+    """Print the report, write the files that were asked for, and return the exit status.
+
+    A leading picture has the verdict as its caption, and goes above the tables.
+    """
+    for target in [Path(name) for name in (options.json, options.html) if name]:
         if target.is_file() and target.suffix.lower() not in (".json", ".html"):
-            raise refusal(
-                options.command, f"that would overwrite {target}.", "Choose another name."
-            )
+            cause = f"that would overwrite {target}."
+            raise refusal(options.command, cause, "Choose another name.")
     text = json.dumps(_finite(report.as_dict()), indent=2, default=str)
     print(text if options.json == "-" else report)
     if options.json not in (None, "-"):
         write_whole(Path(options.json), f"{text}\n".encode())
     if options.html:
-        parts = [report._repr_html_(), "".join(picture.html() for picture in pictures())]
-        body = "".join(reversed(parts) if is_leading else parts)
-        write_whole(
-            options.html, html_page(f"{options.command} {options.model.name}", body).encode()
-        )
-    return int(options.strict and bool(report.findings))
+        tables = report._repr_html_()
+        drawn = "".join(picture.html() for picture in pictures())
+        body = drawn + tables if is_leading else tables + drawn
+        page = html_page(f"{options.command} {options.model.name}", body)
+        write_whole(options.html, page.encode())
+    return 1 if options.strict and report.findings else 0
 
 
 def _finite(value: Any) -> Any:

@@ -1,1 +1,9 @@
-"""Looks inside a model: `inspect`, `audit` and `diff`."""
+"""Looks inside a model while it runs: `tk.inspect`, `tk.audit` and `tk.diff`.
+
+A runtime shows only a model's outputs. So these tools run it one node at a time, look at each
+tensor, and drop it once no later node needs it. Read dataflow.py first, which has the model as
+steps, and then capture.py, which runs them. graph.py answers questions about an ONNX graph
+without running it, and int8_products.py works round a fault of ONNX Runtime.
+
+Each tool has a folder, with its report and its picture. All of the modules are private.
+"""

@@ -4,25 +4,27 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper
 
 from tensorglass.feeds import seeded_feeds
-from tensorglass.models.dataflow import Dataflow, Step, last_uses, steps_in
+from tensorglass.models.dataflow import Dataflow, GraphStep, last_uses, steps_in
 from tensorglass.models.graph import constant_of, unknown_operators
 from tensorglass.models.int8_products import make_exact
 from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import Format, format_of
 from toolkit.inference import runtime
-from toolkit.inference.onnx_files import OnnxFile, external_locations, subgraphs
+from toolkit.inference.onnx_files import OnnxFile, external_locations
+from toolkit.inference.onnx_graphs import subgraphs
 from toolkit.inference.ports import Port, check_feed_shapes, input_ports, named_feeds
 from toolkit.progress import progress
 
-LIMIT = 1 << 29
-MOST_SESSIONS, MOST_THREADS = 200, 4  # each session has threads of its own
+LIMIT = 512 << 20  # bytes of tensors that a tool keeps, unless told otherwise: safe on a laptop
+# Every session has memory and threads of its own, so both are capped.
+MOST_SESSIONS, MOST_THREADS = 200, 4
 SEEDED = "No feeds were given, so seeded ones were made from the model's input signature."
 WIDENED = (
     "On a CPU, ONNX Runtime may do 16-bit arithmetic in float32, which hides an overflow that a "
@@ -30,9 +32,10 @@ WIDENED = (
 )
 
 
-def narrowest_half(rows: Iterable[Format | None]) -> Format | None:
-    halves = {row for row in rows if row and row.is_float and row.bits == 16}
-    return min(halves, key=lambda row: row.mantissa_bits, default=None)
+def narrowest_half(formats: Iterable[Format | None]) -> Format | None:
+    """Of the 16-bit floats among `formats`, the one with the least precision."""
+    halves = {fmt for fmt in formats if fmt and fmt.is_float and fmt.bits == 16}
+    return min(halves, key=lambda fmt: fmt.mantissa_bits, default=None)
 
 
 def format_in(value: object) -> Format | None:
@@ -41,6 +44,7 @@ def format_in(value: object) -> Format | None:
 
 @contextmanager
 def blaming_seeded_feeds(are_seeded: bool) -> Iterator[None]:
+    """If a run fails on feeds that we made up, say that they may be the cause."""
     try:
         yield
     except ToolkitError as error:
@@ -51,8 +55,16 @@ def blaming_seeded_feeds(are_seeded: bool) -> Iterator[None]:
         ) from None
 
 
+class _NodeSession(NamedTuple):
+    """A model of one node, ready to run."""
+
+    session: Any
+    outputs: list[Port]
+    output_types: list[onnx.TypeProto]
+
+
 class Stepper:
-    """One ONNX model with one set of feeds."""
+    """Runs one ONNX model on one set of feeds, with each node as a model of its own."""
 
     def __init__(self, call: str, file: OnnxFile, feeds: object) -> None:
         self.call, self.file, self.is_seeded = call, file, feeds is None
@@ -66,12 +78,13 @@ class Stepper:
         inputs = input_ports(graph)
         fed = named_feeds(seeded_feeds(inputs) if feeds is None else feeds, inputs, graph)
         check_feed_shapes(fed)
-        self.feeds = {port.name: None for port in inputs} | {p.name: x for p, x in fed.items()}
+        self.feeds = {port.name: None for port in inputs}  # an optional one may stay None
+        self.feeds.update({port.name: value for port, value in fed.items()})
         steps = steps_in(graph)
         self.flow = Dataflow(steps, self.feeds, (info.name for info in graph.output))
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
         self._types = {info.name: info.type for info in graph.input}  # for what is not an array
-        self._sessions: dict[bytes, Any] = {}
+        self._sessions: dict[bytes, _NodeSession] = {}
 
     def given(self, name: str) -> Any:
         """A tensor that no node makes: a feed or a weight."""
@@ -81,13 +94,10 @@ class Stepper:
             return self.file.read(self.weights[name])
         for sparse in self.file.proto.graph.sparse_initializer:
             if sparse.values.name == name:
-                dense, at = self.file.read(sparse.values), self.file.read(sparse.indices)
-                values, dense = dense, np.zeros(sparse.dims, dense.dtype)
-                dense.flat[at if at.ndim == 1 else np.ravel_multi_index(at.T, dense.shape)] = values
-                return dense
+                return _dense(self.file, sparse)
         raise refusal(self.call, f"nothing makes the tensor {brief(name)}.", "Export it again.")
 
-    def walk(self) -> Iterator[tuple[Step, dict[str, Any]]]:
+    def walk(self) -> Iterator[tuple[GraphStep, dict[str, Any]]]:
         """Each step, just before it runs, with the tensors alive then. Call `advance` on it."""
         live: dict[str, Any] = {}
         spent = last_uses(self.flow.steps)
@@ -97,73 +107,110 @@ class Stepper:
             for name in spent[step]:
                 del live[name]
 
-    def advance(self, step: Step, live: dict[str, Any]) -> None:
+    def advance(self, step: GraphStep, live: dict[str, Any]) -> None:
+        """Run a step, and add its outputs to `live`."""
         with blaming_seeded_feeds(self.is_seeded):
             made = self.run(step, [live[name] for name in step.inputs])
         live.update(zip(step.outputs, made, strict=True))
 
-    def run(self, step: Step, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, step: GraphStep, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of one step, on any inputs."""
         assert step.node
         if (stored := constant_of(step.node)) is not None:
             return [self.file.read(stored)]
         if not step.outputs:
             return []
-        # With plain names and no shapes, every like node shares one session.
-        tensors = (*step.inputs, *step.outputs)
-        has_subgraphs = any(subgraphs(step.node))
-        names = {n: n if has_subgraphs else str(k) for k, n in enumerate(tensors)} | {"": ""}
-        node = helper.make_node(
-            step.op,
-            [names[name] for name in step.node.input],
-            [names[name] for name in step.node.output],
-            domain=step.node.domain,
-        )
-        node.attribute.extend(step.node.attribute)
-        node.overload = step.node.overload
-        values = {names[n]: x for n, x in zip(step.inputs, inputs, strict=True)}
+        node, aliases = _with_plain_names(step)
+        values = {aliases[name]: x for name, x in zip(step.inputs, inputs, strict=True)}
         make_exact(node, values)
-        known = {names[name]: self._types.get(name) for name in step.inputs}
-        infos = [helper.make_value_info(n, _type(x, known.get(n))) for n, x in values.items()]
-        outputs = [onnx.ValueInfoProto(name=names[name]) for name in step.outputs]
-        session, wanted, types = self._session(helper.make_graph([node], "step", infos, outputs))
-        self._types.update(zip(step.outputs, types, strict=True))
-        feeds = dict(zip(map(Port.declared, infos), values.values(), strict=True))
+        declared = {aliases[name]: self._types.get(name) for name in step.inputs}
+        input_infos = [
+            helper.make_value_info(alias, _type_of(value, declared.get(alias)))
+            for alias, value in values.items()
+        ]
+        output_infos = [onnx.ValueInfoProto(name=aliases[name]) for name in step.outputs]
+        ready = self._session(helper.make_graph([node], "step", input_infos, output_infos))
+        self._types.update(zip(step.outputs, ready.output_types, strict=True))
+        feeds = {Port.declared(info): values[info.name] for info in input_infos}
         try:
-            return runtime.run_session(session, feeds, wanted, {})
+            return runtime.run_session(ready.session, feeds, ready.outputs, {})
         except ToolkitError as error:
             cause = f"at the node {brief(step.name)}, {error.cause}"
             raise refusal(error.call, cause, error.mend, detail=error.detail) from None
 
-    def _session(self, graph: onnx.GraphProto) -> Any:
-        if (key := graph.SerializeToString()) not in self._sessions:
+    def _session(self, graph: onnx.GraphProto) -> _NodeSession:
+        key = graph.SerializeToString()
+        if key not in self._sessions:
             if len(self._sessions) == MOST_SESSIONS:
-                del self._sessions[next(iter(self._sessions))]
-            whole = self.file.proto
-            model = onnx.ModelProto(
-                ir_version=max(whole.ir_version, 4),
-                opset_import=whole.opset_import,
-                functions=whole.functions,
-                graph=graph,
-            )
-            options = runtime.session_options(optimise=False)
-            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-            options.intra_op_num_threads = min(options.intra_op_num_threads, MOST_THREADS)
-            if self.file.path:
-                folder = _resolve_external(model, self.file.path.parent)
-                entry = "session.model_external_initializers_file_folder_path"
-                options.add_session_config_entry(entry, folder)
-            session = runtime.open_session(self.call, OnnxFile(model, None), options)
-            types = [runtime.type_proto(output.type) for output in session.get_outputs()]
-            infos = map(helper.make_value_info, (info.name for info in graph.output), types)
-            self._sessions[key] = session, list(map(Port.declared, infos)), types
+                oldest = next(iter(self._sessions))
+                del self._sessions[oldest]
+            self._sessions[key] = self._open(graph)
         return self._sessions[key]
 
+    def _open(self, graph: onnx.GraphProto) -> _NodeSession:
+        """A session for a graph of one node, with the whole model's opsets and functions."""
+        whole = self.file.proto
+        model = onnx.ModelProto(
+            ir_version=max(whole.ir_version, 4),  # before 4, every weight had to be an input
+            opset_import=whole.opset_import,
+            functions=whole.functions,
+            graph=graph,
+        )
+        options = runtime.session_options(optimise=False)
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both hoard memory
+        options.intra_op_num_threads = min(options.intra_op_num_threads, MOST_THREADS)
+        if self.file.path:
+            folder = _resolve_external(model, self.file.path.parent)
+            entry = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(entry, folder)
+        session = runtime.open_session(self.call, OnnxFile(model, None), options)
+        types = [runtime.type_proto(output.type) for output in session.get_outputs()]
+        ports = [
+            Port.declared(helper.make_value_info(info.name, output_type))
+            for info, output_type in zip(graph.output, types, strict=True)
+        ]
+        return _NodeSession(session, ports, types)
 
-def _type(value: object, known: onnx.TypeProto | None) -> onnx.TypeProto:
-    if isinstance(value, np.ndarray) and not (known and known.HasField("optional_type")):
+
+def _with_plain_names(step: GraphStep) -> tuple[onnx.NodeProto, dict[str, str]]:
+    """A copy of the node with its tensors numbered, and each tensor's new name.
+
+    Like nodes are then equal, and share one session. A subgraph reads outer tensors by name, so a
+    node that has one keeps its names.
+    """
+    assert step.node
+    tensors = (*step.inputs, *step.outputs)
+    if any(subgraphs(step.node)):
+        aliases = {name: name for name in tensors}
+    else:
+        aliases = {name: str(k) for k, name in enumerate(tensors)}
+    aliases[""] = ""  # an input or output that is left out
+    node = helper.make_node(
+        step.op,
+        [aliases[name] for name in step.node.input],
+        [aliases[name] for name in step.node.output],
+        domain=step.node.domain,
+    )
+    node.attribute.extend(step.node.attribute)
+    node.overload = step.node.overload
+    return node, aliases
+
+
+def _type_of(value: object, declared: onnx.TypeProto | None) -> onnx.TypeProto:
+    """With no shape, so that one session serves every shape."""
+    is_optional = declared is not None and declared.HasField("optional_type")
+    if isinstance(value, np.ndarray) and not is_optional:
         return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
-    assert known is not None
-    return known
+    assert declared is not None
+    return declared
+
+
+def _dense(file: OnnxFile, sparse: onnx.SparseTensorProto) -> np.ndarray:
+    values, indices = file.read(sparse.values), file.read(sparse.indices)
+    dense = np.zeros(sparse.dims, values.dtype)
+    places = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)
+    dense.flat[places] = values
+    return dense
 
 
 def _resolve_external(model: onnx.ModelProto, folder: Path) -> str:

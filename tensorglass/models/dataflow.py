@@ -7,15 +7,18 @@ from typing import Any
 
 import onnx
 
-from toolkit.inference.onnx_files import subgraphs
+from tensorglass.models.graph import attribute_value
+from toolkit.inference.onnx_graphs import subgraphs
 
-_CARRIERS = ("Cast", "CastLike", "Identity", "Dropout")
 RESHAPES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-SCALED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+SCALED_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_CARRIERS = ("Cast", "CastLike", "Identity", "Dropout", *SCALED_OPS)
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class GraphStep:
+    """One ONNX node, or one call of a torch function."""
+
     name: str  # a node's, or the dotted name of the torch submodule that it ran in
     op: str
     inputs: tuple[str, ...]
@@ -24,7 +27,7 @@ class Step:
     position: int = -1  # of the node, in its file
 
     @classmethod
-    def of(cls, position: int, node: onnx.NodeProto) -> "Step":
+    def of(cls, position: int, node: onnx.NodeProto) -> "GraphStep":
         outputs = tuple(filter(None, node.output))
         name = node.name or next(iter(outputs), node.op_type)
         return cls(name, node.op_type, tuple(_reads(node)), outputs, node, position)
@@ -48,53 +51,54 @@ class Step:
     @property
     def is_carrier(self) -> bool:
         """Whether it hands its first input on, changed only in type."""
-        return self.op in _CARRIERS + SCALED
+        return self.op in _CARRIERS
 
     @property
     def is_move(self) -> bool:
+        """Whether it only puts values in other places or types, and does no arithmetic."""
         return self.is_carrier or self.op in (*RESHAPES, "Concat", "Split", "Slice", "Expand")
 
 
-def steps_in(graph: onnx.GraphProto) -> list[Step]:
-    return [Step.of(k, node) for k, node in enumerate(graph.node)]
-
-
-def attribute_value(attribute: onnx.AttributeProto) -> Any:
-    if attribute.ref_attr_name:
-        return f"@{attribute.ref_attr_name}"
-    value = onnx.helper.get_attribute_value(attribute)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+def steps_in(graph: onnx.GraphProto) -> list[GraphStep]:
+    return [GraphStep.of(k, node) for k, node in enumerate(graph.node)]
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and what its subgraphs take from outside."""
     yield from filter(None, node.input)
     for _, graph in subgraphs(node):
-        own = {x.name for x in (*graph.input, *graph.initializer)}
+        own = {tensor.name for tensor in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in _reads(inner)]
-        yield from (name for name in (*used, *(x.name for x in graph.output)) if name not in own)
+        used += [info.name for info in graph.output]
+        yield from (name for name in used if name not in own)
 
 
 class Dataflow:
-    """`steps` are in an order that can run, with work on constants just before it is needed."""
+    """The steps of a model, with the step that produces each tensor and those that consume it.
+
+    `steps` are in an order that can run, with work on constants just before it is needed.
+    `varying` holds the tensors that depend on the inputs. All others are the same in every run.
+    """
 
     def __init__(
-        self, steps: Sequence[Step], inputs: Iterable[str], outputs: Iterable[str]
+        self, steps: Sequence[GraphStep], inputs: Iterable[str], outputs: Iterable[str]
     ) -> None:
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
-        self.makers = {name: step for step in steps for name in step.outputs}
-        self.users: dict[str, list[Step]] = defaultdict(list)
+        self.producers = {name: step for step in steps for name in step.outputs}
+        self.consumers: dict[str, list[GraphStep]] = defaultdict(list)
         for step in steps:
             for name in dict.fromkeys(step.inputs):
-                self.users[name].append(step)
+                self.consumers[name].append(step)
         varying = self.after(self.inputs)
         self.varying = {*self.inputs, *(name for step in varying for name in step.outputs)}
-        self.steps = list(self._in_order([step for step in steps if step in varying] + [*steps]))
+        varying_first = [step for step in steps if step in varying] + list(steps)
+        self.steps = list(self._in_order(varying_first))
         self.places = {step: k for k, step in enumerate(self.steps)}
 
-    def _in_order(self, steps: list[Step]) -> Iterator[Step]:
-        seen: set[Step] = set()
+    def _in_order(self, steps: list[GraphStep]) -> Iterator[GraphStep]:
+        """Each step once, after those that it needs. With a stack, since graphs can be deep."""
+        seen: set[GraphStep] = set()
         pending = [(step, False) for step in reversed(steps)]
         while pending:
             step, is_ready = pending.pop()
@@ -102,23 +106,23 @@ class Dataflow:
                 yield step
             elif step not in seen:
                 seen.add(step)
-                before = [
-                    self.makers[name] for name in reversed(step.inputs) if name in self.makers
-                ]
-                pending += [(step, True), *((earlier, False) for earlier in before)]
+                pending.append((step, True))
+                for name in reversed(step.inputs):
+                    if name in self.producers:
+                        pending.append((self.producers[name], False))
 
     def place(self, tensor: str) -> int:
-        return self.places[self.makers[tensor]] if tensor in self.makers else -1
+        return self.places[self.producers[tensor]] if tensor in self.producers else -1
 
-    def ordered(self, steps: Iterable[Step]) -> list[Step]:
+    def ordered(self, steps: Iterable[GraphStep]) -> list[GraphStep]:
         return sorted(steps, key=self.places.__getitem__)
 
-    def after(self, tensors: Iterable[str], not_through: Container[str] = ()) -> set[Step]:
+    def after(self, tensors: Iterable[str], not_through: Container[str] = ()) -> set[GraphStep]:
         """Every step that depends on one of `tensors`, unless only through such operators."""
-        found: set[Step] = set()
+        found: set[GraphStep] = set()
         pending = list(tensors)
         while pending:
-            for step in self.users.get(pending.pop(), ()):
+            for step in self.consumers.get(pending.pop(), ()):
                 if step not in found and step.op not in not_through:
                     found.add(step)
                     pending += step.outputs
@@ -126,37 +130,40 @@ class Dataflow:
 
     def before(
         self, tensors: Iterable[str], is_known: Callable[[str], bool] = lambda _: False
-    ) -> set[Step]:
+    ) -> set[GraphStep]:
         """The steps that it takes to make `tensors` from those that are known."""
-        found: set[Step] = set()
+        found: set[GraphStep] = set()
         pending = list(tensors)
         while pending:
             name = pending.pop()
-            if (step := self.makers.get(name)) and step not in found and not is_known(name):
+            if (step := self.producers.get(name)) and step not in found and not is_known(name):
                 found.add(step)
                 pending += step.inputs
         return found
 
     def source(self, tensor: str) -> str:
         """What `tensor` was before any casts and quantising."""
-        while (step := self.makers.get(tensor)) and step.is_carrier and step.inputs:
+        while (step := self.producers.get(tensor)) and step.is_carrier and step.inputs:
             tensor = step.inputs[0]
         return tensor
 
-    def origin(self, tensor: str) -> Step:
+    def origin(self, tensor: str) -> GraphStep:
         """The step that makes `tensor`, or the integer product of which it is the scaled form."""
-        step = self.makers[tensor]
-        before = self.makers.get(self.source(step.inputs[0])) if step.op == "Mul" else None
+        step = self.producers[tensor]
+        before = self.producers.get(self.source(step.inputs[0])) if step.op == "Mul" else None
         return before if before and before.op.endswith("Integer") else step
 
     def awaits_bias(self, tensor: str) -> bool:
         """Whether all that happens to it next, but for casts, is that a constant is added."""
-        while len(users := self.users.get(tensor, [])) == 1 and users[0].is_carrier:
-            tensor = users[0].outputs[0]
-        return len(users) == 1 and users[0].op == "Add" and not {*users[0].inputs} <= self.varying
+        consumers = self.consumers.get(tensor, [])
+        while len(consumers) == 1 and consumers[0].is_carrier:
+            consumers = self.consumers.get(consumers[0].outputs[0], [])
+        if len(consumers) != 1 or consumers[0].op != "Add":
+            return False
+        return any(name not in self.varying for name in consumers[0].inputs)
 
 
-def last_uses(steps: Iterable[Step]) -> Mapping[Step, list[str]]:
+def last_uses(steps: Iterable[GraphStep]) -> Mapping[GraphStep, list[str]]:
     """The tensors that can be dropped after each step."""
     last = {name: step for step in steps for name in (*step.outputs, *step.inputs)}
     found = defaultdict(list)

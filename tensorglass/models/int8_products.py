@@ -33,18 +33,22 @@ probe (uint8[1,2] a, int8[2,1] b) => (int32[1,1] y) { y = MatMulInteger(a, b) }"
 def saturates() -> bool:
     """Whether this runtime, on this processor, has the fault."""
     a, b = np.full((1, 2), 255, np.uint8), np.full((2, 1), 127, np.int8)
-    return Model(onnx.parser.parse_model(_PROBE)).run({"a": a, "b": b})[0].item() != 2 * 255 * 127
+    (product,) = Model(onnx.parser.parse_model(_PROBE)).run({"a": a, "b": b})
+    return product.item() != 2 * 255 * 127
 
 
 def make_exact(node: onnx.NodeProto, values: dict[str, Any]) -> None:
     """Move the node's int8 factors and their zero points up by 128, as new uint8 `values`."""
-    for factor, zero in FACTORS.get(node.op_type, ()):
-        if values[node.input[factor]].dtype == np.int8 and saturates():
-            node.input.extend([""] * (zero + 1 - len(node.input)))
-            for at in (factor, zero):
-                signed = values.get(node.input[at], np.zeros((), np.int8))
-                node.input[at] = f"unsigned {at}"
-                values[node.input[at]] = np.asarray(signed.view(np.uint8) ^ np.uint8(128))
+    for factor, zero_point in FACTORS.get(node.op_type, ()):
+        if values[node.input[factor]].dtype != np.int8 or not saturates():
+            continue
+        while len(node.input) <= zero_point:
+            node.input.append("")
+        for position in (factor, zero_point):
+            signed = values.get(node.input[position], np.zeros((), np.int8))
+            name = f"unsigned {position}"
+            node.input[position] = name
+            values[name] = np.asarray(signed.view(np.uint8) ^ np.uint8(128))  # adds 128
 
 
 def saturation(file: OnnxFile, feeds: Mapping[str, Any]) -> float:

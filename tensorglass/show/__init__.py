@@ -11,7 +11,7 @@ from toolkit.on_demand import on_demand
 if TYPE_CHECKING:
     from tensorglass.models.auditing.audit_chart import audit
     from tensorglass.models.diffing.drift import diff
-    from tensorglass.models.inspecting.graph_nodes import node
+    from tensorglass.models.inspecting.node_picture import node
     from tensorglass.show.output_order import outputs
     from tensorglass.show.scales import quantize
     from tensorglass.show.timeline import pipeline
@@ -23,7 +23,7 @@ __getattr__ = on_demand(
         "audit": "tensorglass.models.auditing.audit_chart:audit",
         "diff": "tensorglass.models.diffing.drift:diff",
         "quantize": "tensorglass.show.scales:quantize",
-        "node": "tensorglass.models.inspecting.graph_nodes:node",
+        "node": "tensorglass.models.inspecting.node_picture:node",
         "outputs": "tensorglass.show.output_order:outputs",
         "pipeline": "tensorglass.show.timeline:pipeline",
     },

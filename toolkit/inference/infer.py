@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.errors import ToolkitError, brief, flag, one_of, refusal, whole_number
+from toolkit.errors import ToolkitError, brief, flag, known_names, one_of, refusal, whole_number
 from toolkit.formats import STRING, format_of
 from toolkit.inference.model import Model, as_model
 from toolkit.inference.outputs import Outputs, describe
-from toolkit.inference.ports import Port, known_names
+from toolkit.inference.ports import Extent, Port
 from toolkit.ops.cast import cast
 from toolkit.ops.cat import cat
 from toolkit.progress import progress
@@ -56,7 +56,8 @@ def infer(
     # Fields come after the batches are joined: the last axis of a 1-d output is the batch.
     grid = {(name, field): _field(name, raw[name], field) for name, field in cells}
     if flatten:
-        return Outputs({f: _joined({n: grid[n, f] for n in names}, f) for f in chosen})
+        by_field = {field: {name: grid[name, field] for name in names} for field in chosen}
+        return Outputs({field: _joined(values, field) for field, values in by_field.items()})
     if isinstance(fields, str) and fields == "value":
         return raw
     return Outputs(grid.values(), [f"{name}.{field}" for name, field in cells])
@@ -70,10 +71,11 @@ def unroll(outputs: Sequence[str], fields: Sequence[str], order: str) -> list[tu
 
 
 def _field(name: str, value: Any, field: str) -> Any:
+    """One field of the output of that `name`."""
     if field == "value":
         return value
-    row = format_of(value.dtype) if isinstance(value, np.ndarray) else None
-    if row is None or row is STRING or value.shape[-1:] in ((), (0,)):
+    fmt = format_of(value.dtype) if isinstance(value, np.ndarray) else None
+    if fmt is None or fmt is STRING or value.ndim == 0 or value.shape[-1] == 0:
         shape, dtype = describe(value)
         raise refusal(
             "infer",
@@ -82,17 +84,20 @@ def _field(name: str, value: Any, field: str) -> Any:
             "Leave it out of outputs, or ask for 'value' alone.",
         )
     if field == "id":
-        return np.asarray((value if row.bits > 16 else cast(value, "float32")).argmax(-1), np.int64)
+        comparable = value if fmt.bits > 16 else cast(value, "float32")
+        return np.asarray(comparable.argmax(-1), np.int64)
     scores = cast(value, "float64")
     top = scores.max(-1, keepdims=True)
     with np.errstate(all="ignore"):
-        prob = 1 / np.exp(np.where(scores == top, 0, scores - top)).sum(-1)
-    return np.asarray(prob, np.float64 if row.name == "float64" else np.float32)
+        below_top = np.where(scores == top, 0, scores - top)  # an infinite top less itself is NaN
+        prob = 1 / np.exp(below_top).sum(-1)
+    return np.asarray(prob, np.float64 if fmt.name == "float64" else np.float32)
 
 
 def _joined(values: dict[str, Any], field: str) -> np.ndarray:
     arrays = [np.atleast_1d(v) for v in values.values() if isinstance(v, np.ndarray)]
-    if len(arrays) < len(values) or len({(a.shape[1:], a.dtype) for a in arrays}) > 1:
+    widths_and_types = {(array.shape[1:], array.dtype) for array in arrays}
+    if len(arrays) < len(values) or len(widths_and_types) > 1:
         found = "; ".join(f"{brief(n)} is {' '.join(describe(v))}" for n, v in values.items())
         raise refusal(
             "infer",
@@ -103,48 +108,68 @@ def _joined(values: dict[str, Any], field: str) -> np.ndarray:
 
 
 def _in_batches(model: Model, feeds: dict[Port, Any], names: list[str], size: int) -> Outputs:
+    """Run `size` samples at a time and join the results. Each output needs a batch axis."""
     batched = _batched_inputs(model, feeds, size)
-    total = len(feeds[batched[0]])
-    batch = (batched[0].shape or [None])[0]
+    total, batch_axis = len(feeds[batched[0]]), _first_axis(batched[0])
     ports = model.select(names)
     for port in ports:
-        first = port.shape[0] if port.shape else None
-        is_fixed = isinstance(first, int) and first != batch
-        if port.shape == () or is_fixed or (batch != first and batch in (port.shape or ())[1:]):
+        if not _may_lead_with(port, batch_axis):
             raise _no_batch_axis(port.name, port.shape_text)
 
     def run(start: int, stop: int) -> Outputs:
-        part = {p.name: x[start:stop] if p in batched else x for p, x in feeds.items()}
+        part = {port.name: x[start:stop] if port in batched else x for port, x in feeds.items()}
         outputs = model.run(part, names)
         for name, value in outputs.items():
-            one_map_each = isinstance(value, list) and all(isinstance(v, dict) for v in value)
-            if not (one_map_each or getattr(value, "shape", None)) or len(value) != stop - start:
+            if _sample_count(value) != stop - start:
                 raise _no_batch_axis(name, describe(value)[0])
         return outputs
 
-    is_proven = batch and all(port.shape and port.shape[0] == batch for port in ports)
-    if not is_proven and not isinstance(batch, int) and total > size and total % size == 0:
-        run(0, 2 if size == 1 else 1)  # among equal batches, a fixed extent could pass for theirs
+    # An output of a fixed length would pass for a batch if every batch had that same length. So
+    # unless the model declares that its outputs have the batch axis, try one of another length.
+    is_declared = batch_axis and all(_first_axis(port) == batch_axis for port in ports)
+    are_all_equal = total > size and total % size == 0
+    if are_all_equal and not is_declared and not isinstance(batch_axis, int):
+        run(0, 2 if size == 1 else 1)
     starts = progress(range(0, max(total, 1), size), "infer", "batches")
     parts = [run(start, min(start + size, total)) for start in starts]
     return Outputs({name: _rejoined(name, [part[name] for part in parts]) for name in names})
 
 
+def _first_axis(port: Port) -> Extent:
+    return port.shape[0] if port.shape else None
+
+
+def _may_lead_with(port: Port, batch_axis: Extent) -> bool:
+    """Whether an output's declared shape allows the batch axis to be its first."""
+    if port.shape is None:
+        return True
+    if port.shape == ():
+        return False
+    first, *others = port.shape
+    return first == batch_axis or (not isinstance(first, int) and batch_axis not in others)
+
+
+def _sample_count(value: Any) -> int | None:
+    """The length of a tensor's first axis, or of a list with one map for each sample."""
+    is_list_of_maps = isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    return len(value) if is_list_of_maps or getattr(value, "shape", None) else None
+
+
 def _batched_inputs(model: Model, feeds: dict[Port, Any], size: int) -> list[Port]:
     """The inputs to cut up. The others, such as a threshold or a table, go whole to each run."""
-    leading = {p: (p.shape or [None])[0] for p in model.inputs if getattr(feeds.get(p), "ndim", 0)}
-    free = [port for port, extent in leading.items() if not isinstance(extent, int)]
-    found = free or [port for port, extent in leading.items() if extent == size]
-    if not found:
+    with_axes = [port for port in model.inputs if getattr(feeds.get(port), "ndim", 0) > 0]
+    free = [port for port in with_axes if not isinstance(_first_axis(port), int)]
+    candidates = free or [port for port in with_axes if _first_axis(port) == size]
+    if not candidates:
         raise refusal(
             "infer",
             f"no input has a first axis that can be {size} long.",
             "Drop batch_size, or export the model with a dynamic batch axis.",
         )
-    first, total = found[0], len(feeds[found[0]])
-    inner = {n for port in (*model.inputs, *model.outputs) for n in (port.shape or ())[1:] if n}
-    for port in found:
-        if leading[port] == leading[first] and len(feeds[port]) != total:
+    first = candidates[0]
+    total, batch_axis = len(feeds[first]), _first_axis(first)
+    for port in candidates:
+        if _first_axis(port) == batch_axis and len(feeds[port]) != total:
             raise refusal(
                 "infer",
                 f"input {brief(port.name)} has {len(feeds[port])} samples but {brief(first.name)} "
@@ -158,11 +183,15 @@ def _batched_inputs(model: Model, feeds: dict[Port, Any], size: int) -> list[Por
             "cannot run.",
             "Open it with a free batch, or pad the feeds.",
         )
+    # Exporters often give each input's batch axis a name of its own. So an axis of the same length
+    # counts too, unless its name is also that of a later axis somewhere.
+    shapes = [port.shape for port in (*model.inputs, *model.outputs) if port.shape]
+    later_axes = {extent for shape in shapes for extent in shape[1:] if extent}
     return [
         port
-        for port in found
-        if leading[port] == leading[first]
-        or (len(feeds[port]) == total and leading[port] not in inner)
+        for port in candidates
+        if _first_axis(port) == batch_axis
+        or (len(feeds[port]) == total and _first_axis(port) not in later_axes)
     ]
 
 

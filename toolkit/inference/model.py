@@ -47,7 +47,8 @@ class Model:
         self.file = open_model("Model", path_or_bytes_or_proto)
         graph = self.file.proto.graph
         self.inputs = input_ports(graph)
-        self.outputs = tuple({info.name: Port.declared(info) for info in graph.output}.values())
+        by_name = {info.name: Port.declared(info) for info in graph.output}  # one may be repeated
+        self.outputs = tuple(by_name.values())
         options = runtime.session_options()
         if batch_size is not None:
             self._fix_batch(whole_number("Model", "batch_size", batch_size, least=1), options)
@@ -84,9 +85,11 @@ class Model:
         bound = self._buffers(out, wanted, check_feed_shapes(fed))
         for port, value in fed.items():
             if port.format and any(np.may_share_memory(value, array) for array in bound.values()):
-                fed[port] = value.copy()
+                fed[port] = value.copy()  # or the run would overwrite what it is reading
         values = runtime.run_session(self._session, fed, wanted, bound)
-        return Outputs({p.name: x for p, x in zip(wanted, values, strict=True)} | dict(out or {}))
+        results = {port.name: value for port, value in zip(wanted, values, strict=True)}
+        results.update(out or {})  # the caller's own objects, which may be torch tensors
+        return Outputs(results)
 
     def select(self, outputs: object) -> list[Port]:
         """The outputs that these names ask for, in that order."""
@@ -101,6 +104,7 @@ class Model:
         return named_feeds(feeds, self.inputs, self.file.proto.graph)
 
     def _buffers(self, out: Any, wanted: Sequence[Port], extents: Extents) -> dict[str, np.ndarray]:
+        """The arrays of `out`, checked: each fits an output that is wanted, and none overlap."""
         if not isinstance(out, Mapping | Outputs | None):
             raise refusal("run", "out must be a dict from each output's name to its array.")
         ports = {port.name: port for port in wanted}
@@ -124,6 +128,7 @@ class Model:
         return bound
 
     def _fix_batch(self, size: int, options: Any) -> None:
+        """Set the first free leading axis to `size`, in the runtime's options and in the ports."""
         leading = [port.shape[0] for port in self.inputs if port.shape]
         free = [extent for extent in leading if not isinstance(extent, int)]
         if not free and size not in leading:
@@ -132,16 +137,19 @@ class Model:
                 f"no input has a free first axis, so batch_size cannot be {size}.",
                 "Export the model with a dynamic batch axis, or drop batch_size.",
             )
-        batch = free[0] if free else None
-        if batch:
-            options.add_free_dimension_override_by_name(batch, size)
+        batch_name = free[0] if free else None
+        if batch_name:
+            options.add_free_dimension_override_by_name(batch_name, size)
 
         def fixed(port: Port) -> Port:
             if not port.shape:
                 return port
-            unnamed = port in self.inputs and port.shape[0] is None
-            shape = [size if batch and extent == batch else extent for extent in port.shape]
-            return replace(port, shape=(size if unnamed else shape[0], *shape[1:]))
+            shape = list(port.shape)
+            if batch_name:
+                shape = [size if extent == batch_name else extent for extent in shape]
+            if port in self.inputs and shape[0] is None:  # a free axis with no name
+                shape[0] = size
+            return replace(port, shape=tuple(shape))
 
         self.inputs, self.outputs = tuple(map(fixed, self.inputs)), tuple(map(fixed, self.outputs))
 

@@ -1,7 +1,6 @@
 """Reads an ONNX model's structure, leaving external weights on disk until they are asked for."""
 
 import os
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -12,10 +11,15 @@ from google.protobuf.message import DecodeError
 
 from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import BY_ONNX_NUMBER
+from toolkit.inference.onnx_graphs import stored_tensors
+
+LFS_POINTER = b"version https://git-lfs"  # how such a file begins
 
 
 @dataclass(frozen=True)
 class OnnxFile:
+    """A parsed model. `path` is None if it came from memory."""
+
     proto: onnx.ModelProto
     path: Path | None
 
@@ -43,7 +47,7 @@ class OnnxFile:
 
 
 def open_model(call: str, model: object) -> OnnxFile:
-    """`model` is a path, bytes, a ModelProto or a tk.Model."""
+    """Parse a path, bytes, a ModelProto or a tk.Model, and check its external data."""
     model = getattr(model, "file", model)
     if isinstance(model, OnnxFile):
         return model
@@ -98,7 +102,7 @@ def _refuse_checkpoint(call: str, path: Path) -> None:
 
 
 def _refuse_lfs_pointer(call: str, data: bytes, label: str) -> None:
-    if data.startswith(b"version https://git-lfs"):
+    if data.startswith(LFS_POINTER):
         raise refusal(
             call, f"{label} is a Git LFS pointer, not the file itself.", "Run `git lfs pull`."
         )
@@ -120,41 +124,24 @@ def _not_a_model(call: str, label: str) -> ToolkitError:
     )
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
-    for attribute in node.attribute:
-        for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-            yield attribute.name, graph
-
-
 def external_locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
     """The entries that name a data file. Setting one's `value` changes the model."""
-    return [e for t in stored_tensors(model) for e in t.external_data if e.key == "location"]
-
-
-def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Every weight and constant, in subgraphs and functions too."""
-
-    def within(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-        for node in nodes:
-            yield from (a.t for a in node.attribute if a.HasField("t"))
-            for _, graph in subgraphs(node):
-                yield from graph.initializer
-                yield from within(graph.node)
-
-    yield from model.graph.initializer
-    for holder in (model.graph, *model.functions):
-        yield from within(holder.node)
+    entries = (entry for tensor in stored_tensors(model) for entry in tensor.external_data)
+    return [entry for entry in entries if entry.key == "location"]
 
 
 def _external_range(tensor: onnx.TensorProto) -> tuple[str, int, int]:
+    """The file that holds a tensor's data, and its offset and length there in bytes."""
     entry = {pair.key: pair.value for pair in tensor.external_data}
-    row = BY_ONNX_NUMBER.get(tensor.data_type)
-    # A length of 0, or none, means as many bytes as the shape needs.
-    length = int(entry.get("length", 0)) or (-(-prod(tensor.dims) * row.bits // 8) if row else 0)
+    fmt = BY_ONNX_NUMBER.get(tensor.data_type)
+    length = int(entry.get("length", 0))
+    if length == 0 and fmt:  # it means as many bytes as the shape needs
+        length = (prod(tensor.dims) * fmt.bits + 7) // 8
     return entry.get("location", ""), int(entry.get("offset", 0)), length
 
 
 def _check_external(call: str, file: OnnxFile, tensor: onnx.TensorProto) -> None:
+    """Raise unless the tensor's data is whole, and inside the model's folder."""
     try:
         where, offset, length = _external_range(tensor)
     except ValueError:
@@ -164,8 +151,9 @@ def _check_external(call: str, file: OnnxFile, tensor: onnx.TensorProto) -> None
         raise refusal(call, f"{facts}.", "Pass the model's path, so that the data can be found.")
     data = file.path.parent / where
     # A download cache links both files into one other folder: the model's real one.
-    homes = file.path.parent.resolve(), file.path.resolve().parent
-    if Path(where).is_absolute() or not any(map(data.resolve().is_relative_to, homes)):
+    folders = file.path.parent.resolve(), file.path.resolve().parent
+    is_inside = any(data.resolve().is_relative_to(folder) for folder in folders)
+    if Path(where).is_absolute() or not is_inside:
         raise refusal(
             call,
             f"{facts}, outside the model's folder, and is not read.",
@@ -173,6 +161,6 @@ def _check_external(call: str, file: OnnxFile, tensor: onnx.TensorProto) -> None
         )
     if not data.is_file():
         raise refusal(call, f"{facts}, which is missing.", f"Put that file beside {file.label}.")
-    read_bytes(call, data, 64)
-    if min(offset, length) < 0 or data.stat().st_size < offset + length:
+    read_bytes(call, data, len(LFS_POINTER))  # raises if it is unreadable, or only a pointer
+    if offset < 0 or length < 0 or data.stat().st_size < offset + length:
         raise refusal(call, f"{facts}, which is truncated.", "Download or export it again.")

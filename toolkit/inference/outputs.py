@@ -13,11 +13,13 @@ HEADINGS = ("position", "name", "shape", "dtype")
 
 
 class NoSuchOutput(ToolkitError, KeyError, IndexError):
+    """Code that expects a dict's error, or a tuple's, catches it."""
+
     __str__ = ValueError.__str__  # KeyError would put the sentence in quotes
 
 
 class NotForOutputs(ToolkitError, TypeError, AttributeError):
-    pass
+    """Outputs were used as an array, or were assigned to."""
 
 
 class Outputs(Report, tuple):
@@ -38,15 +40,14 @@ class Outputs(Report, tuple):
             raise refusal("Outputs", "pass a list of values and a list of names, or a dict.")
         self = super().__new__(cls, values.values() if isinstance(values, Mapping) else values)
         labels = tuple(f"output_{k}" for k in range(len(self))) if names is None else tuple(names)
-        if not all(isinstance(name, str) for name in labels) or not (
-            len(self) == len(labels) == len(set(labels))
-        ):
+        are_strings = all(isinstance(name, str) for name in labels)
+        if not are_strings or len(labels) != len(self) or len(set(labels)) < len(labels):
             raise refusal(
                 "Outputs",
                 f"{counted(len(self), 'value')} cannot have the names {brief(labels)}.",
                 "Give each value a string of its own.",
             )
-        vars(self)["names"] = labels
+        vars(self)["names"] = labels  # past __setattr__, which refuses
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -105,7 +106,8 @@ def describe(value: Any) -> tuple[str, str]:
     """The shape and type of a tensor, or what stands in for them in a sequence or a map."""
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         dtype = value.dtype
-        name = type_name(dtype) if hasattr(dtype, "kind") else str(dtype).removeprefix("torch.")
+        is_numpy = hasattr(dtype, "kind")
+        name = type_name(dtype) if is_numpy else str(dtype).removeprefix("torch.")
         return brief(tuple(value.shape)), "string" if name == "object" else name
     if isinstance(value, Mapping):
         return counted(len(value), "key"), "map"

@@ -2,15 +2,19 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Self
 
 from toolkit.errors import brief, counted, refusal, whole_number
 from toolkit.inference.outputs import Outputs
 from toolkit.inference.slots import Event, Slots
 
-MOST_SLOTS = 1024
+MOST_SLOTS = 1024  # each holds a whole batch, so a larger prefetch is surely a mistake
 SECONDS_TO_CLOSE = 5.0  # a step that never returns must not hang close() too
+SECONDS_A_WAIT = 0.1  # short, because Windows cannot interrupt a long wait
+
+# The two ways to drive a pipeline, as an error names them. DALI does not let them be mixed.
+SIMPLE, SCHEDULED = "run()", "schedule_run() and its kin"
 
 
 class Pipeline:
@@ -46,13 +50,13 @@ class Pipeline:
                 "Pass a list or another iterable of batches.",
             ) from None
         self._source, self._slots = source, Slots(batches, step, self.prefetch)
-        self._style = ""
+        self._style: str | None = None  # set by the first call
         self._has_begun = False
         weakref.finalize(self, self._slots.close)
 
     def run(self) -> Outputs:
         """Schedule one batch, release the last, and return the next."""
-        with self._call("run", style="run()"):
+        with self._call("run", style=SIMPLE):
             self._schedule()
             return self._advance()
 
@@ -78,17 +82,20 @@ class Pipeline:
 
     def reset(self) -> None:
         """Start the next epoch. As in DALI, it does nothing until this one is all taken."""
-        with self._call("reset", style="") as slots:
+        with self._call("reset", style=None) as slots:
             if not self._is_used_up():
                 return
             batches = iter(self._source)
-            if batches is slots.batches is self._source:
+            is_spent_iterator = batches is self._source and batches is slots.batches
+            if is_spent_iterator:
                 raise refusal(
                     "reset",
                     "the source is a generator or iterator, which can be read only once.",
                     "For several epochs, pass a list or an object with __iter__.",
                 )
-            slots.batches, slots.ended, self._has_begun = batches, False, False
+            slots.batches = batches
+            slots.ended = False
+            self._has_begun = False
 
     def wait(self, seconds: float | None = None) -> bool:
         """Wait until the worker has done all that it can. False if `seconds` ran out first."""
@@ -110,7 +117,7 @@ class Pipeline:
         with self._slots.changed:
             if self._is_used_up():
                 self.reset()
-        return iter(self.run, None)
+        return iter(self.run, None)  # until run() raises StopIteration
 
     def __next__(self) -> Outputs:
         return self.run()
@@ -130,12 +137,13 @@ class Pipeline:
         )
 
     @contextmanager
-    def _call(self, name: str, style: str = "schedule_run() and its kin") -> Iterator[Slots]:
+    def _call(self, name: str, style: str | None = SCHEDULED) -> Iterator[Slots]:
+        """Hold the lock for a public call, check that it is allowed, and record it."""
         slots = self._slots
         with slots.changed:
             if slots.closed:
                 raise refusal(name, "this pipeline is closed.", "Make a new one.")
-            if style and self._style not in ("", style):
+            if style and self._style not in (None, style):
                 raise refusal(
                     name,
                     f"this pipeline is driven by {self._style}, and the two styles cannot be "
@@ -150,38 +158,41 @@ class Pipeline:
         """Whether the caller has had the whole epoch, however far ahead the worker is."""
         slots = self._slots
         slots.looks_ahead = self._has_begun
-        self._wait_for(lambda: bool(slots.ready) or slots.is_settled())
+        self._wait_for_worker()
         slots.looks_ahead = False
         return slots.ended and not slots.ready
 
     def _schedule(self) -> None:
         if not self._slots.ended:
-            self._slots.owed += 1 if self._has_begun else self.prefetch
+            self._slots.pending += 1 if self._has_begun else self.prefetch
             self._has_begun = True
             self._slots.wake()
 
     def _release(self) -> None:
         slots = self._slots
-        with suppress(IndexError):
-            slot = slots.held.popleft()
-            for output in slot.outputs:
-                output.release()
-            slots.free.append(slot)
-            slots.record("free", slot)
-            slots.wake()
+        if not slots.held:
+            return
+        slot = slots.held.popleft()
+        for output in slot.outputs:
+            output.release()
+        slots.free.append(slot)
+        slots.record("free", slot)
+        slots.wake()
 
     def _advance(self) -> Outputs:
+        """Release and share. With no batch to come, the last one stays readable."""
         slots = self._slots
-        self._wait_for(lambda: bool(slots.ready) or slots.is_settled())
-        if slots.ready or slots.owed:
+        self._wait_for_worker()
+        if slots.ready or slots.pending:
             self._release()
         return self._share()
 
     def _share(self) -> Outputs:
+        """Hold the oldest ready batch, or raise the reason why there is none."""
         slots = self._slots
-        self._wait_for(lambda: bool(slots.ready) or slots.is_settled())
+        self._wait_for_worker()
         if not slots.ready:
-            if slots.owed and not slots.closed:
+            if slots.pending and not slots.closed:
                 raise refusal(
                     "share_outputs",
                     f"every slot is held ({self.prefetch}), so the next batch has nowhere to go "
@@ -200,8 +211,9 @@ class Pipeline:
         slots.record("in use", slot)
         return slot.outputs
 
-    def _wait_for(self, condition: Callable[[], bool]) -> None:
-        # In short waits, because Windows cannot interrupt a long one.
-        while not (condition() or self._slots.closed):
-            self._slots.wake()
-            self._slots.changed.wait(0.1)
+    def _wait_for_worker(self) -> None:
+        """Until a batch is ready, or the worker can do no more."""
+        slots = self._slots
+        while not (slots.ready or slots.is_settled() or slots.closed):
+            slots.wake()
+            slots.changed.wait(SECONDS_A_WAIT)

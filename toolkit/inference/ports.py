@@ -31,17 +31,15 @@ class Port:
     @classmethod
     def declared(cls, info: onnx.ValueInfoProto) -> "Port":
         kind = (info.type.WhichOneof("value") or "tensor").removesuffix("_type")
-        tensor, shape = info.type.tensor_type, None
-        if tensor.HasField("shape"):
-            shape = tuple(
-                d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
-                for d in tensor.shape.dim
-            )
+        tensor = info.type.tensor_type
+        shape = tuple(map(_extent, tensor.shape.dim)) if tensor.HasField("shape") else None
         return cls(info.name, kind, BY_ONNX_NUMBER.get(tensor.elem_type), shape)
 
     @property
     def type_text(self) -> str:
-        return self.format.name if self.format else "?" if self.kind == "tensor" else self.kind
+        if self.format:
+            return self.format.name
+        return "?" if self.kind == "tensor" else self.kind
 
     @property
     def shape_text(self) -> str:
@@ -51,19 +49,15 @@ class Port:
         return f"({inside},)" if len(self.shape) == 1 else f"({inside})"
 
     def check_shape(self, who: str, shape: tuple[int, ...], extents: Extents) -> None:
+        """Raise unless `shape` fits the declared one, with its named extents as in `extents`."""
         if self.shape is None:
             return
         facts = f"{who} has shape {shape}, but the model declares {self.shape_text}"
         if len(shape) != len(self.shape):
-            fits = all(
-                n == got
-                for n, got in zip(self.shape[1:], shape, strict=False)
-                if isinstance(n, int)
-            )
-            mend = "Check the order of its axes, and that it has a batch axis"
-            if fits and len(shape) + 1 == len(self.shape):
-                mend = "Add the batch axis: x[None]"
-            raise refusal("run", f"{facts}: rank {len(self.shape)}, not {len(shape)}.", f"{mend}.")
+            fix = "Check the order of its axes, and that it has a batch axis."
+            if _fits(shape, self.shape[1:]):
+                fix = "Add the batch axis: x[None]."
+            raise refusal("run", f"{facts}: rank {len(self.shape)}, not {len(shape)}.", fix)
         for axis, (got, wanted) in enumerate(zip(shape, self.shape, strict=True)):
             reason = ""
             if isinstance(wanted, str) and wanted in extents:
@@ -71,6 +65,19 @@ class Port:
                 reason = f", as in {setter}"
             if isinstance(wanted, int) and got != wanted:
                 raise refusal("run", f"{facts}.", f"Axis {axis} must have length {wanted}{reason}.")
+
+
+def _extent(dimension: onnx.TensorShapeProto.Dimension) -> Extent:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:
+        return dimension.dim_value
+    return dimension.dim_param or None
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[Extent, ...]) -> bool:
+    if len(shape) != len(declared):
+        return False
+    pairs = zip(shape, declared, strict=True)
+    return all(got == wanted for got, wanted in pairs if isinstance(wanted, int))
 
 
 def input_ports(graph: onnx.GraphProto) -> tuple[Port, ...]:
@@ -113,18 +120,19 @@ def named_feeds(feeds: Any, inputs: Sequence[Port], graph: onnx.GraphProto) -> d
 
 
 def _typed(port: Port, value: Any) -> Any:
+    """A feed as an array of its input's type. Only plain Python numbers are converted."""
     if port.format is None:
         return value
     who = f"input {brief(port.name)}"
     if isinstance(value, str | os.PathLike) and port.format is not STRING:
-        mend = "Pass the array: tk.load reads one from a file. Name any option, as in to='float16'."
-        raise refusal("run", f"{who} was fed the text {brief(str(value))}.", mend)
+        fix = "Pass the array: tk.load reads one from a file. Name any option, as in to='float16'."
+        raise refusal("run", f"{who} was fed the text {brief(str(value))}.", fix)
     array = as_array("run", value, who)
-    row = format_of(array.dtype)
-    if row is port.format:
-        return cast(array, STRING) if row is STRING else plain(array, "run")
-    is_list = not hasattr(value, "dtype") and STRING not in (row, port.format)  # it has no type
-    if is_list and (converted := unless_lossy(array, port.format)) is not None:
+    fmt = format_of(array.dtype)
+    if fmt is port.format:
+        return cast(array, STRING) if fmt is STRING else plain(array, "run")
+    is_python_numbers = not hasattr(value, "dtype") and STRING not in (fmt, port.format)
+    if is_python_numbers and (converted := unless_lossy(array, port.format)) is not None:
         return converted
     raise refusal(
         "run",
@@ -133,15 +141,17 @@ def _typed(port: Port, value: Any) -> Any:
     )
 
 
-def unless_lossy(array: np.ndarray, row: Format) -> np.ndarray | None:
-    """`array` in the type `row`, if that costs no more than a float's rounding."""
+def unless_lossy(array: np.ndarray, fmt: Format) -> np.ndarray | None:
+    """`array` in the type `fmt`, if that costs no more than a float's rounding."""
     if format_of(array.dtype) is None:
         return None
-    converted, report = cast_and_report(array, row)
-    return converted if report.exact + row.is_float * report.rounded == array.size else None
+    converted, report = cast_and_report(array, fmt)
+    harmless = report.exact + report.rounded if fmt.is_float else report.exact
+    return converted if harmless == array.size else None
 
 
 def check_feed_shapes(feeds: Mapping[Port, Any]) -> Extents:
+    """Raise if a feed has the wrong shape. Returns the lengths that the named extents take."""
     extents: Extents = {}
     for port, value in feeds.items():
         if port.format and port.shape is not None:
@@ -162,21 +172,21 @@ def checked_buffer(port: Port, buffer: Any, extents: Extents) -> np.ndarray:
             f"{who} cannot be bound, because a {port.type_text} has no fixed size.",
             "Leave it out of out=, and it comes back unbound.",
         )
-    mend = f"Pass a new np.empty(shape, '{port.format.name}') of shape {port.shape_text}."
+    fix = f"Pass a new np.empty(shape, '{port.format.name}') of shape {port.shape_text}."
     if not isinstance(buffer, np.ndarray) and not getattr(buffer, "is_cpu", False):
-        raise refusal("run", f"{who} is a {type(buffer).__name__}, not a host array.", mend)
+        raise refusal("run", f"{who} is a {type(buffer).__name__}, not a host array.", fix)
     refuse_lazy_bits("run", buffer, who)
     array = as_array("run", buffer, who)
     if array.dtype != port.format.dtype:
-        raise refusal("run", f"{who} is {array.dtype}, not {port.format.name}.", mend)
+        raise refusal("run", f"{who} is {array.dtype}, not {port.format.name}.", fix)
     port.check_shape(who, array.shape, extents)
     if not array.flags.writeable:
-        raise refusal("run", f"{who} is read-only.", mend)
+        raise refusal("run", f"{who} is read-only.", fix)
     if not is_plain(array):
         raise refusal(
             "run",
             f"{who} is a strided view, not contiguous, so the runtime would write to the wrong "
             "elements.",
-            mend,
+            fix,
         )
     return array

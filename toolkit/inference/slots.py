@@ -11,7 +11,7 @@ from toolkit.errors import refusal
 from toolkit.inference.outputs import Outputs
 from toolkit.inference.tensor_list import Buffer, TensorList
 
-EVENTS_KEPT = 256
+EVENTS_KEPT = 256  # enough for a timeline, and memory stays flat
 IDLE_SECONDS = 2.0  # then the thread ends, so a forgotten pipeline holds none; work restarts it
 _END = object()
 
@@ -27,21 +27,32 @@ class Event(NamedTuple):
 
 @dataclass
 class Slot:
+    """Room for one batch: a buffer for each of its outputs."""
+
     number: int
     batch: int = -1
     buffers: list[Buffer] = field(default_factory=list)
     outputs: Outputs = field(default_factory=Outputs)
 
     def fill(self, result: Any) -> None:
-        if not isinstance(result, Mapping | Outputs):
-            values = result if isinstance(result, tuple) else [result]
-            result = Outputs(values, getattr(result, "_fields", None))
-        named = Outputs(result)
-        self.buffers += [Buffer() for _ in named[len(self.buffers) :]]
+        """Copy in what the step returned: a dict or a tuple of outputs, or a single one."""
+        if isinstance(result, Mapping | Outputs):
+            named = Outputs(result)
+        elif isinstance(result, tuple):
+            named = Outputs(result, getattr(result, "_fields", None))
+        else:
+            named = Outputs([result])
+        while len(self.buffers) < len(named):
+            self.buffers.append(Buffer())
         self.outputs = Outputs(map(TensorList, named, self.buffers), named.names)
 
 
 class Slots:
+    """A slot goes round from `free` to `ready` (by the worker), to `held`, and back to `free`.
+
+    `changed` is the lock. The worker lets go of it while it reads the source or runs the step.
+    """
+
     def __init__(
         self, batches: Iterator[Any], step: Callable[[Any], Any] | None, count: int
     ) -> None:
@@ -50,11 +61,11 @@ class Slots:
         self.free = deque(map(Slot, range(count)))
         self.ready: deque[Slot | BaseException] = deque()
         self.held: deque[Slot] = deque()
-        self.owed = 0  # batches scheduled and not yet ready
+        self.pending = 0  # batches scheduled and not yet ready
         self.ended = self.closed = False
-        self.looks_ahead = False  # take a batch that is not yet owed, to see if there is one
+        self.looks_ahead = False  # take a batch that is not yet scheduled, to see if there is one
         self.batches, self._step = batches, step
-        self._drawn: deque[Any] = deque()  # taken from the source, and waiting for a slot
+        self._fetched: deque[Any] = deque()  # taken from the source, and waiting for a slot
         self._filled = 0
         self._is_working = False
         self._thread: threading.Thread | None = None
@@ -65,8 +76,11 @@ class Slots:
         self.events.append(Event(time.perf_counter() - self._began, what, *place))
 
     def _has_work(self) -> bool:
-        may_draw = not self._drawn and (self.owed > 0 or (self.looks_ahead and not self.ended))
-        return not self.closed and (may_draw or bool(self.owed and self._drawn and self.free))
+        if self.closed:
+            return False
+        if self._fetched:
+            return self.pending > 0 and bool(self.free)
+        return self.pending > 0 or (self.looks_ahead and not self.ended)
 
     def is_settled(self) -> bool:
         """Whether the worker has done all that it can for now."""
@@ -88,6 +102,7 @@ class Slots:
             thread.join(patience)
 
     def _work(self) -> None:
+        """The worker thread: fetch a batch, fill a slot with it, and so on until it is idle."""
         while True:
             with self.changed:
                 self._is_working = False
@@ -100,18 +115,26 @@ class Slots:
                     return
                 self._is_working = True
             try:
-                self._fill() if self._drawn else self._draw()
+                if self._fetched:
+                    self._fill()
+                else:
+                    self._fetch()
             except BaseException as error:  # handed to the caller, in its turn
                 self._end(error)
 
-    def _draw(self) -> None:
+    def _fetch(self) -> None:
         batch = next(self.batches, _END)
-        self._end() if batch is _END else self._drawn.append(batch)
+        if batch is _END:
+            self._end()
+        else:
+            self._fetched.append(batch)
 
     def _fill(self) -> None:
+        """Run the step on the fetched batch, into a free slot. If it fails, the slot stays free."""
         with self.changed:
-            slot, batch = self.free.popleft(), self._drawn.popleft()
-            slot.batch, self._filled = self._filled, self._filled + 1
+            slot, batch = self.free.popleft(), self._fetched.popleft()
+            slot.batch = self._filled
+            self._filled += 1
             self.record("filling", slot)
         try:
             slot.fill(self._step(batch) if self._step else batch)
@@ -120,16 +143,18 @@ class Slots:
                 self.free.appendleft(slot)
                 self.record("free", slot)
             if isinstance(error, StopIteration):  # it would pass for the end of the source
-                raise refusal("Pipeline", "step raised StopIteration.", "Mend step.") from error
+                raise refusal("Pipeline", "step raised StopIteration.", "Fix step.") from error
             raise
         with self.changed:
             if any(output.overwrote_a_view for output in slot.outputs):
                 self.record("overwritten", slot)
             self.record("ready", slot)
             self.ready.append(slot)
-            self.owed -= 1
+            self.pending -= 1
 
-    def _end(self, *error: BaseException) -> None:
+    def _end(self, error: BaseException | None = None) -> None:
         with self.changed:
-            self.ready.extend(error)
-            self.ended, self.owed = True, 0
+            if error is not None:
+                self.ready.append(error)
+            self.ended = True
+            self.pending = 0

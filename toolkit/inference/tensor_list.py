@@ -1,7 +1,7 @@
 """One output of one batch, and the reusable memory that it lives in."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -13,7 +13,11 @@ from toolkit.ops.arrays import Shape, as_array, assign, native
 
 
 class _Memory(np.ndarray):
-    """NumPy points a view at the nearest array of its own type, so views end at our lease."""
+    """The memory itself, as a type of its own.
+
+    A view's `base` skips over arrays of the view's own type. With this type below it, the lease is
+    the base of every view that we hand out, so it lives exactly as long as one of them does.
+    """
 
 
 class Buffer:
@@ -44,30 +48,20 @@ class TensorList:
     """
 
     def __init__(self, samples: Any, buffer: Buffer | None = None) -> None:
+        # `parts` are copied in end to end. A dense batch comes as one, with one shape for all.
         if isinstance(samples, list | tuple | TensorList):
-            parts = [as_array("TensorList", x, f"sample {k}") for k, x in enumerate(samples)]
+            parts = _sample_arrays(samples)
             self._shapes: list[Shape] = [part.shape for part in parts]
             self._count = len(parts)
-            if len(set(map(len, self._shapes))) > 1:
-                raise refusal(
-                    "TensorList",
-                    "a list holds one output's samples, but these differ in rank, "
-                    f"{brief(self._shapes)}.",
-                    "If they are several outputs, give them as a tuple.",
-                )
         else:
-            parts = [as_array("TensorList", samples, "the output")]
-            if parts[0].ndim == 0:
-                raise refusal(
-                    "TensorList",
-                    f"{brief(samples)} has no sample axis.",
-                    "Give an array with one row for each sample, or a list of arrays.",
-                )
-            self._shapes, self._count = [parts[0].shape[1:]], len(parts[0])
+            batch = _batch_array(samples)
+            parts = [batch]
+            self._shapes = [batch.shape[1:]]
+            self._count = len(batch)
         self.dtype = _shared_dtype(parts)
-        self._edges = [0, *accumulate(part.size for part in parts)]
-        flat, self.overwrote_a_view = (buffer or Buffer()).lend(self._edges[-1], self.dtype)
-        for part, start in zip(parts, self._edges, strict=False):
+        self._offsets = [0, *accumulate(part.size for part in parts)]
+        flat, self.overwrote_a_view = (buffer or Buffer()).lend(self._offsets[-1], self.dtype)
+        for part, start in zip(parts, self._offsets, strict=False):
             assign(flat[start : start + part.size].reshape(part.shape), part)
         self._flat: np.ndarray | None = flat
         self._is_dense = len(set(self._shapes)) <= 1
@@ -78,8 +72,8 @@ class TensorList:
     @property
     def shape(self) -> tuple[int | None, ...]:
         """The batch's shape, with None for an extent in which the samples differ."""
-        columns = zip(*self._shapes, strict=False)
-        return len(self), *(column[0] if len(set(column)) == 1 else None for column in columns)
+        by_axis = zip(*self._shapes, strict=False)
+        return len(self), *(lengths[0] if len(set(lengths)) == 1 else None for lengths in by_axis)
 
     def is_dense_tensor(self) -> bool:
         return self._is_dense
@@ -90,8 +84,11 @@ class TensorList:
         if not -len(self) <= index < len(self):
             raise refusal("at", f"there is no sample {index} among {counted(len(self), 'sample')}.")
         index %= len(self)
-        shape = self._shapes[0 if self._is_dense else index]
-        start = index * prod(shape) if self._is_dense else self._edges[index]
+        if self._is_dense:
+            shape = self._shapes[0]
+            start = index * prod(shape)
+        else:
+            shape, start = self._shapes[index], self._offsets[index]
         return flat[start : start + prod(shape)].reshape(shape)
 
     __getitem__ = at
@@ -108,7 +105,8 @@ class TensorList:
                 f"the samples differ in shape, {brief(self._shapes)}.",
                 "Read each with .at(i), or pad them in step.",
             )
-        return flat.reshape(len(self), *(self._shapes or [()])[0])
+        sample_shape = self._shapes[0] if self._shapes else ()
+        return flat.reshape(len(self), *sample_shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.as_array(), dtype, copy=copy)
@@ -130,13 +128,38 @@ class TensorList:
         return f"TensorList(shape={self.shape}, dtype={self.dtype}{released})"
 
 
+def _sample_arrays(samples: Iterable[Any]) -> list[np.ndarray]:
+    arrays = [as_array("TensorList", x, f"sample {k}") for k, x in enumerate(samples)]
+    if len({array.ndim for array in arrays}) > 1:
+        raise refusal(
+            "TensorList",
+            "a list holds one output's samples, but these differ in rank, "
+            f"{brief([array.shape for array in arrays])}.",
+            "If they are several outputs, give them as a tuple.",
+        )
+    return arrays
+
+
+def _batch_array(samples: Any) -> np.ndarray:
+    batch = as_array("TensorList", samples, "the output")
+    if batch.ndim == 0:
+        raise refusal(
+            "TensorList",
+            f"{brief(samples)} has no sample axis.",
+            "Give an array with one row for each sample, or a list of arrays.",
+        )
+    return batch
+
+
 def _shared_dtype(parts: list[np.ndarray]) -> np.dtype:
     dtypes = {native(part.dtype) for part in parts} or {np.dtype(np.float32)}
-    if len(dtypes) > 1 and {dtype.kind for dtype in dtypes} not in ({"U"}, {"S"}):
+    differ_only_in_length = {dtype.kind for dtype in dtypes} in ({"U"}, {"S"})  # strings or bytes
+    if len(dtypes) > 1 and not differ_only_in_length:
         raise refusal(
             "TensorList",
             f"the samples are {' and '.join(sorted(map(str, dtypes)))}.",
             "Cast them to one dtype. If they are several outputs, give them as a tuple.",
         )
     widest = max(dtypes, key=lambda dtype: dtype.itemsize)
+    # NumPy's strings of any length, kind "T", are kept as Python objects.
     return np.dtype(object) if widest.kind == "T" else widest

@@ -8,8 +8,8 @@ from toolkit.formats import Format
 from toolkit.ops.report import CastReport
 from toolkit.tables import Document, Report, Table
 
-NOTABLE_LOSS = 0.01
-MOST_ROWS, MOST_REMARKS = 25, 5
+NOTABLE_LOSS = 0.01  # well over bfloat16's rounding, and under any float8's
+MOST_ROWS, MOST_REMARKS = 25, 5  # so that a report fits one screen
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,9 @@ class Audit(Report):
 
     @property
     def verdict(self) -> str:
+        """How many tensors suffer in each way, and the first that leaves the range."""
         beyond = [finding for finding in self.findings if finding.out_of_range]
-        lossy = sum(f.loss > self.notable for f in self.findings if not f.out_of_range)
+        lossy = len([f for f in self.findings if f.loss > self.notable and not f.out_of_range])
         if self.scheme:
             losses = sorted(finding.loss for finding in self.tensors) or [0.0]
             text = (
@@ -63,13 +64,14 @@ class Audit(Report):
             )
         else:
             noun = "float tensor" if self.target.is_float else "tensor"
-            flushing = sum(not finding.is_serious for finding in self.findings)
+            flushing = len([finding for finding in self.findings if not finding.is_serious])
             text = (
                 f"Of {counted(len(self.tensors), noun)}, {len(beyond)} would leave the range "
                 f"of {self.target.name}, {lossy} would lose over {self.notable:.0%}, and "
                 f"{flushing} more would flush some values to zero."
             )
-        for first in beyond[:1]:
+        if beyond:
+            first = beyond[0]
             kind = "sum inside" if first.kind == "sum" else first.kind
             text += f" The first is the {kind} {first.tensor!r}, at {first.largest:.3g}."
         return text

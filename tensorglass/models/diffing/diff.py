@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from tensorglass.explaining.matching import match_within
 from tensorglass.feeds import seeded_feeds
 from tensorglass.models.capture import LIMIT, SEEDED, WIDENED, blaming_seeded_feeds, narrowest_half
 from tensorglass.models.diffing.diff_report import Diff
-from tensorglass.models.diffing.looking_inside import inlined, searched
 from tensorglass.models.diffing.search.first import Pair
-from tensorglass.models.diffing.search.reference import OnnxSource
+from tensorglass.models.diffing.search.reference import OnnxSource, Source
+from tensorglass.models.diffing.searching import inlined, searched
 from tensorglass.models.graph import formats_in
 from tensorglass.nesting import flattened, top_level
 from toolkit.errors import ToolkitError, brief, flag, refusal, whole_number
+from toolkit.formats import Format
 from toolkit.inference.model import Model, as_model
 from toolkit.inference.outputs import Outputs
 from toolkit.ops.arrays import as_array
@@ -48,58 +49,84 @@ def diff(
     check_tolerance("diff", tolerance)
     limit = whole_number("diff", "limit", limit, least=0)
     always_search = flag("diff", "always_search", always_search)
-    second, notes = as_model(candidate), [SEEDED] if feeds is None else []
-    torch, half = sys.modules.get("torch"), narrowest_half(formats_in(second.file))
+    model = as_model(candidate)
+    notes = [SEEDED] if feeds is None else []
     with blaming_seeded_feeds(feeds is None):
-        if is_module := torch is not None and isinstance(reference, torch.nn.Module):
-            from tensorglass.models.diffing.search.torch_source import TorchSource
-
-            fed = _module_feeds(second, feeds)
-            module = TorchSource(reference, fed)
-            ours, half = module.run(), narrowest_half([half, *module.formats])
+        if _is_torch_module(reference):
+            run = _run_module(reference, _module_feeds(model, feeds))
         else:
-            reference = as_model(reference)
-            given = seeded_feeds(reference.inputs) if feeds is None else feeds
-            fed = {port.name: x for port, x in reference.feed(given).items()}
-            ours, half = reference.run(fed), narrowest_half([half, *formats_in(reference.file)])
-        adapted = _adapted(fed, second, notes)
-        theirs = second.run(adapted)
+            run = _run_onnx(as_model(reference), feeds)
+        candidate_feeds = _adapted(run.feeds, model, notes)
+        ours, theirs = run.outputs, model.run(candidate_feeds)
+    half = narrowest_half(run.formats | formats_in(model.file))
     if half:
         allowed = default_tolerance(half) if tolerance is None else tolerance
         notes += [f"A model computes in {half.name}. The tolerance is {allowed!s:.6}.", WIDENED]
     match = match_within(ours, theirs, tolerance, half, trust_names=True)
     opened = None if match.is_flattened else tuple  # as the match has them
     wanted, got = ([x.value for x in flattened(top_level(y, ""), opened)] for y in (ours, theirs))
-    limits: dict[str, Any] = {"tolerance": tolerance, "limit": limit}
     found = Diff(
         **{field.name: getattr(match, field.name) for field in fields(match)},
-        differences=tuple(_gap(x, match, i, got) for i, x in enumerate(wanted)),
+        differences=tuple(
+            _largest_difference(x, _counterpart(match, i, got)) for i, x in enumerate(wanted)
+        ),
         notes=tuple(notes),
         pairs=_output_pairs(match),
         partners=match.order,
-        candidate=second.file,
-        again=partial(diff, reference if is_module else reference.file, feeds=fed, **limits),
+        candidate=model.file,
+        again=partial(diff, run.model, feeds=run.feeds, tolerance=tolerance, limit=limit),
     )
     if not (always_search or match.unmatched or match.mislabelled or match.overflowed):
         return found
     try:
-        source = module if is_module else OnnxSource("diff", inlined(reference.file), fed)
-        return searched(found, source, OnnxSource("diff", inlined(second.file), adapted), **limits)
+        source = run.source or OnnxSource("diff", inlined(run.model), run.feeds)
+        stepper = OnnxSource("diff", inlined(model.file), candidate_feeds)
+        return searched(found, source, stepper, tolerance, limit)
     except ToolkitError as error:
         return replace(found, doubt=f"The search could not be finished: {error.cause}")
 
 
+class _ReferenceRun(NamedTuple):
+    """One ordinary run of the reference."""
+
+    model: Any  # an OnnxFile or a torch module
+    feeds: dict[str, Any]
+    outputs: Any
+    formats: set[Format | None]  # the types that it computes in
+    source: Source | None = None  # a module's; an ONNX model's is made only for a search
+
+
+def _is_torch_module(value: object) -> bool:
+    torch = sys.modules.get("torch")  # nobody has a module without importing torch
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def _run_module(module: Any, feeds: dict[str, Any]) -> _ReferenceRun:
+    from tensorglass.models.diffing.search.torch_source import TorchSource
+
+    source = TorchSource(module, feeds)
+    return _ReferenceRun(module, feeds, source.run(), source.formats, source)
+
+
+def _run_onnx(model: Model, feeds: Any) -> _ReferenceRun:
+    given = seeded_feeds(model.inputs) if feeds is None else feeds
+    fed = {port.name: value for port, value in model.feed(given).items()}
+    return _ReferenceRun(model.file, fed, model.run(fed), formats_in(model.file))
+
+
 def _output_pairs(match: Match) -> tuple[Pair, ...]:
+    """The drift of the matched outputs, which is all that is known without a search."""
     ours, theirs = match.reference_names, match.candidate_names or ()
-    return tuple(
-        Pair(theirs[j], ours[i] if ours else str(i), theirs[j], near.rms, near.rms)
-        for i, (j, near) in enumerate(zip(match.order, match.closeness, strict=True))
-        if j is not None and near
-    )
+    pairs = []
+    for i, (j, closeness) in enumerate(zip(match.order, match.closeness, strict=True)):
+        if j is not None and closeness:
+            reference = ours[i] if ours else str(i)
+            pairs.append(Pair(theirs[j], reference, theirs[j], closeness.rms, closeness.rms))
+    return tuple(pairs)
 
 
 def _module_feeds(model: Model, feeds: Any) -> dict[str, Any]:
-    """Under the candidate's names, if they come with none."""
+    """The feeds for a torch module, under the candidate's names if they come with none."""
     if feeds is None:
         return seeded_feeds(model.inputs)
     if not isinstance(feeds, Mapping | Outputs):
@@ -115,6 +142,7 @@ def _module_feeds(model: Model, feeds: Any) -> dict[str, Any]:
 
 
 def _adapted(fed: dict[str, Any], model: Model, notes: list[str]) -> dict[str, Any]:
+    """The reference's feeds, under the candidate's names and in its types. It adds to `notes`."""
     spare = [name for name in fed if name not in model.input_names]
     renamed = [name for name in model.input_names if name not in fed]
     if renamed and len(renamed) != len(spare):
@@ -127,20 +155,29 @@ def _adapted(fed: dict[str, Any], model: Model, notes: list[str]) -> dict[str, A
     sources = dict(zip(renamed, spare, strict=False))
     notes += [f"The candidate's input {new!r} was fed {old!r}." for new, old in sources.items()]
     adapted = {port.name: fed[sources.get(port.name, port.name)] for port in model.inputs}
-    for port in (port for port in model.inputs if port.format):
+    for port in model.inputs:
+        if port.format is None:
+            continue
         adapted[port.name], report = cast_and_report(adapted[port.name], port.format)
         if report.exact < report.size:
             notes.append(f"The candidate's input {port.name!r} had to be cast: {report}")
     return adapted
 
 
-def _gap(a: Any, match: Match, i: int, theirs: list[Any]) -> float | None:
+def _counterpart(match: Match, i: int, got: list[Any]) -> Any:
+    """The candidate's output that matches the reference's output `i`, or else that has its name."""
     j = match.namesakes.get(i) if match.order[i] is None else match.order[i]
-    if j is None or not all(hasattr(x, "shape") for x in (a, theirs[j])):
+    return None if j is None else got[j]
+
+
+def _largest_difference(wanted: Any, got: Any) -> float | None:
+    """None unless both are tensors of real numbers, of one shape."""
+    if not (hasattr(wanted, "shape") and hasattr(got, "shape")):
         return None
-    a, b = as_array("diff", a), theirs[j]
-    if a.shape != b.shape or {a.dtype.kind, b.dtype.kind} & {*"Oc"}:
+    wanted = as_array("diff", wanted)
+    if wanted.shape != got.shape or wanted.dtype.kind in "Oc" or got.dtype.kind in "Oc":
         return None
-    a, b = (numbers(x).astype(np.float64) for x in (a, b))
+    a, b = numbers(wanted).astype(np.float64), numbers(got).astype(np.float64)
+    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
     with np.errstate(invalid="ignore"):
-        return float(np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b)).max(initial=0))
+        return float(np.where(is_same, 0, abs(a - b)).max(initial=0))

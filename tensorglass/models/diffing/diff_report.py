@@ -1,4 +1,4 @@
-"""What a diff found: the verdict, the drift, and the mend."""
+"""What a diff found: the verdict, the drift, and how to fix the outputs."""
 
 import os
 from collections.abc import Callable
@@ -15,7 +15,6 @@ from toolkit.inference.onnx_files import OnnxFile
 from toolkit.tables import Document, Table
 
 NOTICEABLE = 1e-3  # a relative RMS error, well under int8's own rounding
-UNMEASURED = "Whether they do in this model could not be measured"
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,17 +56,19 @@ class Diff(Match):
     @property
     def verdict(self) -> str:
         if self.saturation < NOTICEABLE:
-            return self._found()
+            return self._conclusion()
         effect = f"That moves the outputs by {self.saturation:.2g}"
+        if isnan(self.saturation):
+            effect = "Whether they do in this model could not be measured"
         return (
-            f"{self._found()} Apart from this, ONNX Runtime's int8 products can saturate on this "
-            f"processor, which has no VNNI. {UNMEASURED if isnan(self.saturation) else effect}. "
+            f"{self._conclusion()} Apart from this, ONNX Runtime's int8 products can saturate on "
+            f"this processor, which has no VNNI. {effect}. "
             "To avoid it, quantise with reduce_range=True, or with uint8 weights."
         )
 
-    def _found(self) -> str:
+    def _conclusion(self) -> str:
         if first := self.first:
-            return " ".join([*self._accusation(first), *filter(None, [self.doubt])])
+            return " ".join([*self._blame_sentences(first), self.doubt]).rstrip()
         if self.doubt:
             return f"{super().verdict} {self.doubt}"
         if self.drifted:
@@ -76,12 +77,13 @@ class Diff(Match):
             return f"{super().verdict} The drift is {worst:.2g} (relative RMS)."
         return super().verdict
 
-    def _accusation(self, first: First) -> list[str]:
-        if not first.is_module:
-            is_namesake = first.reference == first.tensor
-            there = "" if is_namesake else f", which should be the reference's {first.reference!r}"
-        else:
-            there = f", in the submodule {first.reference!r}" if first.reference else ""
+    def _blame_sentences(self, first: First) -> list[str]:
+        """The first wrong tensor, how it is wrong, what to change, and whether that is all."""
+        there = ""
+        if first.is_module and first.reference:
+            there = f", in the submodule {first.reference!r}"
+        elif not first.is_module and first.reference != first.tensor:
+            there = f", which should be the reference's {first.reference!r}"
         found = [f"{first}.", f"The first wrong tensor is {first.tensor!r}{there}."]
         if first.cause and first.explanation.kind and first.cause not in first.explanation.what:
             found.append(str(first.explanation))
@@ -131,7 +133,8 @@ class Diff(Match):
         theirs = self.candidate_names or ()
         picks = [theirs[j] for j in self.partners if j is not None]
         # A torch module's paths, such as "0.1", are no names to give.
-        has_names = all(name in self.own_names for name in self.reference_names or [""])
+        ours = self.reference_names
+        has_names = ours and all(name in self.own_names for name in ours)
         names = self.labels[0] if has_names else picks
 
         def check(copy: Path) -> Diff:
@@ -152,23 +155,29 @@ class Diff(Match):
         return [verdict, *self.notes, Table((*headings, "largest difference"), rows), *code]
 
     def as_dict(self) -> dict[str, Any]:
-        names = self.candidate_names or ()
-        outputs = [
-            {"reference": self.reference_names[i] if self.reference_names else i,
-             "candidate": None if j is None else names[j], "position": j,
-             "status": self.status(i), "error": self.errors[i],
-             "largest_difference": self.differences[i], "rms": near and near.rms,
-             "share": near and near.share, "worst": near and near.worst}
-            for i, (j, near) in enumerate(zip(self.partners, self.closeness, strict=True))
-        ]  # fmt: skip
         return {
             "verdict": self.verdict,
             "first": self.first and self.first.as_dict(),
             "doubt": self.doubt,
             "saturation": self.saturation,
-            "outputs": outputs,
+            "outputs": [self._output_as_dict(i) for i in range(len(self.partners))],
             "notes": self.notes,
             "findings": self.findings,
             "code": self.code,
             "drift": [pair._asdict() for pair in self.pairs],
+        }
+
+    def _output_as_dict(self, i: int) -> dict[str, Any]:
+        """The reference's output `i`, and the candidate's that goes with it."""
+        position, closeness = self.partners[i], self.closeness[i]
+        return {
+            "reference": self.reference_names[i] if self.reference_names else i,
+            "candidate": None if position is None else (self.candidate_names or ())[position],
+            "position": position,
+            "status": self.status(i),
+            "error": self.errors[i],
+            "largest_difference": self.differences[i],
+            "rms": closeness.rms if closeness else None,
+            "share": closeness.share if closeness else None,
+            "worst": closeness.worst if closeness else None,
         }

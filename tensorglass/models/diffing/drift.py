@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorglass.explaining.match_picture import picture_of_match
-from tensorglass.models.dataflow import Step
+from tensorglass.models.dataflow import GraphStep
 from tensorglass.models.diffing.diff_report import Diff
 from tensorglass.models.diffing.search.first import First, Pair
 from tensorglass.scene import theme
@@ -85,17 +85,17 @@ def _tail(name: str, room: float, size: float = theme.SMALL) -> str:
     return name if kept == name else f"…{kept}"
 
 
-def _wiring(steps: Sequence[Step], tensor: str) -> Canvas:
+def _wiring(steps: Sequence[GraphStep], tensor: str) -> Canvas:
     """The node that makes `tensor`, under those that feed it and over those that read it."""
     middle = next(step for step in steps if tensor in step.outputs)
-    makers = {name: step for step in steps for name in step.outputs}
-    above = [(name, makers.get(name)) for name in middle.inputs]
-    below: list[tuple[str, Step | None]] = []
+    producers = {name: step for step in steps for name in step.outputs}
+    above = [(name, producers.get(name)) for name in middle.inputs]
+    below: list[tuple[str, GraphStep | None]] = []
     for name in middle.outputs:
         below += [(name, step) for step in steps if name in step.inputs] or [(name, None)]
     drawing, centre = Canvas(), theme.ROOM / 2
 
-    def node(x: float, y: float, width: float, step: Step, fill: str) -> None:
+    def node(x: float, y: float, width: float, step: GraphStep, fill: str) -> None:
         name = _tail(step.name, width - width_of(step.op, theme.BODY) - 24, theme.BODY)
         drawing.cell(x - width / 2, y, width, f"{step.op} {name}", fill, key=Key("node", step.name))
         drawing.notes[Key("node", step.name)] = f"{step.op} node {step.name}"

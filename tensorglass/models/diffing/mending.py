@@ -10,7 +10,8 @@ from typing import TypeVar
 import onnx
 
 from toolkit.errors import brief, refusal
-from toolkit.inference.onnx_files import OnnxFile, external_locations, subgraphs
+from toolkit.inference.onnx_files import OnnxFile, external_locations
+from toolkit.inference.onnx_graphs import Scope, walk
 
 Checked = TypeVar("Checked")
 
@@ -19,33 +20,37 @@ def with_outputs(model: onnx.ModelProto, outputs: Sequence[tuple[str, str]]) -> 
     """A copy that gives each (tensor, new name) in turn, and then any other outputs that it had."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    graph, new = copy.graph, dict(outputs)
-    if fed := {info.name for info in graph.input} & {
-        n for pair in outputs if len({*pair}) > 1 for n in pair
-    }:
+    graph, new_names = copy.graph, dict(outputs)
+    changing = {name for old, new in outputs if old != new for name in (old, new)}
+    if fed := changing & {info.name for info in graph.input}:
         raise refusal("mend", f"{brief(min(fed))} is an input too.", "Rename it in the export.")
-    for name in {*new.values()} - {*new}:  # an inner tensor may hold a name that is needed
-        new[name] = f"{name} (before the mend)"
+    for name in set(new_names.values()) - set(new_names):  # an inner tensor may have that name
+        new_names[name] = f"{name} (before the mend)"
     places = {tensor: k for k, (tensor, _) in enumerate(outputs)}
     graph.output.sort(key=lambda info: places.get(info.name, len(places)))
-    _rename(graph, new)
+    _rename(graph, new_names)
     return copy
 
 
-def _rename(graph: onnx.GraphProto, new: Mapping[str, str]) -> None:
-    for named in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
-        named.name = new.get(named.name, named.name)
-    for node in graph.node:
-        for names in (node.input, node.output):
-            names[:] = [new.get(name, name) for name in names]
-        for _, inner in subgraphs(node):
-            _rename(inner, new)
+def _rename(main: onnx.GraphProto, new_names: Mapping[str, str]) -> None:
+    """Rename tensors wherever they are made, read or declared, in subgraphs too."""
+    graphs = [main]
+    for visit in walk(Scope(main)):
+        graphs += [scope.graph for scope in visit.inner]
+        for names in (visit.node.input, visit.node.output):
+            names[:] = [new_names.get(name, name) for name in names]
+    for graph in graphs:
+        for named in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+            named.name = new_names.get(named.name, named.name)
 
 
 def write_new(
     path: str | os.PathLike[str], file: OnnxFile, check: Callable[[Path], Checked]
 ) -> Checked:
-    """External data gets files of its own. If anything fails, all that was written is removed."""
+    """Write a model, with files of its own for its external data, and then `check` it.
+
+    If anything fails, all that was written is removed.
+    """
     if not isinstance(path, str | os.PathLike):
         raise refusal("mend", f"the path is {brief(path)}.", "Pass a new file's path.")
     target = Path(path).expanduser()

@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
 from tensorglass.models.capture import LIMIT, Stepper
-from tensorglass.models.dataflow import SCALED
-from tensorglass.models.graph import Node, unknown_operators
+from tensorglass.models.dataflow import SCALED_OPS
+from tensorglass.models.graph import unknown_operators
 from tensorglass.models.inspecting import flagging, spec
-from tensorglass.models.inspecting.quantisers import extent
+from tensorglass.models.inspecting.nodes import Node
+from tensorglass.models.inspecting.quantisers import largest_magnitude
 from toolkit.errors import brief, counted, refusal, suggestion, whole_number
 from toolkit.inference.onnx_files import OnnxFile, open_model
 from toolkit.inference.ports import Port, input_ports, port_rows
@@ -51,25 +53,27 @@ class Inspection(Report):
             for name in unknown_operators(self.file.proto)
         ]
         flags = [
-            f"Node {k} ({n.name}): {flag}" for k, n in enumerate(self.nodes) for flag in n.flags
+            f"Node {number} ({node.name}): {flag}"
+            for number, node in enumerate(self.nodes)
+            for flag in node.flags
         ]
         return *unknown, *flags
 
     @property
     def notes(self) -> tuple[str, ...]:
-        numbered = enumerate(self.nodes)
         return tuple(
-            f"Note on node {k} ({n.name}): {note}" for k, n in numbered for note in n.notes
+            f"Note on node {number} ({node.name}): {note}"
+            for number, node in enumerate(self.nodes)
+            for note in node.notes
         )
 
     def node(self, which: Any) -> Node:
         """A node by its number in `nodes`, or by its name."""
-        names = [node.name for node in self.nodes]
+        is_number_or_name = isinstance(which, Integral | str)
         for number, node in enumerate(self.nodes):
-            if which is node or (
-                isinstance(which, Integral | str) and which in (number, node.name)
-            ):
+            if which is node or (is_number_or_name and which in (number, node.name)):
                 return node
+        names = [node.name for node in self.nodes]
         raise refusal(
             "inspect",
             f"there is no node {brief(which)}.{suggestion(str(which), names)}",
@@ -118,32 +122,40 @@ class Inspection(Report):
 
 
 def _section(node: Node) -> str:
-    if node.op_type in SCALED:
+    if node.op_type in SCALED_OPS:
         return "quantisation"
     return "shape arithmetic" if node.is_shape_arithmetic else "data movement"
 
 
 def _rows(number: int, node: Node) -> list[tuple[str, ...]]:
-    attributes = dict(node.attributes)
-    if "to" in attributes and (target := spec.target_of(node)):
-        attributes["to"] = target.name
-    for scale in node.constants.values() if node.op_type in SCALED else ():
-        attributes["scale" if scale.size == 1 else "largest scale"] = f"{extent(scale):.3g}"
-    settings = ", ".join(f"{key}={value}" for key, value in attributes.items())
-    about = [f"{number} {node.op_type} {node.name}", f"  {settings or 'no attributes'}"]
+    """A node's rows in the table: what it is down the first column, beside its tensors."""
+    about = [f"{number} {node.op_type} {node.name}", f"  {_settings(node) or 'no attributes'}"]
     if node.scope:
         about.append(f"  in {node.scope}")
     if node.not_captured:
         about.append(f"  not captured: {node.not_captured}")
+    side_of_pieces = "in" if node.op_type == "Concat" else "out"
     tensors = []
     for side, ports in (("in", node.inputs), ("out", node.outputs)):
-        offsets = node.offsets if (side == "in") == (node.op_type == "Concat") else ()
         for k, port in enumerate(ports):
-            offset = "" if not offsets else "?" if offsets[k] is None else str(offsets[k])
+            offset = ""
+            if side == side_of_pieces and node.offsets:
+                offset = "?" if node.offsets[k] is None else str(node.offsets[k])
             tensors.append((f"{side} {k}", port.name, port.shape_text, port.type_text, offset))
-    count = max(len(about), len(tensors))
-    about, tensors = about + [""] * count, tensors + [("",) * 5] * count
-    return [(about[k], *tensors[k]) for k in range(count)]
+    no_tensor = ("", "", "", "", "")
+    return [(line or "", *(tensor or no_tensor)) for line, tensor in zip_longest(about, tensors)]
+
+
+def _settings(node: Node) -> str:
+    """Its attributes, with a type by its name, and with its scale if that is stored."""
+    settings = dict(node.attributes)
+    if "to" in settings and (target := spec.target_of(node)):
+        settings["to"] = target.name
+    if node.op_type in SCALED_OPS:
+        for scale in node.constants.values():
+            key = "scale" if scale.size == 1 else "largest scale"
+            settings[key] = f"{largest_magnitude(scale):.3g}"
+    return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def inspect(model: object, feeds: object = None, *, limit: int = LIMIT) -> Inspection:

@@ -4,12 +4,15 @@ import ipywidgets as widgets
 
 from tensorglass.explore.arguments import Named
 from tensorglass.explore.explorer import Explorer
-from tensorglass.models.inspecting import graph_nodes
+from tensorglass.models.inspecting import node_picture
 from tensorglass.models.inspecting.inspection import Inspection, inspect
+from tensorglass.models.inspecting.nodes import Node, by_interest
 from tensorglass.samples import DIGITS_MODEL, digits
 from tensorglass.scene.picture import Picture
 from toolkit.errors import refusal
 from toolkit.tables import printable
+
+LONGEST_NAME = 80  # characters: the list must fit a notebook's width
 
 
 class NodesExplorer(Explorer):
@@ -30,18 +33,8 @@ class NodesExplorer(Explorer):
         nodes = self._report.value.nodes
         if not nodes:
             raise refusal("explore.nodes", "this model has no Split, Concat or Cast to show.")
-        order = sorted(
-            range(len(nodes)), key=lambda k: (not nodes[k].flags, nodes[k].is_shape_arithmetic)
-        )
-        options = [
-            (
-                f"{'✗ ' if nodes[k].flags else ''}{k} {nodes[k].op_type} "
-                + printable(nodes[k].name[:80])
-                + (" (shape arithmetic)" if nodes[k].is_shape_arithmetic else ""),
-                k,
-            )
-            for k in order
-        ]
+        order = sorted(range(len(nodes)), key=lambda number: by_interest(nodes[number]))
+        options = [(_label(number, nodes[number]), number) for number in order]
         super().__init__(node=widgets.Dropdown(options=options, layout={"width": "auto"}))
 
     def draw(self, changed: str) -> Picture:
@@ -49,4 +42,10 @@ class NodesExplorer(Explorer):
         if report.value is not self._report.value:
             given = f"{self._model}, {self._feeds}" if self._feeds else f"{self._model}"
             report = Named(f"tk.inspect({given})", self._report.value)
-        return self.call("tk.show.node", graph_nodes.node, report, self["node"])
+        return self.call("tk.show.node", node_picture.node, report, self["node"])
+
+
+def _label(number: int, node: Node) -> str:
+    mark = "✗ " if node.flags else ""
+    remark = " (shape arithmetic)" if node.is_shape_arithmetic else ""
+    return f"{mark}{number} {node.op_type} {printable(node.name[:LONGEST_NAME])}{remark}"

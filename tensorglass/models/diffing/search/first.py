@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensorglass.explaining import explanation as explaining
 from tensorglass.explaining.closeness import relative_error
 from tensorglass.explaining.explanation import Explanation
-from tensorglass.models.dataflow import Step
+from tensorglass.models.dataflow import GraphStep
 from tensorglass.models.diffing.search.locating import (
     Place,
     anchors,
@@ -53,7 +53,7 @@ class First:
     cause: str  # a clause on how the node differs from the reference's, if that is known
     change: str
     suspects: tuple[str, ...]  # the nodes since the last right tensor: the mistake is in one
-    around: tuple[Step, ...]  # the node and its neighbours
+    around: tuple[GraphStep, ...]  # the node and its neighbours
     is_only: bool  # whether all that follows fits once it is put right
     is_module: bool
 
@@ -70,14 +70,14 @@ class First:
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchResult:
     first: First | None
     pairs: tuple[Pair, ...]
     held: Mapping[str, str | None]  # the reference's tensor that each output holds, if any
     doubts: tuple[str, ...]  # tensors of which it cannot be told whether they are wrong
 
 
-def search(replay: Replay, is_ruined: bool) -> Search:
+def search(replay: Replay, is_ruined: bool) -> SearchResult:
     """`is_ruined` says that the outputs are so far off that even rounding is to be blamed."""
     excused: dict[str, Put] = {}
     doubts: list[str] = []
@@ -112,7 +112,7 @@ def _measured(
 ) -> tuple[NDArray[Any], float, float]:
     """The tensor on right inputs, its error, and what precision explains."""
     allowed = replay.seen[place.tensor].allowed
-    # One shake says little about a small tensor.
+    # One perturbation says little about a small tensor.
     for seed in range(SECOND_OPINIONS if replay.seen[place.tensor].size < 4096 else 1):
         made = replay.part([place.tensor], forced, seed)
         seen, value = next((seen, x) for name, seen, x in made if name == place.tensor)
@@ -149,10 +149,10 @@ def _first(replay: Replay, cut: Place, excused: Mapping[str, Put]) -> First:
     if cause is None and step.is_carrier and error <= allowed:
         cause = Cause(f"rounding ruins it: {explanation.what}", "Keep it in a wider type.")
     suspects = tuple(dict.fromkeys(flow.origin(s.outputs[0]).name for s in steps)) or (step.name,)
-    maker = reference.flow.makers.get(place.put.name)
+    producer = reference.flow.producers.get(place.put.name)
     return First(
         tensor=place.tensor,
-        reference=maker.name if maker and not maker.node else place.put.name,
+        reference=producer.name if producer and not producer.node else place.put.name,
         explanation=explanation,
         node=step.name,
         error=error,
@@ -161,13 +161,13 @@ def _first(replay: Replay, cut: Place, excused: Mapping[str, Put]) -> First:
         suspects=suspects,
         is_module=not isinstance(reference.source, OnnxSource),
         around=_around(replay, place.tensor),
-        is_only=_is_mended(replay, excused, [cut, *(swap or path)]),
+        is_only=_is_fixed(replay, excused, [cut, *(swap or path)]),
     )
 
 
 def _suspects(
     replay: Replay, tensor: str, expected: NDArray[Any], got: NDArray[Any], allowed: float
-) -> list[Step]:
+) -> list[GraphStep]:
     """The nodes since the last right tensor. Of a product and its bias, the values tell which."""
     *earlier, last = anchors(replay, tensor)[0]
     seen = [(step, replay.seen.get(step.outputs[0])) for step in earlier]
@@ -207,16 +207,16 @@ def _advice(explanation: Explanation, suspects: Sequence[str]) -> str:
     return f"Compare the weights, scales and attributes of {which} with the reference's."
 
 
-def _around(replay: Replay, tensor: str) -> tuple[Step, ...]:
+def _around(replay: Replay, tensor: str) -> tuple[GraphStep, ...]:
     flow = replay.flow
-    step = flow.makers[tensor]
-    before = [flow.makers[n] for n in step.inputs if n in flow.makers and n in flow.varying]
-    after = [user for name in step.outputs for user in flow.users.get(name, ())]
+    step = flow.producers[tensor]
+    before = [flow.producers[n] for n in step.inputs if n in flow.producers and n in flow.varying]
+    after = [consumer for name in step.outputs for consumer in flow.consumers.get(name, ())]
     near = {s for s in (*before, *after) if s.outputs and s.outputs[0] not in replay.extents}
     return tuple(flow.ordered({step, *near}))
 
 
-def _is_mended(replay: Replay, excused: Mapping[str, Put], places: Sequence[Place]) -> bool:
+def _is_fixed(replay: Replay, excused: Mapping[str, Put], places: Sequence[Place]) -> bool:
     """Run on past the mistake. That also pairs the later tensors, for the drift."""
     for forced in (places, places[:1]):
         with suppress(ToolkitError):
@@ -232,7 +232,7 @@ def _held(replay: Replay) -> dict[str, str | None]:
 
 def _result(
     replay: Replay, first: First | None, held: Mapping[str, str | None], doubts: Sequence[str]
-) -> Search:
+) -> SearchResult:
     pairs: list[Pair] = []
     least: dict[str, float] = {}  # by partner, the drift of the best that comes later
     for name, seen in reversed(replay.seen.items()):
@@ -243,4 +243,4 @@ def _result(
             own = first.error if first and is_first else seen.error
             pairs.append(Pair(name, seen.partner, replay.flow.origin(name).name, seen.drift, own))
             least[seen.partner] = min(seen.drift, least.get(seen.partner, np.inf))
-    return Search(first, tuple(pairs[::-1]), held, tuple(doubts))
+    return SearchResult(first, tuple(pairs[::-1]), held, tuple(doubts))

@@ -1,4 +1,4 @@
-"""Finds the earliest tensor that mends what follows it, when it is given the reference's values."""
+"""Finds the earliest tensor that fixes what follows it, when it is given the reference's values."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from itertools import combinations, islice
 from math import inf
 from typing import NamedTuple
 
-from tensorglass.models.dataflow import Dataflow, Step
+from tensorglass.models.dataflow import Dataflow, GraphStep
 from tensorglass.models.diffing.search.precision import Seen
 from tensorglass.models.diffing.search.replay import Put, Replay
 from toolkit.errors import ToolkitError
@@ -25,15 +25,15 @@ class Place(NamedTuple):
 
 def unhealed(replay: Replay, seen: Mapping[str, Seen], ends: Iterable[str]) -> list[str]:
     """Tensors with no partner that lead to `ends`, or to a doubtful fit, through no sound one."""
-    makers = replay.flow.makers
-    doubtful = [n for name in seen if seen[name].is_doubtful for n in makers[name].inputs]
+    producers = replay.flow.producers
+    doubtful = [n for name in seen if seen[name].is_doubtful for n in producers[name].inputs]
     steps = replay.flow.before([*ends, *doubtful], lambda name: replay.is_right(name, seen))
     made = (name for step in replay.flow.ordered(steps) for name in step.outputs)
     lone = (name for name in made if name in seen and not seen[name].partner)
     return [name for name in lone if seen[name].size > 1 or name in replay.roles]  # not scales
 
 
-def anchors(replay: Replay, tensor: str) -> tuple[list[Step], list[str]]:
+def anchors(replay: Replay, tensor: str) -> tuple[list[GraphStep], list[str]]:
     """The steps since the last tensors that were right, and the reference's names for those."""
     flow, seen = replay.flow, replay.seen
     steps = flow.ordered(flow.before([tensor], lambda n: n != tensor and replay.is_right(n)))
@@ -48,7 +48,7 @@ def earliest_cut(replay: Replay) -> Place | None:
     outputs = [name for name in replay.roles if name not in seen or replay.free_roles(name)]
     # Rounding can hide what is left of a mistake, so only a tight fit clears what came before.
     loose = [name for name, found in seen.items() if found.floor < found.error < inf]
-    ends = [*outputs, *(n for name in loose for n in replay.flow.makers[name].inputs)]
+    ends = [*outputs, *(n for name in loose for n in replay.flow.producers[name].inputs)]
     suspects = unhealed(replay, seen, ends)
     places = (Place(tensor, put) for tensor in suspects for put in _options(replay, tensor))
     for place in islice(places, MOST_TRIALS):
@@ -70,9 +70,11 @@ def _options(replay: Replay, tensor: str) -> Iterator[Put]:
         ahead = [(name, step.op) for step in steps for name in step.outputs if name in sketches]
         op = replay.flow.origin(tensor).plain_op
         fitting = [(name, other) for name, other in ahead if sketches[name].size == size]
-        joins = [name for name, _ in fitting if {*reference.flow.makers[name].inputs} == {*known}]
+        joins = [
+            name for name, _ in fitting if {*reference.flow.producers[name].inputs} == {*known}
+        ]
         names = [tensor] if tensor in sketches else []
-        if replay.flow.makers[tensor].is_carrier:
+        if replay.flow.producers[tensor].is_carrier:
             names += [name for name in known if sketches[name].size == size]
         names += joins if known[1:] else []  # where the reference brings the same tensors together
         names += [name for name, _ in sorted(fitting[:MOST_OPTIONS], key=lambda x: x[1] != op)]
@@ -143,8 +145,8 @@ def _computed_after(flow: Dataflow, tensor: str) -> list[str]:
 def _is_better(replay: Replay, after: Mapping[str, Seen]) -> bool:
     is_better = False
     for name, new in after.items():
-        old, step = replay.seen[name], replay.flow.makers[name]
-        twin = replay.reference.flow.makers.get(old.partner or "")
+        old, step = replay.seen[name], replay.flow.producers[name]
+        twin = replay.reference.flow.producers.get(old.partner or "")
         if twin and twin.op == step.op and not new.partner:
             return False
         # A move hands on whatever it is given, so that it fits for the first time proves nothing.

@@ -8,7 +8,7 @@ import numpy as np
 from tensorglass.explaining import explanation as explaining
 from tensorglass.explaining.closeness import relative_error
 from tensorglass.models.capture import format_in
-from tensorglass.models.dataflow import Dataflow, Step
+from tensorglass.models.dataflow import Dataflow, GraphStep
 from tensorglass.models.diffing.search.locating import Place
 from tensorglass.models.diffing.search.precision import floor_of
 from tensorglass.models.diffing.search.reference import OnnxSource, flat, is_numeric
@@ -28,7 +28,7 @@ class Cause(NamedTuple):
         return cls(f"{which} are exchanged", f"Exchange its {which}.")
 
 
-def _operands(step: Step) -> tuple[str, ...]:
+def _operands(step: GraphStep) -> tuple[str, ...]:
     return step.inputs[:2] if step.op.endswith("Integer") else step.inputs
 
 
@@ -57,10 +57,10 @@ class Lockstep:
         ]
 
     def _slot(self, tensor: str) -> int:
-        return self.ours.makers[tensor].outputs.index(tensor)
+        return self.ours.producers[tensor].outputs.index(tensor)
 
     def _earlier(self, tensor: str, role: str) -> Iterator[tuple[str, str]]:
-        step = self.ours.makers[tensor]
+        step = self.ours.producers[tensor]
         if step.is_carrier:
             read = step.inputs[0]
             read = read if read in self.seen else self.ours.source(read)
@@ -69,9 +69,9 @@ class Lockstep:
             return
         if self._is_idle(tensor) and not self.twins(tensor, role):
             # A reshape is at fault only where it stands in for another move, and has its shape.
-            maker, source = self.theirs.makers.get(role), self.ours.source(step.inputs[0])
+            producer, source = self.theirs.producers.get(role), self.ours.source(step.inputs[0])
             has_shape = self.seen[tensor].shape == self.reference.sketches[role].shape
-            is_at_fault = maker and maker.is_move and has_shape
+            is_at_fault = producer and producer.is_move and has_shape
             if source in self.seen and not is_at_fault and not self._is_misread(source, role):
                 yield source, role
             return
@@ -94,16 +94,16 @@ class Lockstep:
 
     def _is_idle(self, tensor: str) -> bool:
         """Whether its node leaves the elements as they lie, as a reshape for a transpose does."""
-        if not (step := self.ours.makers[tensor]).is_move:
+        if not (step := self.ours.producers[tensor]).is_move:
             return False
         held, before = self._holds(tensor), self._holds(step.inputs[0])
         is_known = {held, before} <= self.reference.sketches.keys()
         return is_known and not self.reference.apart(held or "", before or "")
 
-    def twins(self, tensor: str, role: str) -> tuple[Step, Step] | None:
+    def twins(self, tensor: str, role: str) -> tuple[GraphStep, GraphStep] | None:
         """The nodes that make the two, if they are of one kind."""
         role = self.theirs.source(role)
-        if self.ours.source(tensor) not in self.ours.makers or role not in self.theirs.makers:
+        if self.ours.source(tensor) not in self.ours.producers or role not in self.theirs.producers:
             return None
         ours, theirs = self.ours.origin(self.ours.source(tensor)), self.theirs.origin(role)
         return (ours, theirs) if ours.plain_op == theirs.plain_op else None
@@ -176,7 +176,7 @@ class Lockstep:
         uses = sum(
             step.inputs.count(name)
             for name in {read, source}
-            for step in self.ours.users[name]
+            for step in self.ours.consumers[name]
             if not step.is_carrier and step.op != "Shape"
         )
         return unless_named or uses > 1
@@ -187,15 +187,15 @@ class Lockstep:
         if self._are_crossed(pairs):
             return Cause.exchanged("inputs", pairs[0][0], pairs[1][0])
         for _, read, wanted in pairs:
-            if self._holds(read) and (maker := self.theirs.makers.get(wanted)):
+            if self._holds(read) and (producer := self.theirs.producers.get(wanted)):
                 return Cause(
                     f"it reads {self.ours.source(read)!r}, where the reference reads {wanted!r}",
-                    f"Have it read the result of the reference's {maker.op}, {maker.name!r}.",
+                    f"Have it read the result of the reference's {producer.op}, {producer.name!r}.",
                 )
         twins = self.twins(tensor, role)
         if not twins:
             return self._other_operator(tensor, role)
-        if self.ours.makers[tensor].is_carrier or twins[1].node is None:
+        if self.ours.producers[tensor].is_carrier or twins[1].node is None:
             return None
         ours, theirs = (step.attributes for step in twins)
         for key in sorted(ours.keys() & theirs.keys()):
@@ -208,7 +208,7 @@ class Lockstep:
         return None
 
     def _other_operator(self, tensor: str, role: str) -> Cause | None:
-        ours, theirs = self.ours.makers[tensor], self.theirs.makers.get(role)
+        ours, theirs = self.ours.producers[tensor], self.theirs.producers.get(role)
         if not theirs or not theirs.node or ours.is_move or len(ours.inputs) != len(theirs.inputs):
             return None
         reads_data = all(map(self._is_data, ours.inputs))

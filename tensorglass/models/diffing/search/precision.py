@@ -1,4 +1,4 @@
-"""What precision explains: a floor from the types, and the noise that shaking last bits brings."""
+"""What precision explains: a floor from the types, and the noise from perturbing last bits."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,7 +19,7 @@ from tensorglass.models.capture import format_in
 from tensorglass.models.diffing.search.reference import dot
 from toolkit.formats import FORMATS, UNSIGNED, Format
 
-SHAKES = 2  # a flipped bit is 2.4 times a rounding error, so this allows about 5 of those
+NOISE_FACTOR = 2  # a flipped bit is 2.4 times a rounding error, so this allows about 5 of those
 CLIPPED = 0.25  # what quantising may lose beyond rounding, by cutting off outliers
 UNRECOGNISABLE = 0.7
 _COARSE = FORMATS["float8_e4m3fn"]
@@ -32,7 +32,7 @@ class Seen:
     shape: tuple[int, ...]
     format: Format
     floor: float  # what the types of its own stretch of the graph allow
-    noise: float  # how far the shaken run strayed
+    noise: float  # how far the perturbed run strayed
     partner: str | None = None
     error: float = np.inf
     drift: float = np.inf  # the error in an ordinary run
@@ -46,7 +46,7 @@ class Seen:
 
     @property
     def allowed(self) -> float:
-        return self.floor + SHAKES * self.noise
+        return self.floor + NOISE_FACTOR * self.noise
 
     @property
     def is_doubtful(self) -> bool:
@@ -54,8 +54,8 @@ class Seen:
         return self.is_replaced and self.error > self.floor + self.noise
 
 
-def floor_of(*rows: Format | None) -> float:
-    return default_tolerance(*filter(None, rows)) / 4
+def floor_of(*formats: Format | None) -> float:
+    return default_tolerance(*filter(None, formats)) / 4
 
 
 @lru_cache(16)
@@ -63,13 +63,13 @@ def _flips(seed: int) -> NDArray[np.bool_]:
     return np.random.default_rng(seed).random(65521) < 0.5  # a prime, so it lines up with no axis
 
 
-def shake(x: Any, seed: int) -> Any:
+def perturb(x: Any, seed: int) -> Any:
     bits = np.ascontiguousarray(x).reshape(-1).view(UNSIGNED[x.itemsize])
     flips = np.resize(np.roll(_flips(seed % 16), seed), bits.size)
-    if (row := format_in(x)) and row.is_float:
-        sizes = bits & ((1 << row.bits - 1) - 1)
+    if (fmt := format_in(x)) and fmt.is_float:
+        sizes = bits & ((1 << fmt.bits - 1) - 1)
         # Zeros, masks, infinity and NaN stay as they are.
-        flips &= (sizes > 1) & (sizes < row.max_code - 1) & (numbers(x).reshape(-1) > MASKED)
+        flips &= (sizes > 1) & (sizes < fmt.max_code - 1) & (numbers(x).reshape(-1) > MASKED)
     return (bits ^ flips).view(x.dtype).reshape(x.shape)
 
 

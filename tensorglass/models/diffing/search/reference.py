@@ -37,7 +37,7 @@ class OnnxSource(Stepper):
 
     def constant(self, name: str) -> Any:
         """A tensor that is the same for any feeds."""
-        if (step := self.flow.makers.get(name)) is None:
+        if (step := self.flow.producers.get(name)) is None:
             return self.given(name)
         return self.run(step, list(map(self.constant, step.inputs)))[step.outputs.index(name)]
 

@@ -1,6 +1,6 @@
 """Runs the candidate node by node, and swaps each tensor that fits for the reference's own.
 
-So no error builds up, and each node is judged on right inputs. A second, shaken run has the last
+So no error builds up, and each node is judged on right inputs. A second, perturbed run has the last
 bit of its narrow values flipped at random. How far that strays is what precision explains.
 """
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tensorglass.explaining.closeness import numbers, relative_error
 from tensorglass.models.capture import format_in
-from tensorglass.models.dataflow import Step, last_uses
+from tensorglass.models.dataflow import GraphStep, last_uses
 from tensorglass.models.diffing.search.precision import (
     CLIPPED,
     UNRECOGNISABLE,
@@ -22,7 +22,7 @@ from tensorglass.models.diffing.search.precision import (
     floor_of,
     is_scaled,
     loses_column,
-    shake,
+    perturb,
 )
 from tensorglass.models.diffing.search.reference import (
     OnnxSource,
@@ -48,7 +48,7 @@ class Put(NamedTuple):
 
 class Tracks(NamedTuple):
     value: Any
-    shaken: Any
+    perturbed: Any
     ordinary: Any
     floor: float = 0.0
 
@@ -67,7 +67,7 @@ class Replay:
         self.least = max(floor_of(FLOAT32, reference.half), tolerance or 0)
         self.seen: dict[str, Seen] = {}  # by the last whole run
         self.extents: dict[str, NDArray[Any]] = {}  # the results of shape arithmetic
-        ends = self.flow.before(roles, lambda name: not self.flow.makers[name].is_move)
+        ends = self.flow.before(roles, lambda name: not self.flow.producers[name].is_move)
         self._is_quantised = any(step.is_quantised for step in self.flow.steps)
         data = self.flow.after(self.flow.inputs, not_through=("Shape", "Size"))
         self._data = {name for step in data for name in step.outputs}
@@ -88,7 +88,7 @@ class Replay:
             free = [*(Counter(free) - Counter(taken))]
         return sorted(free, key=lambda n: self.reference.sketches[n].size != self.seen[output].size)
 
-    def whole(self, steps: Iterable[Step], forced: Mapping[str, Put]) -> None:
+    def whole(self, steps: Iterable[GraphStep], forced: Mapping[str, Put]) -> None:
         self.seen = {name: seen for name, seen, _ in self._run(steps, forced, 0, is_whole=True)}
 
     def part(
@@ -104,7 +104,11 @@ class Replay:
         return self._run(self.flow.ordered(self.flow.before(wanted, is_known)), forced, seed)
 
     def _run(
-        self, steps: Iterable[Step], forced: Mapping[str, Put], seed: int, is_whole: bool = False
+        self,
+        steps: Iterable[GraphStep],
+        forced: Mapping[str, Put],
+        seed: int,
+        is_whole: bool = False,
     ) -> Iterator[tuple[str, Seen, Any]]:
         spent = last_uses(self.flow.steps if is_whole else steps)
         live: dict[str, Tracks] = {}
@@ -127,7 +131,7 @@ class Replay:
                 del live[name]
 
     def _given(self, name: str, forced: Mapping[str, Put], seed: int) -> Tracks:
-        if name not in self.flow.makers:
+        if name not in self.flow.producers:
             value = self.model.given(name)
         elif name in self.extents:
             value = self.extents[name]
@@ -136,23 +140,25 @@ class Replay:
             value = self._taken(
                 forced.get(name) or Put(seen.partner or "", seen.shape), seen.format
             )
-        row = format_in(value)
-        return Tracks(value, self._rounded(name, value, seed), value, floor_of(row))
+        fmt = format_in(value)
+        return Tracks(value, self._rounded(name, value, seed), value, floor_of(fmt))
 
-    def _taken(self, put: Put, row: Format) -> NDArray[Any]:
+    def _taken(self, put: Put, fmt: Format) -> NDArray[Any]:
         value = self.reference.value(put.name).reshape(put.shape)
-        if value.dtype == row.dtype:
+        if value.dtype == fmt.dtype:
             return value
-        if row.is_float:  # a mask stays finite
-            value = numbers(value).clip(row.lowest, None).reshape(put.shape)
-        return cast(value, row)
+        if fmt.is_float:  # a mask stays finite
+            value = numbers(value).clip(fmt.lowest, None).reshape(put.shape)
+        return cast(value, fmt)
 
     def _rounded(self, name: str, value: Any, seed: int) -> Any:
-        row = format_in(value)
-        is_narrow = row and row.is_float and row.bits <= 16
-        return shake(value, seed) if is_narrow and name in self.flow.varying else value
+        fmt = format_in(value)
+        is_narrow = fmt and fmt.is_float and fmt.bits <= 16
+        return perturb(value, seed) if is_narrow and name in self.flow.varying else value
 
-    def _advance(self, step: Step, given: list[Tracks], seed: int, is_whole: bool) -> list[Tracks]:
+    def _advance(
+        self, step: GraphStep, given: list[Tracks], seed: int, is_whole: bool
+    ) -> list[Tracks]:
         values = [tracks.value for tracks in given]
         made = self.model.run(step, values)
 
@@ -162,19 +168,19 @@ class Replay:
                 return made
             try:
                 return self.model.run(step, others)
-            except ToolkitError:  # a shaken value may be out of range
+            except ToolkitError:  # a perturbed value may be out of range
                 return made
 
-        shaken = [tracks.shaken for tracks in given]
-        for k, x in enumerate(shaken if step.is_quantised else ()):
+        perturbed = [tracks.perturbed for tracks in given]
+        for k, x in enumerate(perturbed if step.is_quantised else ()):
             is_zero_point = k > 0 and (np.ndim(x) < 2 or step.is_carrier)
-            if (row := format_in(x)) and row.is_integer and row.bits <= 16 and not is_zero_point:
-                shaken[k] = shake(x, seed + k)
+            if (fmt := format_in(x)) and fmt.is_integer and fmt.bits <= 16 and not is_zero_point:
+                perturbed[k] = perturb(x, seed + k)
         ordinary = again([tracks.ordinary for tracks in given]) if is_whole else made
         floor = max((tracks.floor for tracks in given), default=0)
         return [
             Tracks(x, self._rounded(name, y, seed), z, max(floor, floor_of(format_in(x))))
-            for name, x, y, z in zip(step.outputs, made, again(shaken), ordinary, strict=True)
+            for name, x, y, z in zip(step.outputs, made, again(perturbed), ordinary, strict=True)
         ]
 
     def _is_extents(self, name: str, value: Any) -> bool:
@@ -185,22 +191,24 @@ class Replay:
         """Quantised integers are not, and nor are their sums before they are scaled."""
         if not is_numeric(value) or not (name in self.flow.varying or name in self.roles):
             return False
-        step = self.flow.makers[name]
-        if step.op == "Cast" and (before := self.flow.makers.get(step.inputs[0])):
+        step = self.flow.producers[name]
+        if step.op == "Cast" and (before := self.flow.producers.get(step.inputs[0])):
             return not before.op.endswith("Integer")
-        row = format_in(value)
+        fmt = format_in(value)
         is_coded = (
-            row and row.is_integer and (step.is_quantised or (self._is_quantised and row.bits <= 8))
+            fmt and fmt.is_integer and (step.is_quantised or (self._is_quantised and fmt.bits <= 8))
         )
         return name in self.roles or not is_coded
 
     def _settle(
         self, name: str, tracks: Tracks, put: Put | None, seed: int, is_whole: bool
     ) -> tuple[Seen, Tracks]:
-        own, row = flat(tracks.value), format_in(tracks.value)
-        noise = 0.0 if tracks.shaken is tracks.value else relative_error(flat(tracks.shaken), own)
-        assert row
-        seen = Seen(tracks.value.shape, row, max(self.least, tracks.floor), noise)
+        own, fmt = flat(tracks.value), format_in(tracks.value)
+        noise = (
+            0.0 if tracks.perturbed is tracks.value else relative_error(flat(tracks.perturbed), own)
+        )
+        assert fmt
+        seen = Seen(tracks.value.shape, fmt, max(self.least, tracks.floor), noise)
         partner = put.name if put else self._partner(name, own, seen, self.roles.get(name))
         if partner is None or (not put and self.loses_column(name, tracks.value, partner, seen)):
             holds = self._partner(name, own, seen) if name in self.roles and not partner else None
@@ -213,16 +221,16 @@ class Replay:
             seen, partner=partner, holds=partner, error=0.0 if put else error, drift=drift
         )
         if not error and not put:
-            value = shaken = tracks.value
+            value = perturbed = tracks.value
         else:
-            value = self._taken(put or Put(partner, seen.shape), row)
+            value = self._taken(put or Put(partner, seen.shape), fmt)
             # The partner may be only a near neighbour of the true one, so the doubt is handed on.
-            shaken = value if put or error < AS_GOOD_AS_EXACT else tracks.value
+            perturbed = value if put or error < AS_GOOD_AS_EXACT else tracks.value
         if not put and self.flow.awaits_bias(name) > self.reference.flow.awaits_bias(partner):
-            return seen, tracks._replace(shaken=value) if error > seen.floor else tracks
-        shaken = self._rounded(name, shaken, seed)
+            return seen, tracks._replace(perturbed=value) if error > seen.floor else tracks
+        perturbed = self._rounded(name, perturbed, seed)
         return replace(seen, is_replaced=True), Tracks(
-            value, shaken, tracks.ordinary, floor_of(row)
+            value, perturbed, tracks.ordinary, floor_of(fmt)
         )
 
     def _partner(
@@ -238,8 +246,8 @@ class Replay:
         bar = min(3 * widest, 2 * min(near.values(), default=0) + seen.floor)
 
         def unlikeness(other: str) -> tuple[Any, ...]:
-            maker = reference.flow.makers.get(other)
-            is_like = maker and maker.op == step.op
+            producer = reference.flow.producers.get(other)
+            is_like = producer and producer.op == step.op
             return (
                 near[other],
                 other != name,

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tensorglass.models.dataflow import Dataflow, Step
+from tensorglass.models.dataflow import Dataflow, GraphStep
 from tensorglass.models.diffing.search.reference import Visit
 from tensorglass.nesting import flattened, tensors_in, top_level
 from tensorglass.saved_state import SavedState
@@ -89,7 +89,7 @@ class _Watcher(torch.overrides.TorchFunctionMode):
     def __init__(self, visit: Visit) -> None:
         super().__init__()
         self.visit, self.within = visit, [""]
-        self.steps: list[Step] = []
+        self.steps: list[GraphStep] = []
         self.names: dict[int, tuple[weakref.ref[Any], str]] = {}
 
     @contextmanager
@@ -121,7 +121,9 @@ class _Watcher(torch.overrides.TorchFunctionMode):
     def step(self, module: str, word: str, inputs: list[str], made: list[Any]) -> tuple[str, ...]:
         stem = f"{module}.{word}#{len(self.steps)}".lstrip(".")
         outputs = tuple(f"{stem}[{k}]" for k in range(len(made))) if made[1:] else (stem,)
-        self.steps.append(Step(module, _OPS.get(word, word.capitalize()), tuple(inputs), outputs))
+        self.steps.append(
+            GraphStep(module, _OPS.get(word, word.capitalize()), tuple(inputs), outputs)
+        )
         for name, tensor in zip(outputs, made, strict=True):
             self.note(name, tensor)
         return outputs

@@ -7,11 +7,11 @@ import numpy as np
 
 from tensorglass.explaining.closeness import numbers
 from tensorglass.models.capture import SEEDED
-from tensorglass.models.dataflow import SCALED, steps_in
-from tensorglass.models.graph import Node
+from tensorglass.models.dataflow import SCALED_OPS, steps_in
 from tensorglass.models.inspecting import spec
 from tensorglass.models.inspecting.inspection import Inspection
-from tensorglass.models.inspecting.quantisers import extent
+from tensorglass.models.inspecting.nodes import Node, pieces_of, scale_port
+from tensorglass.models.inspecting.quantisers import largest_magnitude
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, Key, note, table
 from tensorglass.scene.labels import label
@@ -20,24 +20,28 @@ from tensorglass.show import casts, split_cat
 from toolkit.errors import counted, refusal
 from toolkit.ops.arrays import index_of
 
-MOST_ROWS = 10
+# So that a picture fits one screen:
+MOST_CONNECTIONS, MOST_TENSORS, MOST_SAMPLES = 10, 24, 8  # rows in each kind of table
+LONGEST_NAME = 28  # characters
 
 
 def node(inspection: Inspection, which: Any) -> Picture:
     """The usual picture of one inspected node, by its number or name, on its real tensors."""
     if not isinstance(inspection, Inspection):
         raise refusal("show.node", "pass what tk.inspect returned, and a node's number or name.")
-    number = [id(n) for n in inspection.nodes].index(id(inspection.node(which)))
-    run = inspection if inspection.nodes[number].scope else inspection.with_values
+    chosen = inspection.node(which)
+    number = next(k for k, other in enumerate(inspection.nodes) if other is chosen)
+    run = inspection if chosen.scope else inspection.with_values  # no run shows a subgraph's values
     found = run.nodes[number]
     title = f"{found.op_type} node {found.name}"
     if found.not_captured:
-        rows = [(p.name, p.shape_text, p.type_text) for p in (*found.inputs, *found.outputs)][:24]
+        ports = (*found.inputs, *found.outputs)[:MOST_TENSORS]
+        rows = [(port.name, port.shape_text, port.type_text) for port in ports]
         drawing = table(("tensor", "shape", "dtype"), rows, [theme.PLAIN] * len(rows))
-        return Picture(
-            title, drawing, " ".join([f"Not captured: {found.not_captured}.", *found.flags])
-        )
-    usual = _quantising(found, run.values) if found.op_type in SCALED else _usual(found, run.values)
+        caption = " ".join([f"Not captured: {found.not_captured}.", *found.flags])
+        return Picture(title, drawing, caption)
+    draw = _quantising if found.op_type in SCALED_OPS else _operation
+    usual = draw(found, run.values)
     remarks = [f"Note: {flag}" for flag in (*found.flags, *found.notes) if flag.kind != "lossy"]
     seeded = [] if run is inspection else [SEEDED]
     caption = " ".join([f"{usual.title}.", usual.caption, *remarks, *seeded])
@@ -45,58 +49,57 @@ def node(inspection: Inspection, which: Any) -> Picture:
     return Picture(title, drawing, caption, usual.result)
 
 
-def _usual(node: Node, values: Mapping[str, Any]) -> Picture:
+def _operation(node: Node, values: Mapping[str, Any]) -> Picture:
+    """Our own picture of the split, cat or cast that the node stands for."""
     op, arguments, options = spec.call_of(node, values)
-    pieces = {"Split": node.outputs, "Concat": node.inputs}.get(node.op_type)
-    if pieces:
+    if pieces := pieces_of(node):
         options["names"] = [_short(port.name) for port in pieces]
     draw: Any = {"split": split_cat.split, "cat": split_cat.cat, "cast": casts.cast}[op]
     return draw(*arguments, **options)
 
 
 def _quantising(node: Node, values: Mapping[str, Any]) -> Picture:
-    sides = [port.name for port in (node.inputs[0], node.outputs[0])]
-    before, after = (values[name] for name in sides)
-    scale = values[(node.inputs if node.inputs[1:] else node.outputs)[1].name]
+    """A few values, evenly spaced, before and after."""
+    before, after = values[node.inputs[0].name], values[node.outputs[0].name]
+    scale = values[scale_port(node).name]
     rows = []
-    for flat in np.linspace(0, before.size - 1, min(before.size, 8), dtype=int):
+    for flat in np.linspace(0, before.size - 1, min(before.size, MOST_SAMPLES), dtype=int):
         index = index_of(flat, before.shape)
         rows.append((str(index), label(before[index]), label(after[index])))
     drawing = table(("at", "before", "after"), rows, [theme.PLAIN] * len(rows))
     caption = (
-        f"It has {counted(scale.size, 'scale')}, of up to {extent(scale):.3g}. The result holds "
-        f"{counted(np.unique(numbers(after)).size, 'different value')}."
+        f"It has {counted(scale.size, 'scale')}, of up to {largest_magnitude(scale):.3g}. "
+        f"The result holds {counted(np.unique(numbers(after)).size, 'different value')}."
     )
     return Picture(f"{before.dtype} to {after.dtype}", drawing, caption, after)
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 28 else f"…{name[-27:]}"
+    return name if len(name) <= LONGEST_NAME else f"…{name[1 - LONGEST_NAME :]}"
 
 
 def _connections(node: Node, inspection: Inspection) -> Canvas:
     """Which node makes each input and reads each output: a swap shows nowhere else."""
     graph = inspection.file.proto.graph
     steps = steps_in(graph)
-    ends = {info.name: [f"the model's input {k}"] for k, info in enumerate(graph.input)}
-    ends |= {name: [f"{step.op} {step.name}"] for step in steps for name in step.outputs}
-    rows = [
-        (f"in {k}", p.name, "from", ends.get(p.name, ["a weight"]))
-        for k, p in enumerate(node.inputs)
-    ]
+    sources = {info.name: f"the model's input {k}" for k, info in enumerate(graph.input)}
+    sources |= {name: f"{step.op} {step.name}" for step in steps for name in step.outputs}
+    rows = []
+    for k, port in enumerate(node.inputs):
+        rows.append((f"in {k}", port.name, "from", [sources.get(port.name, "a weight")]))
     for k, port in enumerate(node.outputs):
-        users = [f"{step.op} {step.name}" for step in steps if port.name in step.inputs]
-        users += [
-            f"the model's output {j}" for j, o in enumerate(graph.output) if o.name == port.name
-        ]
-        rows.append((f"out {k}", port.name, "to", users or ["nothing"]))
+        consumers = [f"{step.op} {step.name}" for step in steps if port.name in step.inputs]
+        for position, output in enumerate(graph.output):
+            if output.name == port.name:
+                consumers.append(f"the model's output {position}")
+        rows.append((f"out {k}", port.name, "to", consumers or ["nothing"]))
     shown = [
         (side, _short(name), f"{way} {', '.join(map(_short, who))}")
-        for side, name, way, who in rows[:MOST_ROWS]
+        for side, name, way, who in rows[:MOST_CONNECTIONS]
     ]
     keys = [Key("port", side) for side, *_ in shown]
     drawing = table(("", "tensor", ""), shown, [theme.PLAIN] * len(shown), keys)
     for key, (_, name, way, who) in zip(keys, rows, strict=False):
         drawing.notes[key] = f"{name}, {way} {', '.join(who[:3])}"
-    more = len(rows) - MOST_ROWS
+    more = len(rows) - MOST_CONNECTIONS
     return drawing.below(note(f"{more} more are in the report's table." if more > 0 else ""), 4)
