@@ -20,7 +20,8 @@ from tensorglass.checkpoints.stored import (
     unpack_codes,
 )
 from toolkit.formats import BY_ONNX_NUMBER, FORMATS
-from toolkit.inference.onnx_files import OnnxFile, check_model, subgraphs
+from toolkit.inference.onnx_files import OnnxFile, check_model
+from toolkit.inference.onnx_graphs import subgraphs
 from toolkit.ops.quantize import dequantize
 from toolkit.ops.quantized import Quantized, scale_shape
 
