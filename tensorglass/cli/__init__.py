@@ -34,8 +34,10 @@ def _parser() -> argparse.ArgumentParser:
     ticked = command("classroom", "progress", "Show which exercises you have had ticked.")
     ticked.add_argument("dir", type=Path, nargs="?", metavar="DIR", help="your copy of the lessons")
     grade = command("marks", "grade", "Mark handed-in notebooks. This runs the students' code.")
-    grade.add_argument("handed_in", type=Path, metavar="HANDED_IN", help="a folder, or a notebook")
-    grade.add_argument("--csv", type=Path, metavar="FILE", help="write a row for each notebook")
+    grade.add_argument(
+        "handed_in", type=Path, metavar="HANDED_IN", help="a folder, zip or notebook"
+    )
+    grade.add_argument("--csv", type=Path, metavar="FILE", help="write a row for each file")
     grade.add_argument("--timeout", type=float, default=30, help="seconds for each statement (30)")
     for each in (lessons, grade):
         each.add_argument("--from", dest="own", type=Path, metavar="FILE", help="your own lesson")

@@ -14,7 +14,7 @@ def grade(options: Namespace) -> None:
     if not 0 < options.timeout <= 3600:
         raise refusal("grade", f"--timeout is {options.timeout}.", "Give up to 3600 seconds.")
     own = authoring.own_lesson(options.own) if options.own else None
-    marks = grading.grade(options.handed_in, own, options.timeout)
+    marks = grading.grade(options.handed_in, own, options.timeout, leave_out=table)
     print(marks)
     if table:
         write_whole(table, marks.csv())

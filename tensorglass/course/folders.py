@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from tensorglass.course import notebooks, source
-from tensorglass.course.progress import cells_of
+from tensorglass.course.saved_notebooks import cells_of
 from tensorglass.files import write_whole
 from toolkit.errors import counted
 
@@ -38,7 +38,8 @@ def carry_over(tracked: Path, folder: Path) -> None:
     with _record(folder) as record:
         for path in sorted(tracked.rglob("*")):
             name = path.relative_to(tracked).as_posix()
-            if not path.is_file() or "/." in f"/{name}" or _is_untouched(path):
+            is_hidden = any(part.startswith(".") for part in name.split("/"))
+            if not path.is_file() or is_hidden or _is_untouched(path):
                 continue
             content, origin = path.read_bytes(), f"../{tracked.name}/{name}"
             if record.get(origin) == _digest(content):
@@ -74,6 +75,7 @@ def _record(folder: Path) -> Iterator[dict[str, str]]:
 
 
 def _is_spare(path: Path, recorded: str | None) -> bool:
+    """Whether it may be written over: it is absent, empty, or as we wrote it."""
     return not path.exists() or _digest(path.read_bytes()) in (recorded, _digest(b""))
 
 

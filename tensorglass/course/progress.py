@@ -1,75 +1,63 @@
-"""Reads saved notebooks, to show which exercises have been ticked."""
+"""Counts the exercises that are ticked in a learner's saved notebooks."""
 
-import json
-import re
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
+from tensorglass.course.saved_notebooks import cells_of, own_checks_in, saved_verdicts
 from tensorglass.course.source import exercises_in, lessons
 from toolkit.tables import Document, Report, Table
-
-CHECKED = re.compile(r"""^[^#\n]*\btk\.check\(\s*["'](\w+)["']""", re.M)
-
-
-class Cell(NamedTuple):
-    kind: str
-    source: str
-    printed: str
-
-
-def cells_of(path: Path) -> list[Cell] | None:
-    """None if it is no notebook. Asks less of the file than nbformat does, to lose less of it."""
-
-    def text(holder: object, key: str) -> str:
-        value = holder.get(key) if isinstance(holder, dict) else None
-        return "".join(map(str, value)) if isinstance(value, list | str) else ""
-
-    def printed(outputs: object) -> str:
-        shown = [o for o in outputs if isinstance(o, dict)] if isinstance(outputs, list) else []
-        return "\n".join(text(o, "text") + text(o.get("data"), "text/plain") for o in shown)
-
-    try:
-        return [
-            Cell(text(cell, "cell_type"), text(cell, "source"), printed(cell.get("outputs")))
-            for cell in (
-                c if isinstance(c, dict) else {} for c in json.loads(path.read_bytes())["cells"]
-            )
-        ]
-    except (OSError, ValueError, TypeError, KeyError, RecursionError):
-        return None
 
 
 @dataclass(frozen=True, repr=False)
 class Progress(Report):
-    """`ticks[notebook][exercise]` says whether its check was right when the notebook was saved."""
+    """`ticks[lesson][exercise]` says whether it was right, when some copy was last saved."""
 
     ticks: dict[str, dict[str, bool]]
     damaged: list[str]
+    unseen: list[str] = field(default_factory=list)  # checked, but with no verdict shown
 
     def document(self) -> Document:
-        rows = [
-            [name, f"{sum(row.values())} of {len(row)}", next((k for k in row if not row[k]), "")]
-            for name, row in self.ticks.items()
-        ]
-        every = [tick for row in self.ticks.values() for tick in row.values()]
+        rows = []
+        for lesson, ticks in self.ticks.items():
+            to_do = [exercise for exercise, is_ticked in ticks.items() if not is_ticked]
+            rows.append([lesson, f"{len(ticks) - len(to_do)} of {len(ticks)}", "".join(to_do[:1])])
+        every = [tick for ticks in self.ticks.values() for tick in ticks.values()]
         return [
             Table(["notebook", "ticked", "next"], rows),
             f"{sum(every)} of {len(every)} exercises are ticked, in the notebooks as last saved.",
             *(f"{name}.ipynb cannot be read." for name in self.damaged),
+            *(f"{name} shows no verdict. Put its check last in a cell." for name in self.unseen),
         ]
 
 
 def progress(folder: str | Path = ".") -> Progress:
-    """What has been ticked in a folder's notebooks. Nothing is run."""
-    ticks = {k: {task.name: False for task in exercises_in(v)} for k, v in lessons().items()}
-    damaged = []
-    for path in sorted(Path(folder).glob("[!.]*.ipynb")):
-        if (cells := cells_of(path)) is None:
+    """What has been ticked in a folder's notebooks. Nothing is run.
+
+    An exercise counts once, under its own lesson, however many copies of that there are.
+    """
+    ticks = {
+        name: {task.name: False for task in exercises_in(lesson)}
+        for name, lesson in lessons().items()
+    }
+    course_lesson = {exercise: name for name, row in ticks.items() for exercise in row}
+    own_lessons: dict[Hashable, str] = {}
+    damaged, unseen = [], []
+    # A copy has a longer name than its original, which then gives its name to the row.
+    for path in sorted(Path(folder).glob("[!.]*.ipynb"), key=lambda p: (len(p.name), p.name)):
+        cells = cells_of(path)
+        if cells is None:
             damaged.append(path.stem)
-        row = ticks.setdefault(path.stem, {})
-        for cell in (cell for cell in cells or () if cell.kind == "code"):
-            names = CHECKED.findall(cell.source)
-            is_right = len(re.findall("^✓ Right", cell.printed, re.M)) >= len(names)
-            row |= {name: is_right or row.get(name, False) for name in names}
-    return Progress({name: row for name, row in ticks.items() if row}, damaged)
+            continue
+        verdicts, own_checks = saved_verdicts(cells), own_checks_in(cells)
+        is_own = own_checks is not None or not verdicts.keys() & course_lesson.keys()
+        own_name = own_lessons.setdefault(own_checks or frozenset(verdicts), path.stem)
+        for exercise, shown in verdicts.items():
+            if lesson := own_name if is_own else course_lesson.get(exercise):
+                row = ticks.setdefault(lesson, {})
+                row[exercise] = row.get(exercise, False) or shown == "right"
+                if shown == "unseen":
+                    unseen.append((lesson, exercise))
+    still_unseen = {exercise for lesson, exercise in unseen if not ticks[lesson][exercise]}
+    with_exercises = {name: row for name, row in ticks.items() if row}
+    return Progress(with_exercises, sorted(damaged), sorted(still_unseen))

@@ -113,7 +113,7 @@ def test_a_bad_notebook_costs_only_what_it_fails_to_answer():
     hand_in(".ipynb_checkpoints/crash", NINE)
     before = sorted(Path().rglob("*"))
     marks = grading.grade(Path("in"), OWN, seconds=6)
-    heading, *rows = csv.reader(marks.csv().decode().splitlines())
+    heading, *rows = csv.reader(marks.csv().decode("utf-8-sig").splitlines())
     assert heading == ["file", "nine_in_two", "swap_halves", "total", "note"]
     assert [" ".join(row[:4]) for row in rows] == [
         "'=1+1.ipynb 0 0 0", "crash.ipynb 1 1 2", "crash_when_judged.ipynb 1 0 1",
