@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.explaining.closeness import numbers, row_of
+from tensorglass.explaining.closeness import number_format, numbers
 from toolkit.errors import counted
 from toolkit.formats import FORMATS, Format, format_of
 
@@ -43,7 +43,7 @@ def _equal(a: NDArray[Any], b: NDArray[Any]) -> NDArray[np.bool_]:
 @np.errstate(all="ignore")
 def narrowing(expected: NDArray[Any], got: NDArray[Any]) -> tuple[Format, str, bool] | None:
     """The type that turns `expected` into exactly `got`, what it did, and if any left its range."""
-    before, after, own = expected.ravel(), got.ravel(), row_of(got)
+    before, after, own = expected.ravel(), got.ravel(), number_format(got)
     before = before if before.dtype.kind in "fiu" else numbers(before)
     changed = np.flatnonzero(~_equal(before, after))
     if not len(changed):
@@ -55,7 +55,7 @@ def narrowing(expected: NDArray[Any], got: NDArray[Any]) -> tuple[Format, str, b
     for row in dict.fromkeys([own, *(FORMATS[name] for name in others)]):
         if row.kind == "string":
             continue
-        for how, rule in rules_into(row, row_of(expected).is_float).items():
+        for how, rule in rules_into(row, number_format(expected).is_float).items():
             fits = _equal(rule(before[sample]), after[sample]).all()
             if row.kind == "uint" and row is not own and not after[changed].any():
                 continue  # negatives that became 0 say ReLU as much as they say unsigned
@@ -104,7 +104,7 @@ def rereading(expected: NDArray[Any], got: NDArray[Any], is_torch: bool) -> tupl
         code = "{}.byteswap()"
     elif name != got.dtype.name:
         what = f"the bytes of {name} are read as {got.dtype.name}"
-    if row_of(expected).is_narrow or is_torch:
+    if number_format(expected).is_narrow or is_torch:
         unpacked = f"tk.unpack(tk.pack(got), {name!r}, {shape})"
         read = f"tk.bitcast(got, {name!r})" if shape == got.shape else unpacked
     else:

@@ -16,8 +16,8 @@ from tensorglass.explaining.closeness import (
     default_tolerance,
     half_type,
     measure,
+    number_format,
     overflowing,
-    row_of,
 )
 from tensorglass.explaining.conversions import narrowing, rereading, rescalings
 from tensorglass.explaining.orders import Digit, Order
@@ -106,7 +106,7 @@ class _Case:
         self.raw, self.given = (expected, got), given if is_torch(given) else got
         self.expected, self.got, self.tolerance = plain(expected), plain(got), tolerance
         self.found = partial(Explanation, self.expected, self.got)
-        self.rows = row_of(expected), row_of(got)
+        self.rows = number_format(expected), number_format(got)
         self.is_numeric = STRING not in self.rows
         self.is_real = self.is_numeric and "c" not in (expected.dtype.kind, got.dtype.kind)
         self.is_aligned = expected.shape == got.shape

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorglass.explaining import closeness
-from tensorglass.explaining.closeness import Closeness, gaps_and_sizes, numbers
+from tensorglass.explaining.closeness import Closeness, element_errors, gaps_and_sizes, numbers
 from tensorglass.nesting import parts
 from toolkit.formats import FLOAT64, STRING, Format
 from toolkit.ops.arrays import as_array, plain
 from toolkit.ops.cast import cast
 
 DECISIVE = 4  # a match must be this many times closer than any rival
-SAMPLED = 32
+SAMPLED = 32  # elements of each output that are compared with every other's
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Values:
 
     @cached_property
     def format(self) -> Format:
-        return closeness.row_of(self.array)
+        return closeness.number_format(self.array)
 
     @cached_property
     def held_in(self) -> Format | None:
@@ -49,6 +49,7 @@ class Values:
 
     @cached_property
     def typical(self) -> float:
+        """With any masks counted, so that an error measured by it is never too large."""
         return 0.0 if self.format is STRING else closeness.typical_size(numbers(self.array))
 
     @cached_property
@@ -102,24 +103,26 @@ class Pairing:
             if self.order[i] is None and not self.has_options(i):
                 for group in groups[key(a), a.nesting, a.format is STRING].values():
                     self._screen(i, group)
-        while sum(self._settle(i) for i in range(len(self.ours))):
-            pass  # a pair that was just taken may have been another's only rival
+        # A pair that was just taken may have been another's only rival, so go round again.
+        settled = [True]
+        while any(settled):
+            settled = [self._settle(i) for i in range(len(self.ours))]
 
     def _screen(self, i: int, group: list[int]) -> None:
+        """Bound output `i`'s error against each of `group` from a sample, and rule out the far."""
         a = self.ours[i]
-        floats = [row for row in (a.format, self.theirs[group[0]].format) if row.is_float]
+        floats = [fmt for fmt in (a.format, self.theirs[group[0]].format) if fmt.is_float]
 
         def least_error(ours: NDArray[Any], theirs: NDArray[Any]) -> Any:
             gaps, sizes = gaps_and_sizes(
                 np.broadcast_to(ours, theirs.shape), theirs, floats or [FLOAT64]
             )
-            with np.errstate(all="ignore"):
-                return np.fmax.reduce(gaps / (sizes + a.typical), -1, initial=0)
+            return element_errors(gaps, sizes, a.typical).max(-1, initial=0)
 
         errors = least_error(a.sample, np.array([self.theirs[j].sample for j in group]))
         self.at_least[i, group] = errors
-        rows = [*floats, closeness.HALVES[0]]  # the coarsest type that a wide array may hide
-        widest = self.tolerance or closeness.FAR * closeness.default_tolerance(*rows)
+        formats = [*floats, closeness.HALVES[0]]  # the coarsest type that a wide array may hide
+        widest = self.tolerance or closeness.FAR * closeness.default_tolerance(*formats)
         for k in np.flatnonzero(errors <= widest):
             b = self.theirs[j := group[k]]
             if a.is_reshape_of(b):

@@ -116,7 +116,7 @@ def _strays(
         return wrong
     a, b = numbers(expected), numbers(got)
     with np.errstate(all="ignore"):
-        room = tolerance * (abs(a) + typical_size(numbers(found.expected)))
+        room = tolerance * (abs(a) + typical_size(numbers(found.expected), numbers(found.got)))
         return wrong & ~(abs(a - b) < room)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.explaining.closeness import measure, numbers, row_of, typical_size
+from tensorglass.explaining.closeness import measure, number_format, numbers, typical_size
 from tensorglass.explaining.orders import Order, Search, places
 from toolkit.formats import STRING
 
@@ -61,7 +61,7 @@ class Shuffle:
         noise = (
             0 if self.is_exact else min(max(self.tolerance, 1e-5), 0.02 + self.tolerance / 5, 0.25)
         )
-        typical = 1 if self.is_exact else typical_size(self.flat[0]) or 1
+        typical = 1 if self.is_exact else typical_size(*self.sorted) or 1
         firsts = [_hashed(x) if self.is_exact else _squeezed(x, typical) for x in self.flat]
         sample = _telling_places(self.flat[0], self.sorted[0][len(self.sorted[0]) // 2])
         wanted = firsts[0][sample].astype(float)
@@ -95,7 +95,7 @@ def _counts(rising: NDArray[Any]) -> list[int]:
 def _comparable(expected: NDArray[Any], got: NDArray[Any]) -> list[NDArray[Any]]:
     """Both as flat arrays of one real type, in which equal elements are equal."""
     pair = [expected.ravel(), got.ravel()]
-    if STRING in map(row_of, pair):
+    if STRING in map(number_format, pair):
         labels = np.unique(
             np.concatenate([x.astype(object) for x in pair]).astype(str), return_inverse=True
         )[1]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from tensorglass.explaining.closeness import row_of
+from tensorglass.explaining.closeness import number_format
 from tensorglass.explaining.conversions import Rule, rules_into
 from toolkit.formats import FORMATS
 from toolkit.ops.arrays import as_array, assign, is_torch, to_torch
@@ -44,7 +44,7 @@ def stand_ins(tensors: Sequence[Any], ranges: Sequence[Range], run: int) -> dict
 
 
 def _random(like: NDArray[Any], within: Range, run: int, place: int) -> NDArray[Any]:
-    kind, row, shape = KINDS[run % len(KINDS)], row_of(like), like.shape
+    kind, row, shape = KINDS[run % len(KINDS)], number_format(like), like.shape
     rng = np.random.default_rng([place, run - (kind == "opposite")])
     if within == "own" or row.kind == "bool":
         return rng.integers(min(int(like.min()), 0), max(int(like.max()), 1) + 1, shape)
@@ -81,7 +81,7 @@ def casts(source: np.dtype, runs: Sequence[NDArray[Any]]) -> Iterator[Rule]:
     """The ways to narrow a `source` that could give these values, as in `x.half().float()`."""
     if "c" in (source.kind, runs[0].dtype.kind):
         return
-    before, after = row_of(np.empty(0, source)), row_of(runs[0])
+    before, after = number_format(np.empty(0, source)), number_format(runs[0])
     sample = np.stack([x.reshape(-1)[:: x.size // 256 + 1] for x in runs[1:]]).astype(float)
     sample = sample[:, (sample != sample[0]).any(0)]
     for row in dict.fromkeys([after, *(FORMATS[name] for name in _PASSING if after.is_float)]):

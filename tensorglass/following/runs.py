@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.explaining.closeness import row_of
+from tensorglass.explaining.closeness import number_format
 from tensorglass.following.limits import Stopped, cpu_memory_of, save_within_limit
 from tensorglass.following.lineage import Lineage, Step
 from tensorglass.following.probes import Range, stand_ins
@@ -129,7 +129,7 @@ class _Runner:
             return len(shapes(self.real) & shapes(self._probe(0)))
 
         arrays = {name: as_array("follow", x) for name, x in self.tensors.items()}
-        self.ranges |= {name: "any" for name, x in arrays.items() if row_of(x).is_float}
+        self.ranges |= {name: "any" for name, x in arrays.items() if number_format(x).is_float}
         for place, (name, array) in enumerate(arrays.items()):
             if self.ranges[name] == "held" and (array.ndim or not place):
                 best = likeness()

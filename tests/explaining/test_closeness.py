@@ -71,3 +71,36 @@ def test_no_usual_mask_hides_the_error_beside_it(mask):
 )  # fmt: skip
 def test_relative_error(got, expected, error):
     assert relative_error(np.float32(got), np.float32(expected)) == pytest.approx(error)
+
+
+LARGEST = np.finfo("f4").max
+
+
+@pytest.mark.parametrize(
+    ("expected", "got", "agrees"),
+    [
+        (np.float32([-20000, 1, 2]), np.float32([-20000.002, 1, 2]), True),
+        (np.float32([-20000, -20001]), np.float32([-20000.002, -20001]), True),
+        (np.float32([-20000, 1, 2]), np.float32([-25000, 1, 2]), False),
+        (np.int64([50256, 50257]), np.float32([50257, 50256]), False),
+        (np.float32([40005, 3]), np.int32([40000, 3]), False),
+        (np.int64([40000, 64]), np.float16([40032, 64]), False),
+        (np.int64([50256, 50257]), np.float16([50256, 50257]), True),
+        (np.int64([255, 3]), np.float32([254.99998, 3]), True),
+        (np.int64([2**40 + 1]), np.float32([2**40]), True),
+        (np.float32([np.inf, 1]), np.float32([LARGEST, 1]), False),
+        (np.float32([LARGEST, 1]), np.float64([np.inf, 1]), False),
+        (np.float32([-np.inf, 1]), np.float32([-LARGEST, 1]), True),
+        (np.float32([9e4, 1]), np.float16([np.inf, 1]), True),
+    ],
+)
+def test_large_negatives_whole_numbers_and_infinity(expected, got, agrees):
+    assert measure(expected, got).agrees is agrees
+    assert (tk.match_outputs([expected], [got]).order == (0,)) is agrees
+    assert agrees or tk.explain(expected, got).kind != "same"
+
+
+def test_a_large_negative_is_an_ordinary_value_unless_both_hold_it():
+    x = np.random.default_rng(0).standard_normal(100).astype("f4")
+    assert measure(x - 20000, x - 25000).rms == pytest.approx(0.25, rel=1e-3)
+    assert measure(x - 20000, (x - 20000) * np.float32(1.00001)).agrees

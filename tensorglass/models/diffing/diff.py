@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorglass.explaining.closeness import check_tolerance, default_tolerance, numbers
+from tensorglass.explaining.closeness import (
+    check_tolerance,
+    default_tolerance,
+    largest_difference,
+    numbers,
+)
 from tensorglass.explaining.match_report import Match
 from tensorglass.explaining.matching import match_within
 from tensorglass.feeds import seeded_feeds
@@ -177,7 +182,4 @@ def _largest_difference(wanted: Any, got: Any) -> float | None:
     wanted = as_array("diff", wanted)
     if wanted.shape != got.shape or wanted.dtype.kind in "Oc" or got.dtype.kind in "Oc":
         return None
-    a, b = numbers(wanted).astype(np.float64), numbers(got).astype(np.float64)
-    is_same = (a == b) | (np.isnan(a) & np.isnan(b))
-    with np.errstate(invalid="ignore"):
-        return float(np.where(is_same, 0, abs(a - b)).max(initial=0))
+    return largest_difference(numbers(a).astype(np.float64), numbers(b).astype(np.float64))
