@@ -182,4 +182,4 @@ def _largest_difference(wanted: Any, got: Any) -> float | None:
     wanted = as_array("diff", wanted)
     if wanted.shape != got.shape or wanted.dtype.kind in "Oc" or got.dtype.kind in "Oc":
         return None
-    return largest_difference(numbers(a).astype(np.float64), numbers(b).astype(np.float64))
+    return largest_difference(numbers(wanted).astype(np.float64), numbers(got).astype(np.float64))
