@@ -1,6 +1,7 @@
 """Writes docs/gallery.md and its pictures. The line under each heading is the line that drew it."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numba import cuda
@@ -50,6 +51,14 @@ def split_heads(x: np.ndarray) -> np.ndarray:
     return x.reshape(2, 3, 2)
 
 
+def wait_until_settled(pipeline: tk.Pipeline) -> None:
+    """A caller who has to wait lets the worker finish, so the events come in one order only."""
+    if not pipeline._slots.ready:
+        pipeline._slots.wake()
+        pipeline.wait()
+
+
+@mock.patch.object(tk.Pipeline, "_wait_for_worker", wait_until_settled)
 def pictures() -> dict[str, Picture]:
     model, images = tk.samples.model(), tk.samples.digits().images[:4]
     scope = globals() | {"tk": tk, "model": model, "images": images, "outputs": model.run(images)}

@@ -42,14 +42,46 @@ def test_examples(page, tmp_path, monkeypatch):
         exec(code, scope)
 
 
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"(?ms)^(`{3,}).*?^\1$", "", page.read_text("utf-8"))
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    broken = []
+    for link in re.findall(r"\]\(([^)]+)\)", page.read_text("utf-8")):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    return broken
+
+
 @each_page
 def test_links(page):
-    for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+    assert broken_links(page) == []
+
+
+def test_a_link_to_no_heading_is_noticed(tmp_path):
+    page = tmp_path / "a.md"
+    links = ["#the-tkcast-call", "a.md#the-tkcast-call", "#the-tkcast", "a.md#comment", "b.md"]
+    text = "# The `tk.cast` call\n```sh\n# comment\n```\n"
+    page.write_text(text + " ".join(f"[link]({link})" for link in links), "utf-8")
+    assert broken_links(page) == links[2:]
+
+
+def undocumented(names, text):
+    """Each must begin some code there, as a whole word: `cast_report` does not document `cast`."""
+    return [name for name in names if not re.search(rf"`{re.escape(name)}\b", text)]
+
+
+def test_a_longer_name_does_not_document_a_shorter_one():
+    assert undocumented(["cast", "cat"], "`cast_report(x)` and `cat(tensors)`") == ["cast"]
 
 
 def test_the_docs_keep_up_with_the_code():
-    api = (ROOT / "docs/api.md").read_text("utf-8")
-    assert [name for name in tk.__all__ if f"`{name}" not in api] == []
+    assert undocumented(tk.__all__, (ROOT / "docs/api.md").read_text("utf-8")) == []
     assert f"{len(exercises())} checked exercises" in (ROOT / "README.md").read_text("utf-8")
     assert {*exact.NUMERIC, "string"} == set(tk.formats.FORMATS)

@@ -61,7 +61,7 @@ CALLS = {
     "inspect": (tk.inspect, RUN | {"limit": 9999}),
     "audit": (tk.audit, RUN | {"to": "f16", "limit": 9999}),
     "diff": (tk.diff, {"reference": MODEL, "candidate": MODEL, "feeds": None, "tolerance": None}),
-    "load": (tk.load, {"path": "absent.npy", "dtype": None}),
+    "load": (tk.load, {"path": "x.npy", "dtype": None}),
     "trace": (lambda kernel, grid, block, x: tk.trace(kernel, grid, block, x), {"kernel": lambda x: x[0], "grid": 1, "block": 1, "x": X}),
     "check": (tk.check, {"exercise": "strides", "answer": 1, "hint": 0}),
     "check a result": (lambda x: tk.check("to_bgr", lambda _: x), {"x": X}),
@@ -75,7 +75,7 @@ CALLS = {
     "show.outputs of a model": (functools.partial(tk.show.outputs, MODEL), {"feeds": IMAGES, "outputs": None, "fields": "id", "out": None, "order": "field"}),
     "show.pipeline": (tk.show.pipeline, {"source": [X], "prefetch": 2, "runs": 2}),
     "show.node": (tk.show.node, {"inspection": tk.inspect(MODEL, IMAGES), "which": 0}),
-    "show.audit": (tk.show.audit, {"report": None}),
+    "show.audit": (tk.show.audit, {"report": tk.audit(MODEL, IMAGES)}),
     "compare.split": (tk.compare.split, SPLIT),
     "compare.cat": (tk.compare.cat, CAT),
     "compare.cast": (tk.compare.cast, CAST),
@@ -91,8 +91,12 @@ CALLS = {
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CALLS)
-def test_each_argument_in_turn(name):
+def test_each_argument_in_turn(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
     function, usual = CALLS[name]
+    # If the usual call failed, every odd one might fail for that reason, and show nothing.
+    assert getattr(function(**usual), "error", None) is None
     crashes = {}
     for argument in usual:
         for value in ODD:

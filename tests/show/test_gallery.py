@@ -1,7 +1,10 @@
 """The committed gallery is what the code draws today. `make gallery` renews it."""
 
 import io
+import re
 import runpy
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -44,6 +47,14 @@ def with_coarse_bitmaps(image, picture):
     return image
 
 
+def has_the_gallerys_libraries():
+    """The pinned versions of all that a comparison runs, with torch's CPU build, as CI has them."""
+    pins = dict(re.findall(r"(?m)^(\w+)==([\d.]+)", (ROOT / "constraints.txt").read_text("utf-8")))
+    pins["torch"] += "+cpu"
+    names = "numpy", "ml_dtypes", "onnxruntime", "torch"
+    return all(find_spec(name) and version(name) == pins[name] for name in names)
+
+
 def test_the_page_and_its_files(drawn):
     assert (ROOT / "docs/gallery.md").read_text("utf-8") == gallery.page(drawn)
     files = {f"gallery/{path.name}" for path in (ROOT / "docs/gallery").iterdir()}
@@ -54,9 +65,10 @@ def test_the_page_and_its_files(drawn):
 def test_each_picture(drawn, title):
     pair = [image(drawn[title]), Image.open(ROOT / "docs" / gallery.file_name(title))]
     pair = [with_coarse_bitmaps(x.convert("RGB"), drawn[title]) for x in pair]
-    # The rest of these is the installed libraries' own, or depends on how two threads took turns.
-    if gallery.PICTURES[title].startswith(("tk.compare", "tk.show.pipeline")):
-        pair = [x.crop((0, 0, x.width, TITLE_AND_CAPTION)) for x in pair]
+    if gallery.PICTURES[title].startswith("tk.compare") and not has_the_gallerys_libraries():
+        tops = [x.crop((0, 0, x.width, TITLE_AND_CAPTION)) for x in pair]
+        assert difference(*tops) < MOST_DIFFERENCE
+        pytest.skip("its rows show the versions and words of other libraries than are installed")
     assert difference(*pair) < MOST_DIFFERENCE
 
 
