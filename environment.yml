@@ -17,6 +17,7 @@ dependencies:
   - nbformat>=5.9
   - nbconvert-core>=7.10
   - tqdm>=4.66
+  - psutil>=5.9.4
   - pip
   - pip:
       - --editable .

@@ -2,15 +2,16 @@
 
 import os
 import re
-import subprocess
 import sys
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from html import escape
 from pathlib import Path
+from subprocess import DEVNULL
 
 from nbformat import NotebookNode
 
+from tensorglass.cli.children import child, exiting_on_signals
 from tensorglass.course import notebooks, source
 from tensorglass.course.folders import RECORD, carry_over, hand_out
 from tensorglass.course.progress import progress as progress_in
@@ -23,6 +24,7 @@ FIRST = f"{notebooks.TOUR}.ipynb"
 
 
 def _is_tracked(folder: Path) -> bool:
+    """Whether it is a clone's own notebooks/, where git would see a learner's answers."""
     folder = folder.resolve()
     return folder.name == "notebooks" and (folder.parent / "toolkit" / "course").is_dir()
 
@@ -35,30 +37,52 @@ def _learners_folder(given: Path | None) -> Path:
     """The one given, or else the course folder that we are in or beside, or else a new one."""
     if given and _is_tracked(given):
         raise refusal("", f"{given} holds the project's own notebooks.", "Choose another folder.")
-    near = [Path()] if Path(FIRST).is_file() else []
-    near += [Path("notebooks")] if Path("notebooks", RECORD).is_file() else []
-    return given or next((f for f in near if not _is_tracked(f)), _home() / "tensorglass-lessons")
+    if given:
+        return given
+    if Path(FIRST).is_file() and not _is_tracked(Path()):
+        return Path()
+    if Path("notebooks", RECORD).is_file() and not _is_tracked(Path("notebooks")):
+        return Path("notebooks")
+    return _home() / "tensorglass-lessons"
 
 
 def lab(options: Namespace) -> int:
+    """Bring the learner's folder up to date, and run JupyterLab there until either of us ends."""
     folder, tracked = _learners_folder(options.dir), _home() / "notebooks"
-    if _is_tracked(tracked) or ((tracked / FIRST).is_file() and not (tracked / RECORD).exists()):
+    is_old_copy = (tracked / FIRST).is_file() and not (tracked / RECORD).exists()
+    if _is_tracked(tracked) or is_old_copy:
         carry_over(tracked, folder)
     if options.dir or folder != Path():
         hand_out(folder, _student_files())
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as in most containers
-    flags = ["--allow-root"] if is_root else []
-    command = [sys.executable, "-m", "jupyterlab", FIRST, *flags, *options.rest]
+    arguments = _jupyter_arguments(options.rest)
     # This environment's own kernel, rather than another "python3" that the user once registered.
     environment = os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
-    with subprocess.Popen(command, cwd=folder, env=environment) as jupyter:
+    with (
+        exiting_on_signals(),
+        compiling_in_background(),
+        child("jupyterlab", *arguments, cwd=folder, env=environment) as jupyter,
+    ):
         while jupyter.returncode is None:
             with suppress(KeyboardInterrupt):  # Jupyter gets it too, and asks whether to stop
                 jupyter.wait()
     return jupyter.returncode
 
 
+def compiling_in_background() -> AbstractContextManager[object]:
+    return child("tensorglass.course.warming", stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+
+
+def _jupyter_arguments(given: list[str]) -> list[str]:
+    ours = [FIRST]
+    if not any("default_url" in word for word in given):  # where the printed link leads
+        ours.append(f"--LabApp.default_url=/lab/tree/{FIRST}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
+        ours.append("--allow-root")
+    return [*ours, *given]
+
+
 def lessons(options: Namespace) -> None:
+    """Write the course, or an instructor's own lesson, in each form that was asked for."""
     folder = _learners_folder(options.dir)
     if options.own:
         authoring = imported("tensorglass.course.authoring")
@@ -110,6 +134,7 @@ def _student_files() -> dict[str, bytes]:
 
 
 def _cell_html(cell: NotebookNode) -> str:
+    """One cell of an exported page: prose, or code with its outputs."""
     from nbconvert.filters import markdown2html
 
     from tensorglass.explore.stage import REVIVE

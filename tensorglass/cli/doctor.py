@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 import toolkit as tk
 from tensorglass import samples
-from tensorglass.course.warming import compile_everything
+from tensorglass.course.warming import compile_course
 from toolkit.kernels.pool import thread_count
 
 PIP = "python -m pip install --upgrade"
@@ -131,6 +131,6 @@ def doctor(options: Namespace) -> int:
             print(f"{'note' if is_absent else 'FAIL':6}{check.name:9}{cause}.")
             print(f"{'':15}To mend: {check.mend}")
     if options.warm and not is_broken:
-        compile_everything()
+        compile_course()
         print(f"ok    {'warm':9}the kernels that the lessons use are compiled")
     return int(is_broken)

@@ -15,7 +15,7 @@ import nbformat
 import pytest
 from nbformat import v4
 
-from tensorglass.cli import classroom, main
+from tensorglass.cli import main
 from tensorglass.course import folders, notebooks, progress
 from tensorglass.course.source import exercises, lessons
 
@@ -32,7 +32,7 @@ def lab(monkeypatch):
     """Runs the command as far as Jupyter's start, and returns the folder that it would open."""
     popen = MagicMock()
     popen.return_value.__enter__.return_value.returncode = 0
-    monkeypatch.setattr(classroom.subprocess, "Popen", popen)
+    monkeypatch.setattr(subprocess, "Popen", popen)
 
     def run(*options):
         assert main(["lab", *options]) == 0
