@@ -44,7 +44,8 @@ def start_lab(folder, *options, **settings):
         )
 
 
-@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL", pytest.param("SIGHUP", marks=pytest.mark.slow)])  # fmt: skip
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL", "SIGHUP"])
 def test_jupyter_and_the_compiler_end_with_the_lab(tmp_path, ending):
     (tmp_path / "jupyterlab.py").write_text(STAND_IN)
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
