@@ -250,6 +250,12 @@ def _float4_shape(pairs: StoredTensor, scales: StoredTensor, block: int) -> Shap
 # A byte for each value
 
 
+def _fp8_blocks(settings: Settings, values: StoredTensor, scales: StoredTensor) -> StoredTensor:
+    """DeepSeek's `scale_inv` multiplies, despite its name. Its int8 tensors are pairs of e2m1."""
+    _require(values.stored_as in FP8)
+    return _scaled(settings, values, scales)
+
+
 def _scaled(
     settings: Settings, values: StoredTensor, scales: StoredTensor, zeros: Part = None
 ) -> StoredTensor:
@@ -354,7 +360,7 @@ LAYOUTS = (
     Layout(_mxfp4,              "weight", ("weight_packed", "weight_scale")),
     Layout(_nvfp4,              "weight", ("weight", "weight_scale", "weight_scale_2")),
     Layout(_scaled,             "weight", ("weight", "weight_scale"), ("weight_zero_point",)),
-    Layout(_scaled,             "",       ("", "_scale_inv")),  # it multiplies, despite the name
+    Layout(_fp8_blocks,         "",       ("", "_scale_inv")),
     Layout(_mxfp4,              "",       ("", "_scale_inv")),
     Layout(_mxfp4_blocks,       "",       ("_blocks", "_scales")),
     Layout(_mxfp4_blocks,       "",       (".blocks", ".scales")),

@@ -66,6 +66,7 @@ class _Weights:
     dequantize: bool
     stored: Tensors = field(default_factory=dict)
     decoded: Tensors = field(default_factory=dict)
+    scales_of: Tensors = field(default_factory=dict)  # by the key of each decoded weight
     hidden: set[str] = field(default_factory=set)  # scales, zero points and small constants
     data_files: dict[str, DataFile] = field(default_factory=dict)
 
@@ -223,7 +224,7 @@ class _Decoder:
                 zero_point = zeros.read().reshape(shape if prod(zeros.shape) > 1 else ())
             return dequantize(Quantized(values.read(), scale, zero_point, along, block or None))
 
-        self._record(name, StoredTensor(values.shape, f"ONNX {values.stored_as}", read))
+        self._record(name, scales[-1], StoredTensor(values.shape, f"ONNX {values.stored_as}", read))
 
     def _matmul_nbits(self, inputs: dict[int, str], options: dict[str, Any]) -> None:
         """The weight is (N, K), as in torch, and not (K, N) as in the MatMul that this replaced."""
@@ -264,7 +265,7 @@ class _Decoder:
             offsets = zero_point.astype(np.float32) * scale.astype(np.float32)
             return dequantize(scaled(codes)) - offsets.repeat(block, axis=1)[:, :length]
 
-        self._record(name, StoredTensor(shape, f"ONNX Runtime int{bits}", read))
+        self._record(name, inputs[2], StoredTensor(shape, f"ONNX Runtime int{bits}", read))
 
     def _part(self, weight: str, name: str) -> StoredTensor:
         """A stored tensor that `weight` is decoded from, and which is then not listed itself."""
@@ -279,8 +280,13 @@ class _Decoder:
     def _hide(self, *names: str) -> None:
         self.weights.hidden.update(self.keys[name] for name in names if name in self.keys)
 
-    def _record(self, name: str, tensor: StoredTensor) -> None:
-        self.weights.decoded.setdefault(self.keys[name], tensor)
+    def _record(self, name: str, scale: str, tensor: StoredTensor) -> None:
+        """Several nodes may read one weight, but they must agree on what it stands for."""
+        key, scales = self.keys[name], self.weights.stored[self.keys[scale]]
+        first = self.weights.scales_of.setdefault(key, scales)
+        if first is not scales and not np.array_equal(first.read().ravel(), scales.read().ravel()):
+            raise unknown_layout(name, "two nodes read it with different scales")
+        self.weights.decoded.setdefault(key, tensor)
 
     def _refuse_undecoded(self, node: onnx.NodeProto) -> None:
         """Narrow integers in one of ONNX Runtime's own operators are a quantised weight."""

@@ -219,3 +219,17 @@ def test_a_file_is_held_in_memory_once(tmp_path, name):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert x.nbytes < peak < 1.2 * x.nbytes
+
+
+@pytest.mark.filterwarnings("error")
+def test_two_columns_that_may_be_one_with_decimal_commas(tmp_path):
+    file = tmp_path / "x.csv"
+    for text in ("1,75\n1,62\n", "-1,75\r\n1,062e1"):
+        file.write_text(text)
+        with pytest.warns(UserWarning, match="may be decimal commas"):
+            assert tk.load(file).shape[1] == 2
+    file.write_text("1,75\n1,62\n")
+    assert tk.load(file, dtype="int64").tolist() == [[1, 75], [1, 62]]
+    for clear in ("a,b\n1,75\n1,62", "1,75\n1,-62", "1,75\n1.5,62", "1,75,3", "1;75", "1,2\n3,4"):
+        file.write_text(clear)
+        assert len(tk.load(file))
