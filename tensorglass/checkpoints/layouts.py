@@ -42,6 +42,8 @@ FP8 = ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 E8M0 = ("uint8", "float8_e8m0fnu")  # most files keep these scales as plain bytes
 AWQ_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]  # where in a word each of its eight outputs lies
 _LIKE_A_SCALE = re.compile("scale|absmax|scb|zero|codebook", re.IGNORECASE)
+_NOT_WEIGHTS = ("bias", "mask", "ids")  # integer buffers, such as GPT-2's causal mask
+_MOST_PARTS_LISTED = 6
 
 
 class Mismatch(Exception):
@@ -60,7 +62,7 @@ def _gptq(
     settings: Settings, words: StoredTensor, zeros: StoredTensor, scales: StoredTensor, groups: Part
 ) -> StoredTensor:
     """Codes are packed along the inputs, and zero points along the outputs."""
-    _require(settings.get("quant_method") != "awq")
+    _require(not _says_awq(settings))
     _require(words.stored_as == zeros.stored_as == "int32")
     _require(len(words.shape) == len(zeros.shape) == len(scales.shape) == 2)
     group_count, outputs = scales.shape
@@ -119,7 +121,7 @@ def _awq(
 ) -> StoredTensor:
     """Codes and zero points are both packed along the outputs, even outputs before odd."""
     version = str(settings.get("version", "gemm")).lower()
-    _require(settings.get("quant_method") != "awq" or "gemm" in version, f"it is AWQ {version}")
+    _require(not _says_awq(settings) or "gemm" in version, f"it is AWQ {version}")
     _require(words.stored_as == zeros.stored_as == "int32")
     _require(len(words.shape) == len(scales.shape) == 2)
     inputs, (group_count, outputs) = words.shape[0], scales.shape
@@ -134,6 +136,10 @@ def _awq(
         return _by_groups(in_order(words), scales.read().T, in_order(zeros), block, None)
 
     return StoredTensor((outputs, inputs), "AWQ int4", read)
+
+
+def _says_awq(settings: Settings) -> bool:
+    return settings.get("quant_method") == "awq" or "w_bit" in settings  # its older config
 
 
 def _pack_quantized(
@@ -349,6 +355,14 @@ class Layout:
     parts: tuple[str, ...]  # the endings of the stored tensors' names
     optional: tuple[str, ...] = ()
 
+    def names_beside(self, name: str, stored: Tensors) -> list[str]:
+        """Every part's name, if `name` is the first part and the others are there. Else none."""
+        stem = name.removesuffix(self.parts[0])
+        needed = [stem + ending for ending in self.parts]
+        if needed[0] != name or not all(part in stored for part in needed):
+            return []
+        return needed + [stem + ending for ending in self.optional]
+
 
 # fmt: off
 LAYOUTS = (
@@ -368,72 +382,82 @@ LAYOUTS = (
 # fmt: on
 
 
-def read_settings(folder: Path) -> Settings:
+def decode_layouts(stored: Tensors, folder: Path) -> Tensors:
+    """The same tensors, with each quantised weight's parts made into one."""
+    narrow = [name for name, tensor in stored.items() if _may_hold_codes(tensor)]
+    if not narrow:
+        return stored
+    settings = _read_settings(folder)
+    decoded: Tensors = {}
+    used: set[str] = set()
+    reasons: dict[str, str] = {}  # why each layout with the right names did not fit
+    for name in narrow:
+        for layout in LAYOUTS:
+            if not (parts := layout.names_beside(name, stored)):
+                continue
+            try:
+                method = settings.get("quant_method")
+                _require(method in (None, *KNOWN_METHODS), f"its quant_method is {method!r}")
+                weight = layout.decode(settings, *map(stored.get, parts))
+            except Mismatch as mismatch:
+                reasons[name] = reasons.get(name) or str(mismatch)
+                continue
+            result = name.removesuffix(layout.parts[0]) + layout.result
+            if result != name and result in stored:
+                raise unknown_layout(name, f"{result} is stored as well")
+            decoded[result] = weight
+            used.update(parts)
+            break
+    left = {name: tensor for name, tensor in stored.items() if name not in used}
+    _refuse_what_looks_quantised(left, reasons, is_quantised=bool(settings))
+    return dict(sorted((left | decoded).items())) if decoded else stored
+
+
+def _read_settings(folder: Path) -> Settings:
     """What the files beside a checkpoint say about its quantisation, if anything."""
     if (config := folder / "config.json").is_file():
         model = read_json(DataFile("load_weights", config))
         for holder in (model, model.get("text_config")):
             if isinstance(holder, dict) and isinstance(holder.get("quantization_config"), dict):
                 return holder["quantization_config"]
-    if (older := folder / "quantize_config.json").is_file():
-        return read_json(DataFile("load_weights", older))
+    for older in ("quantize_config.json", "quant_config.json"):  # AutoGPTQ's and AutoAWQ's
+        if (folder / older).is_file():
+            return read_json(DataFile("load_weights", folder / older))
     return {}
 
 
-def decode_layouts(stored: Tensors, settings: Settings) -> Tensors:
-    """The same tensors, with each quantised weight's parts made into one."""
-    method = settings.get("quant_method")
-    is_known = method is None or method in KNOWN_METHODS
-    reasons = {} if is_known else dict.fromkeys(stored, f"its quant_method is {method!r}")
-    decoded, used = {}, set()
-    for name in stored:
-        for layout in LAYOUTS if is_known else ():
-            stem = name.removesuffix(layout.parts[0])
-            needed = [stem + ending for ending in layout.parts]
-            if needed[0] != name or not all(part in stored for part in needed):
-                continue
-            names = needed + [stem + ending for ending in layout.optional]
-            try:
-                weight = layout.decode(settings, *map(stored.get, names))
-            except Mismatch as mismatch:
-                reasons[name] = reasons.get(name) or str(mismatch)
-                continue
-            decoded[name] = stem + layout.result, weight
-            used.update(names)
-            break
-    left = {name: tensor for name, tensor in stored.items() if name not in used}
-    _refuse_what_looks_quantised(left, reasons, settings)
-    for name, (result, _) in decoded.items():
-        if result in left:
-            raise unknown_layout(name, f"{result} is stored as well")
-    pairs = (
-        decoded.get(name, (name, stored[name]))
-        for name in stored
-        if name in decoded or name in left
-    )
-    return dict(pairs)
+def _may_hold_codes(tensor: StoredTensor) -> bool:
+    """Whether it is a matrix of narrow floats, or of integers that may be packed words."""
+    fmt = FORMATS.get(tensor.stored_as)
+    if fmt is None or len(tensor.shape) < 2:
+        return False
+    return (fmt.is_integer and fmt.bits <= 32) or (fmt.is_float and fmt.bits <= 8)
 
 
 def _refuse_what_looks_quantised(
-    left: Tensors, reasons: dict[str, str], settings: Settings
+    left: Tensors, reasons: dict[str, str], is_quantised: bool
 ) -> None:
-    """A narrow matrix beside something like a scale must not pass for the weight itself."""
+    """Codes that no layout has decoded must not pass for the weight itself.
+
+    They are known by something like a scale beside them, by their name, or by the model's config.
+    """
     modules = defaultdict(list)
     for name in left:
         modules[_module_of(name)].append(name)
+    suspects = []
     for name, tensor in left.items():
-        fmt = FORMATS.get(tensor.stored_as)
-        holds_codes = fmt and (fmt.bits <= 32 if fmt.is_integer else fmt.is_float and fmt.bits <= 8)
-        if not holds_codes or len(tensor.shape) < 2 or name.endswith(("bias", "mask")):
+        if not _may_hold_codes(tensor) or name.endswith(_NOT_WEIGHTS):
             continue
         module = _module_of(name)
-        others = [other for other in modules[module] if other != name]
-        has_scale = any(_LIKE_A_SCALE.search(other.removeprefix(module)) for other in others)
-        if has_scale or settings or name.endswith(("qweight", "weight_packed")):
-            parts = ", ".join(
-                f"{n} is {left[n].stored_as} {left[n].shape}" for n in [name, *others[:4]]
-            )
-            raise unknown_layout(name, reasons.get(name) or parts)
+        others = [other.removeprefix(module) for other in modules[module] if other != name]
+        has_scale = any(map(_LIKE_A_SCALE.search, others))
+        if has_scale or is_quantised or name.endswith(("qweight", "weight_packed")):
+            suspects.append(name)
+    if suspects:
+        name = next((name for name in suspects if name in reasons), suspects[0])
+        parts = modules[_module_of(name)][:_MOST_PARTS_LISTED]
+        seen = ", ".join(f"{part} is {left[part].stored_as} {left[part].shape}" for part in parts)
+        raise unknown_layout(name, reasons.get(name) or seen)
 
 
 def _module_of(name: str) -> str:

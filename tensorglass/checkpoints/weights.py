@@ -11,7 +11,7 @@ from types import MappingProxyType
 import numpy as np
 
 from tensorglass.checkpoints.gguf_files import open_gguf
-from tensorglass.checkpoints.layouts import decode_layouts, read_settings
+from tensorglass.checkpoints.layouts import decode_layouts
 from tensorglass.checkpoints.numpy_files import open_npz
 from tensorglass.checkpoints.safetensors_files import open_index, open_safetensors, require_shards
 from tensorglass.checkpoints.stored import DataFile, Tensors, pickle_error
@@ -91,7 +91,7 @@ def load_weights(path: str | os.PathLike[str], *, dequantize: bool = True) -> We
             raise refusal(CALL, cause, "If they are tensor-parallel shards, load each by itself.")
         tensors |= more
     if dequantize and suffix not in (".gguf", ".onnx"):
-        tensors = decode_layouts(tensors, read_settings(first.parent))
+        tensors = decode_layouts(tensors, first.parent)
     return Weights(given, tensors)
 
 

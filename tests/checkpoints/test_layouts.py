@@ -177,3 +177,10 @@ def test_an_unknown_layout_is_refused_by_name(tmp_path, tensors, settings, messa
 def test_what_only_looks_quantised_is_left_alone(tmp_path):
     tensors = {"weight": FLOATS, "weight_scale": FLOATS, "bias": BYTES, "ids": WORDS.astype("i8")}
     assert len(loaded(tmp_path, tensors, GPTQ)) == 4
+
+
+def test_the_config_matters_only_to_a_quantised_model(tmp_path):
+    (tmp_path / "config.json").write_text("{ // not JSON")
+    assert len(loaded(tmp_path, {"weight": FLOATS})) == 1
+    with pytest.raises(tk.ToolkitError, match=r"config\.json is damaged"):
+        loaded(tmp_path, gptq(*weight()[:3]))

@@ -77,7 +77,7 @@ def test_a_file_and_its_folder(tmp_path, name):
         assert "3 tensors with 284 values" in repr(weights)
     weights["a.bias"][:] = 0
     assert weights["a.bias"].tolist() == [1, 2, 3, 4]
-    with pytest.raises(KeyError, match="Did you mean 'a.bias'"):
+    with pytest.raises(KeyError, match=r"Did you mean 'a.bias'"):
         weights["a.bais"]
 
 
@@ -137,7 +137,7 @@ def test_shards(tmp_path):
     assert tk.load_weights(tmp_path).keys() == TENSORS.keys()
     (tmp_path / "model-00002-of-00003.safetensors").unlink()
     for _ in ("with no index", "with one"):
-        with pytest.raises(tk.ToolkitError, match="model-00002-of-00003.safetensors is missing"):
+        with pytest.raises(tk.ToolkitError, match=r"model-00002-of-00003.safetensors is missing"):
             tk.load_weights(tmp_path)
         index.write_text(listed)
 
@@ -174,7 +174,7 @@ def test_narrow_types(tmp_path):
     assert weights["int4"].tolist() == [1, -2, 3]
     for x in narrow.values():
         np.savez(tmp_path / "m.npz", w=x)
-        with pytest.raises(tk.ToolkitError, match="'w' in m.npz has lost its type"):
+        with pytest.raises(tk.ToolkitError, match=r"'w' in m.npz has lost its type"):
             tk.load_weights(tmp_path / "m.npz")
 
 
@@ -210,5 +210,5 @@ def test_the_wrong_tool_points_to_the_right_one(tmp_path):
         with pytest.raises(tk.ToolkitError, match=r"no graph.*tk.map_weights"):
             call()
     for path in (tmp_path, tk.samples.DIGITS_MODEL):
-        with pytest.raises(tk.ToolkitError, match="use tk.load_weights"):
+        with pytest.raises(tk.ToolkitError, match=r"use tk.load_weights"):
             tk.load(path)
