@@ -13,6 +13,7 @@ from toolkit.on_demand import on_demand
 if TYPE_CHECKING:
     from tensorglass import bench, compare, explore, samples, show
     from tensorglass.checkpoints.loading import load
+    from tensorglass.checkpoints.mapping.report import map_weights
     from tensorglass.checkpoints.weights import load_weights
     from tensorglass.course.checking import check
     from tensorglass.cuda_trace.traces import trace
@@ -53,6 +54,7 @@ _OWN = {
     "inspect": "tensorglass.models.inspecting.inspection:inspect",
     "load": "tensorglass.checkpoints.loading:load",
     "load_weights": "tensorglass.checkpoints.weights:load_weights",
+    "map_weights": "tensorglass.checkpoints.mapping.report:map_weights",
     "match_outputs": "tensorglass.explaining.matching:match_outputs",
     "samples": "tensorglass.samples",
     "show": "tensorglass.show",
@@ -64,8 +66,8 @@ __getattr__ = on_demand(__name__, _FROM_TOOLKIT | _OWN)
 __all__ = [
     "Model", "Outputs", "Pipeline", "Quantized", "TensorList", "ToolkitError", "audit", "bench",
     "bitcast", "cast", "cast_report", "cat", "check", "compare", "dequantize", "diff", "explain",
-    "explore", "follow", "infer", "inspect", "load", "load_weights", "match_outputs", "pack",
-    "quantize", "samples", "show", "split", "trace", "unpack",
+    "explore", "follow", "infer", "inspect", "load", "load_weights", "map_weights", "match_outputs",
+    "pack", "quantize", "samples", "show", "split", "trace", "unpack",
 ]  # fmt: skip
 
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         inspect,
         load,
         load_weights,
+        map_weights,
         match_outputs,
         samples,
         show,
@@ -76,6 +77,7 @@ __getattr__ = on_demand(
         "inspect": "tensorglass:inspect",
         "load": "tensorglass:load",
         "load_weights": "tensorglass:load_weights",
+        "map_weights": "tensorglass:map_weights",
         "match_outputs": "tensorglass:match_outputs",
         "samples": "tensorglass:samples",
         "show": "tensorglass:show",
@@ -86,8 +88,8 @@ __getattr__ = on_demand(
 __all__ = [
     "Model", "Outputs", "Pipeline", "Quantized", "TensorList", "ToolkitError", "audit", "bench",
     "bitcast", "cast", "cast_report", "cat", "check", "compare", "dequantize", "diff", "explain",
-    "explore", "follow", "infer", "inspect", "load", "load_weights", "match_outputs", "pack",
-    "quantize", "samples", "show", "split", "trace", "unpack",
+    "explore", "follow", "infer", "inspect", "load", "load_weights", "map_weights", "match_outputs",
+    "pack", "quantize", "samples", "show", "split", "trace", "unpack",
 ]  # fmt: skip
 
 

@@ -88,6 +88,20 @@ def _parser() -> argparse.ArgumentParser:
         "--mend", type=Path, metavar="FILE", help="write a copy with the outputs put right"
     )
     diff.add_argument("--always-search", action="store_true", help="even if the outputs agree")
+
+    mapping = command("mapping", "map", "Work out how one checkpoint was made from another.")
+    for side in ("reference", "candidate"):
+        mapping.add_argument(side, type=Path, help="a file of weights, or a model's folder")
+    mapping.add_argument(
+        "--script", type=Path, metavar="FILE", help="write the conversion as NumPy"
+    )
+    mapping.add_argument("--html", type=Path, metavar="FILE", help="write one self-contained page")
+    mapping.add_argument(
+        "--json", nargs="?", const="-", metavar="FILE", help="write JSON; or, alone, print it"
+    )
+    mapping.add_argument(
+        "--strict", action="store_true", help="exit with 1 if a tensor is odd, unexplained or lost"
+    )
     return parser
 
 

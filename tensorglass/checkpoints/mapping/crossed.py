@@ -1,0 +1,111 @@
+"""Finds the order within the lines, when a tensor was reordered along two axes at once.
+
+No line is then recognisable as it lies. But its sorted values are as they were. Those pair some of
+the lines, well enough to pair the columns; and with the columns put back, the usual search goes on.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorglass.checkpoints.mapping.alignment import Alignment, Lines, errors, nearest
+from tensorglass.checkpoints.mapping.catalog import Catalog
+from tensorglass.checkpoints.mapping.lines import (
+    Array,
+    Indices,
+    Source,
+    axis_views,
+    chunks,
+    finite,
+    is_vector,
+    spread_over,
+)
+from toolkit.progress import progress
+
+BINS = 16  # a line's profile is the mean of each sixteenth of its sorted values
+SEEDS = 512  # lines to pair by their profiles
+PROBES = 64
+MOST_SOURCES = 2
+ROUNDS = 3  # of pairing the columns by the lines, and then the lines by the columns
+HOPELESS_ERROR = 0.6  # the lines' median after a round. Chance gives about 0.8
+
+
+def _profiles(lines: Array) -> Array:
+    width = lines.shape[1]
+    edges = np.unique(np.linspace(0, width, BINS + 1).astype(np.intp))
+    sums = [
+        np.add.reduceat(np.sort(finite(lines[part])), edges[:-1], axis=1)
+        for part in chunks(len(lines), width)
+    ]
+    return np.concatenate(sums) / np.diff(edges).astype(np.float32)
+
+
+def _nearest_profiles(wanted: Array, offered: Array) -> tuple[Indices, Array]:
+    wanted, offered = wanted.astype(np.float64), offered.astype(np.float64)
+    sizes = (offered**2).sum(1)
+    best = np.concatenate(
+        [
+            (sizes - 2 * wanted[part] @ offered.T).argmin(1)
+            for part in chunks(len(wanted), len(sizes))
+        ]
+    )
+    return best, ((wanted - offered[best]) ** 2).sum(1)
+
+
+class CrossedSearch:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._profiles: dict[int, dict[Source, Array]] = defaultdict(dict)
+        for name in progress(list(catalog.spare()), "Reading the reference again", "tensors"):
+            if not is_vector(shape := catalog.shapes[name]):
+                tensor = catalog.reference[name]
+                for view in axis_views(shape):
+                    profiles = _profiles(view.lines(tensor))
+                    self._profiles[view.width][Source(name, shape, view)] = profiles
+
+    def orders(self, lines: Array) -> Iterator[Indices]:
+        """Each says, for each element of a line, where it may have been in the source's line."""
+        shelf = self._profiles.get(lines.shape[1])
+        if not shelf:
+            return
+        sample = lines[spread_over(np.arange(len(lines)), SEEDS)]
+        profiles = _profiles(sample)
+        probes = profiles[spread_over(np.arange(len(sample)), PROBES)]
+        gaps = np.stack([_nearest_profiles(probes, offered)[1] for offered in shelf.values()])
+        votes = np.bincount(gaps.argmin(0), minlength=len(shelf))
+        for number in np.argsort(-votes, kind="stable")[:MOST_SOURCES]:
+            if not votes[number]:
+                return
+            source = list(shelf)[number]
+            offered = source.view.lines(self.catalog.reference[source.name])
+            partners = _nearest_profiles(profiles, shelf[source])[0]
+            if (order := _column_order(sample, offered, partners)) is not None:
+                yield order
+
+
+def _column_order(sample: Array, offered: Array, partners: Indices) -> Indices | None:
+    """`partners` is a first guess at the line of `offered` that each of `sample` is."""
+    width = sample.shape[1]
+    kept, wanted = np.arange(len(sample)), Lines(sample)
+    for _ in range(ROUNDS):
+        ours, theirs = (_unit_columns(x) for x in (sample[kept], offered[partners[kept]]))
+        order = nearest(ours, theirs)[0]
+        moved = Lines(offered[:, order])
+        everyone = np.arange(len(sample))
+        partners = nearest(wanted.sketches(everyone), moved.sketches(np.arange(moved.count)))[0]
+        error = errors(wanted, everyone, moved, partners)
+        good = np.quantile(error, 0.1)
+        if good > HOPELESS_ERROR:
+            return None
+        kept = np.flatnonzero(error <= (good + max(error.max(), 4 * good)) / 2)
+    alignment = Alignment(Lines(sample[kept].T))
+    alignment.offer(Lines(offered[partners[kept]].T))
+    order = alignment.settled()
+    return order if np.array_equal(np.sort(order), np.arange(width)) else None
+
+
+def _unit_columns(rows: Array) -> Array:
+    columns = finite(rows.T)
+    columns -= columns.mean(1, keepdims=True)
+    return columns / np.linalg.norm(columns, axis=1, keepdims=True).clip(1e-30)

@@ -1,0 +1,155 @@
+"""A recipe is right if it converts *other* weights as the true conversion does."""
+
+import numpy as np
+import pytest
+
+import toolkit as tk
+from tests.checkpoints.mapping.conversions import (
+    BF16,
+    MOVES,
+    by_group,
+    cat,
+    factors,
+    int4,
+    random_chain,
+    rotary,
+    weights,
+)  # fmt: skip
+from tests.explaining.quantisers import QUANTISERS
+
+REFERENCE, OTHER = weights(0), weights(1)
+
+
+def run_script(mapping, given):
+    names = {}
+    exec(mapping.script, names)
+    return names["convert"](given)
+
+
+def assert_converts(mapping, given, wanted, tolerance=2e-5):
+    applied, scripted = mapping.apply(given), run_script(mapping, given)
+    assert set(applied) == set(scripted) == set(wanted)
+    for name, x in wanted.items():
+        np.testing.assert_array_equal(applied[name], scripted[name], strict=True)
+        assert (applied[name].shape, applied[name].dtype) == (x.shape, x.dtype)
+        np.testing.assert_allclose(applied[name].astype("f4"), x.astype("f4"), tolerance, 1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+@pytest.mark.parametrize("case", MOVES)
+def test_a_conversion_is_named_and_repeated(case, dtype):
+    convert, words = MOVES[case]
+    reference, other = weights(0, dtype), weights(1, dtype)
+    mapping = tk.map_weights(reference, {"x": convert(reference)})
+    assert words in str(mapping.recipes["x"])
+    assert mapping.recipes["x"].noise < 1e-6 and not mapping.recipes["x"].is_guess
+    assert_converts(mapping, other, {"x": convert(other)})
+
+
+ROUNDED = [
+    case
+    for case, (convert, _) in MOVES.items()
+    if convert(REFERENCE).ndim == 2 and "float" not in case
+]
+
+
+@pytest.mark.parametrize("case", ROUNDED)
+def test_a_conversion_is_found_through_4_bits(case):
+    convert, _ = MOVES[case]
+    with np.errstate(invalid="ignore"):
+        got = np.nan_to_num(int4(convert(REFERENCE)))
+    mapping = tk.map_weights(REFERENCE, {"x": got})
+    recipe = mapping.recipes["x"]
+    assert "int4" in recipe.rounding and 0.05 < recipe.noise < 0.15
+    assert "does not quantise" in mapping.script
+    assert_converts(mapping, OTHER, {"x": convert(OTHER)}, 0.3 if "factor" in case else 2e-5)
+
+
+@pytest.mark.parametrize("grid", QUANTISERS)
+def test_weights_that_were_rounded_first_and_then_moved(grid):
+    q, k = (QUANTISERS[grid](REFERENCE[name]) for name in "qk")
+    recipe = tk.map_weights(REFERENCE, {"x": cat([rotary(q), k]).T}).recipes["x"]
+    assert recipe.sources == ("q", "k") and "rounded" in recipe.rounding
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_chains(seed):
+    convert, sources = random_chain(np.random.default_rng(seed))
+    got = convert(REFERENCE)
+    mapping = tk.map_weights(REFERENCE, {"x": [got, got.astype(BF16), int4(got)][seed % 3]})
+    assert set(mapping.recipes["x"].sources) == sources
+    assert_converts(mapping, OTHER, {"x": convert(OTHER).astype(BF16 if seed % 3 == 1 else "f4")})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+def test_a_bias_follows_its_weight(dtype):
+    def convert(w):
+        return {
+            f"qkv{end}": by_group([rotary(w[f"q{end}"]), rotary(w[f"k{end}"]), w[f"v{end}"]], 2)
+            for end in ("", "_bias")
+        }
+
+    reference, other = weights(0, dtype), weights(1, dtype)
+    assert_converts(tk.map_weights(reference, convert(reference)), other, convert(other))
+
+
+def test_rows_that_are_equal_or_zero_follow_the_pattern():
+    reference = weights(0)
+    reference["q"][5:9] = 0
+    reference["q"][[20, 21, 40, 63]] = reference["q"][19]
+    reference["embed"][0] = 0
+
+    def convert(w):
+        return {"q": rotary(w["q"]), "embed": np.pad(w["embed"], ((0, 6), (0, 0)))}
+
+    assert_converts(tk.map_weights(reference, convert(reference)), OTHER, convert(OTHER))
+
+
+def test_small_counting_tensors():
+    reference = {"q": np.arange(12.0).reshape(3, 4), "k": np.arange(12.0, 24).reshape(3, 4)}
+    mapping = tk.map_weights(reference, {"x": cat([reference["k"], reference["q"]]).T})
+    assert str(mapping.recipes["x"]) == "k and q joined on axis 0; transposed"
+
+
+def test_unrelated_weights_have_no_recipes():
+    plain = {"ones": np.ones(64, "f4"), "zeros": np.zeros(64, "f4")}
+    candidate = {case: convert(OTHER) for case, (convert, _) in MOVES.items()} | plain
+    mapping = tk.map_weights(REFERENCE | plain, candidate)
+    assert not mapping.recipes and mapping.unexplained == list(candidate)
+    assert mapping.unused == [*REFERENCE, *plain]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+@pytest.mark.parametrize("change", [0.003, 0.03, 0.2])
+def test_weights_that_were_trained_further_are_near_but_have_no_recipe(change, dtype):
+    trained = {
+        name: (
+            x
+            + change
+            * OTHER[name]
+            * (OTHER["norm"] - 1 if name == "norm" else 1)
+            * (20 if name == "norm" else 1)
+        ).T
+        for name, x in REFERENCE.items()
+    }
+    mapping = tk.map_weights(
+        weights(0, dtype), {name: x.astype(dtype) for name, x in trained.items()}
+    )
+    assert not mapping.recipes
+    assert "down (transposed)" in mapping.notes["down"]
+
+
+@pytest.mark.parametrize("rounded", [np.copy, int4])
+def test_one_wrong_element_or_a_few_new_rows_leave_no_recipe(rounded):
+    damaged = REFERENCE["q"].copy()
+    damaged[3, 5] += 0.1
+    longer = cat([REFERENCE["embed"], OTHER["k"][:4]])
+    mapping = tk.map_weights(REFERENCE, {"damaged": rounded(damaged), "longer": rounded(longer)})
+    assert not mapping.recipes
+    assert "4 rows in 250:254" in mapping.notes["longer"]
+    assert rounded is int4 or "all but 1 element" in mapping.notes["damaged"]
+
+
+def test_fitted_factors_are_declared():
+    mapping = tk.map_weights(REFERENCE, {"x": REFERENCE["up"] * factors(64)})
+    assert "fitted to these two checkpoints" in mapping.script
