@@ -32,7 +32,7 @@ def number_as(kind: Any, value: Any) -> Any:
     low, high = _LIMITS[kind]
     if isinstance(value, float | np.floating):
         least, most = (low, high) if high >= 2**31 - 1 else _LIMITS[np.int32]
-        value = 0 if value != value else min(max(float(value), least), most)
+        value = 0 if math.isnan(value) else min(max(float(value), least), most)
     return kind((int(value) - low) % (high - low + 1) + low)
 
 
@@ -78,15 +78,22 @@ def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
     """On a GPU, min and max pass over a NaN."""
 
     def apply(*values: Any) -> Any:
-        numbers = [x for x in (values if len(values) > 1 else values[0]) if x == x]
+        candidates = values if len(values) > 1 else values[0]
+        numbers = [x for x in candidates if x == x]  # only a NaN differs from itself
         return choose(numbers, default=math.nan)
 
     return apply
 
 
+def _ufuncs_for_math() -> dict[object, np.ufunc]:
+    """NumPy's function of the same name gives infinity or NaN, where the math module's raises."""
+    ufuncs = {name: value for name, value in vars(np).items() if isinstance(value, np.ufunc)}
+    return {getattr(math, name): ufunc for name, ufunc in ufuncs.items() if hasattr(math, name)}
+
+
+# What is run in place of each of these.
 FUNCTIONS: dict[object, Callable[..., Any]] = {
-    **{vars(math)[name]: ufunc for name, ufunc in vars(np).items()
-       if isinstance(ufunc, np.ufunc) and name in vars(math)},
+    **_ufuncs_for_math(),
     math.remainder: _special(math.remainder, lambda x, y: math.nan),
     math.gamma: _special(math.gamma, lambda x: math.nan if x else math.copysign(math.inf, x)),
     math.lgamma: _special(math.lgamma, lambda x: math.inf),
@@ -97,4 +104,4 @@ FUNCTIONS: dict[object, Callable[..., Any]] = {
     round: lambda value, digits=0: np.round(value, digits),
     int: same,  # the conversion to the result's type does the work
     float: same,
-}  # fmt: skip
+}

@@ -79,6 +79,7 @@ def released(waiting: Waiting, block: list[Thread]) -> dict[Thread, object]:
 
 
 def _warp_groups(waiting: Waiting) -> dict[_WarpCall, list[Thread]]:
+    """The threads that wait at each shuffle or vote."""
     groups = defaultdict(list)
     for thread, (name, arguments) in waiting.items():
         warp = thread.rank // WARP

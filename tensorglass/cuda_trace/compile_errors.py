@@ -95,7 +95,8 @@ def compile_error(error: Exception, kernel: FunctionType) -> Stopped:
 
 def _names_on(line: int, kernel: FunctionType) -> str:
     """These stand in for the line's text, if the kernel has no source."""
-    steps = [s for s in dis.get_instructions(kernel) if s.positions and s.positions[0] == line]
+    every = dis.get_instructions(kernel)
+    steps = [step for step in every if step.positions and step.positions.lineno == line]
     return ".".join(step.argval for step in steps if step.opcode in dis.hasname)
 
 
@@ -105,8 +106,8 @@ def _numpy_reason(error: str, line: str) -> str:
     named = re.findall(r"(?:'numpy\.|<ufunc '|function )(\w+)", opening)
     for written in re.findall(r"\b(?:np|numpy)\.(\w+)", line):
         name = getattr(getattr(np, written, None), "__name__", "")
-        in_math = f"math.{name}" if hasattr(math, name) and name != "prod" else ""
-        instead = _SCALAR_FORMS.get(name, in_math)
+        has_twin = isinstance(getattr(np, written, None), np.ufunc) and hasattr(math, name)
+        instead = _SCALAR_FORMS.get(name, f"math.{name}" if has_twin else "")
         if instead and (written in named or name in named):
             return f"A kernel cannot use np.{written} there. For one number, write {instead}."
     return ""

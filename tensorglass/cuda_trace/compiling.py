@@ -15,7 +15,7 @@ from numba.core.errors import TypingError
 from numba.cuda import compiler, dispatcher, implementation, is_available
 from numba.cuda.cudadrv import nvvm
 
-_DEVICE = SimpleNamespace(compute_capability=(7, 5))
+_DEVICE = SimpleNamespace(compute_capability=(7, 5))  # the oldest that today's CUDA compiles for
 _NVVM = SimpleNamespace(
     data_layout="e-i64:64-i128:128-v16:16-v32:32-n16:32:64", get_ir_version=lambda: (2, 0, 3, 1)
 )
@@ -46,6 +46,7 @@ def compiled(
 def _compiled(
     function: FunctionType, arguments: tuple[types.Type, ...], result: types.Type | None, _: object
 ) -> Compiled:
+    """The last argument is there only as a part of the cache's key."""
     with global_compiler_lock, _stand_ins(), warnings.catch_warnings(action="ignore"):
         made = compiler.compile_cuda(
             function, result, arguments, nvvm_options={}, cc=_DEVICE.compute_capability

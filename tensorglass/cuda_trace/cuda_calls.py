@@ -32,15 +32,17 @@ def _ask_about(me: Thread, axes: int) -> None:
 def _grid(me: Thread, axes: int) -> object:
     _ask_about(me, axes)
     grid, block = me.launch.grid, me.launch.block
-    each = zip(_coordinates(me.block, grid), block, _coordinates(me.rank, block), strict=True)
-    return _first(axes, [corner * extent + offset for corner, extent, offset in each])
+    each_axis = zip(_coordinates(me.block, grid), block, _coordinates(me.rank, block), strict=True)
+    return _first(axes, [before * extent + offset for before, extent, offset in each_axis])
 
 
 def _first(axes: int, values: list[int] | np.ndarray) -> object:
+    """A number for one axis, and a tuple for more."""
     return values[0] if axes == 1 else tuple(values[:axes])
 
 
 def _bits(value: int | np.integer) -> str:
+    """In two's complement, at the width of its type."""
     width = 8 * getattr(value, "itemsize", 8)
     return f"{int(value) % 2**width:0{width}b}"
 
@@ -89,10 +91,18 @@ _ATOMICS: dict[str, Callable[..., object]] = {
     "atomic.cas": lambda old, seen, new: new if old == seen else old,
 }
 _ARRAYS = "shared.array", "local.array"
-_NAMES = {}
-for _name in (*_REGISTERS, *_FUNCTIONS, *_ATOMICS, *_ARRAYS, *BARRIERS, *WARP_CALLS):
-    with suppress(AttributeError):
-        _NAMES[id(operator.attrgetter(_name)(cuda))] = _name
+
+
+def _names_by_id() -> dict[int, str]:
+    """By identity, so that `from numba.cuda import grid as g` is known too."""
+    names = {}
+    for name in (*_REGISTERS, *_FUNCTIONS, *_ATOMICS, *_ARRAYS, *BARRIERS, *WARP_CALLS):
+        with suppress(AttributeError):  # this version of Numba lacks it
+            names[id(operator.attrgetter(name)(cuda))] = name
+    return names
+
+
+_NAMES = _names_by_id()
 
 
 def name_of(value: object) -> str:

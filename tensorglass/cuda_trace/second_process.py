@@ -39,6 +39,7 @@ def is_needed() -> bool:
 def launched(
     function: FunctionType, grid: object, block: object, arguments: dict[str, Any], shared: object
 ) -> Log:
+    """As `launching.launched`. The arrays go there as copies, and their results are copied back."""
     arrays = [array for _, array in tensors_in(arguments) if array.size]
     try:
         log, results = _ask(arrays, function, grid, block, arguments, shared)
@@ -77,7 +78,7 @@ class _Pickler(cloudpickle.Pickler):
 
     def __init__(self, file: io.BytesIO, arrays: list[np.ndarray]) -> None:
         super().__init__(file)
-        spans: list[list[int]] = []
+        spans: list[list[int]] = []  # runs of memory that no array crosses
         for low, high in sorted(map(byte_bounds, arrays)):
             if not spans or low >= spans[-1][1]:
                 spans.append([low - low % 16, high])  # so that the copy is aligned alike
@@ -97,11 +98,8 @@ class _Pickler(cloudpickle.Pickler):
         if type(value).__name__ == "FakeCUDAKernel":
             return _device_function, (value.fn,)
         reduced = super().reducer_override(value)
-        if (
-            id(value) in self.jitable
-            and isinstance(value, FunctionType)
-            and reduced != NotImplemented
-        ):
+        is_jitable = id(value) in self.jitable and isinstance(value, FunctionType)
+        if is_jitable and reduced != NotImplemented:  # sent by value, it must be registered again
             return _jitable, reduced[:2], *reduced[2:]
         return reduced
 
@@ -135,6 +133,7 @@ def _worker() -> Any:
 
 
 def serve() -> None:
+    """The second Python's loop: a pickled launch comes in, and its log and arrays go out."""
     from tensorglass.cuda_trace import launching
 
     questions, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,10 +16,14 @@ from tensorglass.cuda_trace.records import Site
 from tensorglass.cuda_trace.watched import Thread
 
 
-class Step(NamedTuple):
-    """`target = action(*inputs)`. A "use" is a step on which an undefined value does harm."""
+class Instruction(NamedTuple):
+    """`target = finish(action(*inputs))`, where `finish` gives the value its variable's type.
 
-    role: str  # compute, use, look up, call, argument, jump or return
+    The roles are "compute"; "use", an index or a store, on which an undefined value does harm;
+    "look up", whose action is given the thread too; "call"; "argument"; "jump"; and "return".
+    """
+
+    role: str
     site: Site
     inputs: list[str]
     action: Any
@@ -27,7 +32,7 @@ class Step(NamedTuple):
 
 
 class Block(NamedTuple):
-    steps: list[Step]
+    steps: list[Instruction]
     loops: list[int]  # the first block of each loop that this one is in
 
 
@@ -36,15 +41,17 @@ Caller = Callable[[Any, Any, Compiled], object]  # makes the action of a call
 
 
 def translated(code: Compiled, caller: Caller, helper: str = "") -> Program:
-    def step(statement: Any) -> Step:
+    """`helper` names the function, if it is not the kernel itself."""
+
+    def step(statement: Any) -> Instruction:
         site = Site(statement.loc.filename, statement.loc.line, helper)
         if type(statement).__name__ != "Assign":
             role, inputs, action = _statement(statement)
-            return Step(role, site, [v.name for v in inputs], action)
+            return Instruction(role, site, [v.name for v in inputs], action)
         role, inputs, action = _expression(statement.value, statement.target, code, caller)
         target = statement.target.name
         finish = conversion_to(code.types[target])
-        return Step(role, site, [v.name for v in inputs], action, target, finish)
+        return Instruction(role, site, [v.name for v in inputs], action, target, finish)
 
     loops = compute_cfg_from_blocks(code.blocks).loops().values()
     return {
@@ -56,66 +63,72 @@ def translated(code: Compiled, caller: Caller, helper: str = "") -> Program:
     }
 
 
-def _statement(s: Any) -> tuple[str, Sequence[Any], Any]:
-    match type(s).__name__:
+def _statement(statement: Any) -> tuple[str, Sequence[Any], Any]:
+    """The role, inputs and action of a statement that assigns nothing."""
+    match type(statement).__name__:
         case "Jump":
-            return "jump", [], lambda: s.target
+            return "jump", [], lambda: statement.target
         case "Branch":
-            return "jump", [s.cond], lambda holds: s.truebr if holds else s.falsebr
+            if_true, if_false = statement.truebr, statement.falsebr
+            return "jump", [statement.cond], lambda holds: if_true if holds else if_false
         case "Return":
-            return "return", [s.value], None
+            return "return", [statement.value], None
         case "SetItem":
-            return "use", [s.target, s.index, s.value], operator.setitem
+            return "use", [statement.target, statement.index, statement.value], operator.setitem
         case "StaticSetItem":
-            return "use", [s.target, s.index_var, s.value], operator.setitem
+            return "use", [statement.target, statement.index_var, statement.value], operator.setitem
         case "Print":
-            return "look up", s.args, cuda_calls.say
+            return "look up", statement.args, cuda_calls.say
         case "StaticRaise" | "DynamicRaise" | "Raise":
             return "look up", [], _raise
     return "compute", [], _unknown
 
 
 def _expression(
-    e: Any, target: Any, code: Compiled, caller: Caller
+    expr: Any, target: Any, code: Compiled, caller: Caller
 ) -> tuple[str, Sequence[Any], Any]:
-    match getattr(e, "op", type(e).__name__):
+    """The role, inputs and action of an assignment's right side. The cases are Numba's names."""
+    match getattr(expr, "op", type(expr).__name__):
         case "Arg":
-            return "argument", [], e.index
+            return "argument", [], expr.index
         case "Const" | "Global" | "FreeVar":
-            name = getattr(e, "name", "a constant")
-            return "look up", [], lambda me: cuda_calls.look_up(me, name, e.value)
+            name = getattr(expr, "name", "a constant")
+            return "look up", [], lambda me: cuda_calls.look_up(me, name, expr.value)
         case "Var":
-            return "compute", [e], same
+            return "compute", [expr], same
         case "cast" | "getiter" | "iternext" | "pair_first" | "pair_second":
-            return "compute", [e.value], _SIMPLE[e.op]
+            return "compute", [expr.value], _SIMPLE[expr.op]
         case "exhaust_iter":
-            return "compute", [e.value], lambda items: tuple(islice(items, e.count))
+            return "compute", [expr.value], lambda items: tuple(islice(items, expr.count))
         case "null" | "undef":
             unset = Undefined(f"{target.unversioned_name}, which was never set")
             return "compute", [], lambda: unset
         case "build_tuple":
-            return "compute", e.items, lambda *items: items
+            return "compute", expr.items, lambda *items: items
         case "getattr":
-            return "look up", [e.value], lambda me, owner: cuda_calls.attribute(me, owner, e.attr)
+            return "look up", [expr.value], partial(cuda_calls.attribute, name=expr.attr)
         case "getitem":
-            return "use", [e.value, e.index], operator.getitem
-        case "static_getitem" if e.index_var is not None:
-            return "use", [e.value, e.index_var], operator.getitem
+            return "use", [expr.value, expr.index], operator.getitem
+        case "static_getitem" if expr.index_var is not None:
+            return "use", [expr.value, expr.index_var], operator.getitem
         case "static_getitem":
-            return "compute", [e.value], operator.itemgetter(e.index)
+            return "compute", [expr.value], operator.itemgetter(expr.index)
         case "unary":
-            return "compute", [e.value], _operation(e.fn, code.signatures[e])
+            return "compute", [expr.value], _operation(expr.fn, code.signatures[expr])
         case "binop" | "inplace_binop":
-            function = e.fn if e.op == "binop" else e.immutable_fn
-            return "compute", [e.lhs, e.rhs], _operation(function, code.signatures[e])
+            function = expr.fn if expr.op == "binop" else expr.immutable_fn
+            return "compute", [expr.lhs, expr.rhs], _operation(function, code.signatures[expr])
         case "call":
-            inputs = [e.func, *e.args, *dict(e.kws).values(), *filter(None, [e.vararg])]
-            return "call", inputs, caller(e, target, code)
+            inputs = [expr.func, *expr.args, *dict(expr.kws).values(), *filter(None, [expr.vararg])]
+            return "call", inputs, caller(expr, target, code)
     return "compute", [], _unknown
 
 
 def _next(items: Any) -> tuple[Any, bool]:
-    return next(((item, True) for item in items), (Undefined("the end of a loop"), False))
+    """The next item, and whether there was one."""
+    for item in items:
+        return item, True
+    return Undefined("the end of a loop"), False
 
 
 _SIMPLE: dict[str, Callable[[Any], Any]] = {

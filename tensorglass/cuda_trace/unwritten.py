@@ -16,6 +16,7 @@ Relaunch = Callable[[Extents, Extents], Log]  # from a grid and a block, on the 
 def unwritten_in(
     log: Log, grid: Extents, block: Extents, relaunch: Relaunch
 ) -> tuple[list[Fault], list[Note]]:
+    """A fault or a note for each output that is not all written, unless the launch was stopped."""
     missed = {} if log.stop else _missed(log)
     faults = []
     for larger in _larger_launches(log, grid, block) if missed else ():
@@ -94,7 +95,7 @@ def _described(log: Log, name: str, elements: frozenset[int]) -> str:
 
 def _note(log: Log, name: str, elements: frozenset[int]) -> Note:
     words = (
-        f"{_described(log, name, elements)} A larger launch did not write them either, so they "
-        "keep their old values. If that is not meant, check the guard and the index."
+        f"{_described(log, name, elements)} A larger launch made no difference. What is not "
+        "written keeps its old value: if that is not meant, check the guard and the index."
     )
     return Note.of("never written", words, name, elements)
