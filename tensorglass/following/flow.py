@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorglass.following.flow_colours import Palette
 from tensorglass.following.flow_words import remarks, summary
-from tensorglass.following.lineage import CONSTANT, UNSURE, Step
+from tensorglass.following.lineage import CONSTANT, UNSURE, FlowStep
 from tensorglass.following.runs import Followed
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, flow, note, paragraph
@@ -19,7 +19,13 @@ from tensorglass.scene.labels import label, subscript, typed_shape
 from tensorglass.scene.picture import Picture
 from toolkit.errors import counted, refusal, whole_number
 
+# These keep a picture to a few screens, and its HTML small enough to store in a notebook.
 MOST_CELLS, MOST_STEPS, MOST_INPUTS = 700, 40, 12
+MORE_CELLS_FOR_THE_RESULT = 300
+LAST_STEPS = 4  # which are drawn however many come before them
+# A grid may be tall in a picture that has few, if its tensor is small enough to be seen whole.
+TALL_GRID, SHORT_GRID, FEW_GRIDS, SMALL_TENSOR = 300, 160, 8, 200
+LINE_GAP = 14  # above each line of source
 SIGNS = {"·": "a constant", "new": "computed there", "?": "of doubtful origin"}
 
 
@@ -67,95 +73,137 @@ class Flow(Picture):
 
 
 class _Sheet:
+    """Lays out the inputs, and under them each line of source with the tensors that it makes."""
+
     def __init__(self, found: Followed, axis: int | None, parts: int | None) -> None:
-        self.found, self.room, self.signs = found, MOST_CELLS, set[str]()
+        self.found = found
         moves = [step for step in found.steps if _is_worth_cells(step)]
         self.palette = Palette([*found.inputs, *found.steps], moves, axis, parts)
-        self.gridded = {*moves, *self.palette.roots}
-        self.places: dict[int, list[str]] = defaultdict(list)  # where each element is drawn
+        self.with_grids = {*moves, *self.palette.roots}
+        self.cells_left = MOST_CELLS
+        self.signs_used: set[str] = set()
+        self.places: dict[int, list[str]] = defaultdict(list)  # where each origin is drawn
 
     def draw(self) -> Canvas:
-        found, drawing = self.found, Canvas()
+        """The whole picture. Of a called function, it has only the moves and the doubts."""
+        drawing = self._inputs()
         steps = [
-            step for step in found.steps if not step.scope or step.doubt or step in self.gridded
+            step
+            for step in self.found.steps
+            if not step.scope or step.doubt or step in self.with_grids
         ]
         left_out = max(0, len(steps) - MOST_STEPS)
-        steps = steps[: MOST_STEPS - 4] + steps[MOST_STEPS - 4 + left_out :]
-        inputs = sorted(found.inputs, key=lambda step: step not in self.gridded)[:MOST_INPUTS]
-        drawing.below(flow(self.panel(step) for step in found.inputs if step in inputs))
-        if more := len(found.inputs) - len(inputs):
-            drawing.below(note(f"Not drawn: {counted(more, 'more input')}."), 4)
-        rules = []
+        if left_out:
+            del steps[MOST_STEPS - LAST_STEPS : -LAST_STEPS]
+
+        dividers = []
         for line, group in groupby(steps, lambda step: (step.scope, step.lineno, step.line)):
-            rules.append(drawing.height + 14)
-            drawing.below(_source_line(*line), 14).below(flow(map(self.panel, group), 24, 8), 3)
+            dividers.append(drawing.height + LINE_GAP)
+            drawing.below(_source_line(*line), LINE_GAP)
+            drawing.below(flow(map(self._panel, group), gap=24, line_gap=8), 3)
         if left_out:
             drawing.below(note(f"Not drawn: {counted(left_out, 'step')} before the last four."))
-        if failed := found.failed_at:
-            rules.append(drawing.height + 14)
-            drawing.below(_source_line("", failed.lineno, failed.text), 14)
-            raised = f"✗ This line raised {type(found.error).__name__}."
+        if failed := self.found.failed_at:
+            dividers.append(drawing.height + LINE_GAP)
+            drawing.below(_source_line("", failed.lineno, failed.text), LINE_GAP)
+            raised = f"✗ This line raised {type(self.found.error).__name__}."
             drawing.below(paragraph(raised, colour=theme.ALARM, face="bold"), 3)
         if self.places:
-            signs = "".join(f" “{sign}” is {SIGNS[sign]}." for sign in SIGNS if sign in self.signs)
-            drawing.below(note(f"Each element keeps the number that it starts with.{signs}"))
-        for y in rules:  # last, so that they are no wider than what they divide
+            signs = [f"“{sign}” is {SIGNS[sign]}." for sign in SIGNS if sign in self.signs_used]
+            numbers = "Each element keeps the number that it starts with."
+            drawing.below(note(" ".join([numbers, *signs])))
+        for y in dividers:  # last, so that they are no wider than what they divide
             drawing.line([(0, y), (drawing.width, y)], theme.RULE, 0.6)
-        drawing.notes |= {origin: self.story(origin) for origin in self.places}
+        drawing.notes |= {origin: self._journey(origin) for origin in self.places}
         return drawing
 
-    def story(self, origin: int) -> str:
+    def _inputs(self) -> Canvas:
+        inputs = self.found.inputs
+        grids_first = sorted(inputs, key=lambda step: step not in self.with_grids)
+        drawn = [step for step in inputs if step in grids_first[:MOST_INPUTS]]
+        drawing = Canvas().below(flow(map(self._panel, drawn)))
+        if more := len(inputs) - len(drawn):
+            drawing.below(note(f"Not drawn: {counted(more, 'more input')}."), 4)
+        return drawing
+
+    def _journey(self, origin: int) -> str:
+        """What pointing at an element says: where it began, and each place where it is drawn."""
         root, index = self.found.element(origin)
         first = f"{root.name}{subscript(index)}"
         later = [place for place in dict.fromkeys(self.places[origin]) if place != first]
-        later = [*later[:2], "…", *later[-2:]] if later[5:] else later
+        shortened = [*later[:2], "…", *later[-2:]]
+        if len(later) > len(shortened):
+            later = shortened
         return " → ".join([f"{first} = {label(root.values[index], 4)}", *later])
 
-    def panel(self, step: Step) -> Canvas:
-        kind: str = "input" if step in self.found.inputs else "" if step.same_as else step.kind
+    def _kind(self, step: FlowStep) -> str:
+        if step in self.found.inputs:
+            return "input"
         if step.is_written:
-            kind = {"copy": "copied into", "cast": "cast into"}.get(kind, "changed") + " in place"
+            verb = {"copy": "copied into", "cast": "cast into"}.get(step.kind, "changed")
+            return f"{verb} in place"
+        return "" if step.same_as else step.kind
+
+    def _panel(self, step: FlowStep) -> Canvas:
         panel = heading(step.name, typed_shape(step.values))
-        panel.text(panel.width + 8, 10, kind, colour=theme.ACCENT, face="bold")
-        if step in self.gridded:
-            has_room = self.room > (-300 if step.is_result else 0)
-            panel.below(self.grid(step) if has_room else note("No room is left for its cells."), 2)
+        panel.text(panel.width + 8, 10, self._kind(step), colour=theme.ACCENT, face="bold")
+        if step in self.with_grids:
+            room = self.cells_left + (MORE_CELLS_FOR_THE_RESULT if step.is_result else 0)
+            panel.below(self._grid(step) if room > 0 else note("No room is left for its cells."), 2)
         colour = theme.ALARM if step.doubt else theme.MUTED
         return panel.below(paragraph(" ".join(remarks(step)), theme.SMALL, colour), 3)
 
-    def grid(self, step: Step) -> Canvas:
-        palette, root = self.palette, self.palette.roots.get(step)
+    def _cell(self, origin: int) -> Cell:
+        if text := self.palette.label(origin):
+            return Cell(text, FILLS[self.palette.hues[origin]], key=origin)
+        sign = {CONSTANT: "·", UNSURE: "?"}.get(origin, "new")
+        self.signs_used.add(sign)
+        return Cell(sign)
 
-        def cell(flat: int) -> Cell:
-            if text := palette.label(origin := int(step.origins[flat])):
-                return Cell(text, FILLS[palette.hues[origin]], key=origin)
-            self.signs.add(sign := {CONSTANT: "·", UNSURE: "?"}.get(origin, "new"))
-            return Cell(sign)
-
+    def _grid(self, step: FlowStep) -> Canvas:
+        """The cells that fit. A root shows the start of each band, and has a legend."""
+        root = self.palette.roots.get(step)
         edges = root.edges if root and root.axis == len(step.shape) - 1 else []
         wanted = [k for edge in edges for k in (edge, edge + 1) if k < step.shape[-1]]
-        tallest = 300 if len(self.gridded) <= 8 and step.values.size <= 200 else 160
-        drawn, window = cells(
-            step.shape, cell, lambda at: palette.hues[step.origins[at]], tallest, wanted
+        may_be_tall = len(self.with_grids) <= FEW_GRIDS and step.values.size <= SMALL_TENSOR
+        drawing, window = cells(
+            step.shape,
+            lambda flat: self._cell(int(step.origins[flat])),
+            lambda flats: self.palette.hues[step.origins[flats]],
+            TALL_GRID if may_be_tall else SHORT_GRID,
+            wanted,
         )
-        self.room -= window.size
+        self.cells_left -= window.size
         for index in window.indices():
-            if palette.label(origin := int(step.origins.reshape(step.shape)[index])):
+            origin = int(step.origins.reshape(step.shape)[index])
+            if self.palette.label(origin):
                 self.places[origin].append(f"{step.name}{subscript(index)}")
-        return drawn.below(root.key(step.shape), 6) if root and root.edges else drawn
+        if root and root.edges:
+            drawing.below(root.legend(step.shape), 6)
+        return drawing
 
 
-def _is_worth_cells(step: Step) -> bool:
+def _is_worth_cells(step: FlowStep) -> bool:
     """Inside another function, an axis of length 1 that comes or goes is not worth the room."""
-    layouts = [x.origins.reshape(x.shape).squeeze() for x in (step, *step.parents)]
-    if step.scope and any(np.array_equal(layouts[0], other) for other in layouts[1:]):
+
+    def squeezed(step: FlowStep) -> np.ndarray:
+        return step.origins.reshape(step.shape).squeeze()
+
+    if step.same_as:
         return False
-    return not step.same_as and (len(step.moved) > 0 or UNSURE in step.origins)
+    if step.scope and any(np.array_equal(squeezed(step), squeezed(x)) for x in step.parents):
+        return False
+    return len(step.moved) > 0 or UNSURE in step.origins
 
 
 def _source_line(scope: str, lineno: int, text: str) -> Canvas:
-    canvas = Canvas()
-    where = ", ".join(filter(None, [scope and f"in {scope}", f"line {lineno}" if lineno else ""]))
-    left = canvas.text(0, 14, where, theme.SMALL, theme.MUTED, room=260) + 10 if where else 0
+    where = []
+    if scope:
+        where.append(f"in {scope}")
+    if lineno:
+        where.append(f"line {lineno}")
+    canvas, left = Canvas(), 0.0
+    if where:
+        left = canvas.text(0, 14, ", ".join(where), theme.SMALL, theme.MUTED, room=260) + 10
     canvas.paste(paragraph(text[:400], theme.SMALL, face="code", room=theme.ROOM - left), left, 5)
     return canvas

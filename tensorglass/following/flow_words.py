@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.following.lineage import CONSTANT, UNSURE, Step
+from tensorglass.following.lineage import CONSTANT, UNSURE, FlowStep
 from tensorglass.following.runs import Followed
 from toolkit.errors import counted
 
@@ -15,17 +15,22 @@ DOUBTS = {
     "equals": "Some of it equals other elements, and where that came from is not certain.",
     "unreached": "It is not followed: with other values the function did not get here.",
 }
+# A caption stays a few lines long.
+LONGEST_ERROR, MOST_DOUBTED, MOST_SHARES, MOST_INPUTS = 300, 6, 5, 3
 
 
 def summary(found: Followed) -> Iterator[str]:
+    """The sentences of the caption."""
     if found.error:
-        yield f"It raised {type(found.error).__name__}: {str(found.error)[:300].rstrip('.')}."
+        message = str(found.error)[:LONGEST_ERROR].rstrip(".")
+        yield f"It raised {type(found.error).__name__}: {message}."
     elif results := [step for step in found.steps if step.is_result]:
         yield from _account(found, np.concatenate([step.origins for step in results]))
     else:
         yield "It returned no tensor of numbers."
     if doubted := list(dict.fromkeys(step.name for step in found.steps if step.doubt)):
-        yield f"Not followed in full: {', '.join(doubted[:6])}{' and more' if doubted[6:] else ''}."
+        more = " and more" if len(doubted) > MOST_DOUBTED else ""
+        yield f"Not followed in full: {', '.join(doubted[:MOST_DOUBTED])}{more}."
     if found.held:
         yield f"{', '.join(found.held)} kept the values given: the picture holds for those alone."
     if found.branches:
@@ -35,34 +40,49 @@ def summary(found: Followed) -> Iterator[str]:
 def _account(found: Followed, origins: NDArray[np.int32]) -> Iterator[str]:
     """What the result is made of, and what the inputs have lost."""
     last = found.steps[-1]
-    counts = np.bincount(origins[origins >= 0], minlength=last.first + last.values.size)
+    # For each element of each step, how many of the result's have it as their origin.
+    uses = np.bincount(origins[origins >= 0], minlength=last.first + last.values.size)
     shares = Counter[str]()
     for step in (*found.inputs, *found.steps):
-        what = "not followed" if step.doubt else "computed"
-        what = what if step.is_result else f"{what} in {step.name}"
-        shares[f"from {step.name}" if step in found.inputs else what] += counts[
-            step.origins[step.is_own]
-        ].sum()
-    shares.update(
-        {"constant": np.sum(origins == CONSTANT), "not followed": np.sum(origins == UNSURE)}
-    )
-    parts = [
-        f"{'all' if n == len(origins) else f'{n:,}'} {what}" for what, n in shares.items() if n
-    ]
-    listed = ", ".join([*parts[:5], "and more"] if parts[5:] else parts)
-    yield f"The result has {counted(len(origins), 'element')}{listed and ': '}{listed}."
+        shares[_share_name(found, step)] += uses[step.origins[step.is_own]].sum()
+    shares["constant"] += np.sum(origins == CONSTANT)
+    shares["not followed"] += np.sum(origins == UNSURE)
+
+    parts = []
+    for name, count in shares.items():
+        if count:
+            parts.append(f"all {name}" if count == len(origins) else f"{count:,} {name}")
+    if len(parts) > MOST_SHARES:
+        parts[MOST_SHARES:] = ["and more"]
+    listed = f": {', '.join(parts)}" if parts else ""
+    yield f"The result has {counted(len(origins), 'element')}{listed}."
+    yield from _losses(found, uses)
+
+
+def _share_name(found: Followed, step: FlowStep) -> str:
+    """What to call the result's elements that begin in this step."""
+    if step in found.inputs:
+        return f"from {step.name}"
+    what = "not followed" if step.doubt else "computed"
+    return what if step.is_result else f"{what} in {step.name}"
+
+
+def _losses(found: Followed, uses: NDArray[np.intp]) -> Iterator[str]:
     # An element that goes into arithmetic is not dropped, though it is never seen again.
     is_all_moves = not any(step.doubt or step.is_own.any() for step in found.steps)
-    moved = {parent for step in found.steps for parent in step.parents}
-    for step in [step for step in found.inputs if step in moved][:3]:
-        times = counts[step.origins]
-        if is_all_moves and (lost := np.sum(times == 0)):
-            yield f"Dropped on the way: {lost:,} of the {len(times):,} in {step.name}."
-        if again := np.sum(times > 1):
-            yield f"Repeated: {again:,} of the {len(times):,} in {step.name}."
+    parents = {parent for step in found.steps for parent in step.parents}
+    moved_inputs = [step for step in found.inputs if step in parents]
+    for step in moved_inputs[:MOST_INPUTS]:
+        times = uses[step.origins]
+        dropped, repeated = np.sum(times == 0), np.sum(times > 1)
+        if dropped and is_all_moves:
+            yield f"Dropped on the way: {dropped:,} of the {len(times):,} in {step.name}."
+        if repeated:
+            yield f"Repeated: {repeated:,} of the {len(times):,} in {step.name}."
 
 
-def remarks(step: Step) -> Iterator[str]:
+def remarks(step: FlowStep) -> Iterator[str]:
+    """The sentences under one tensor."""
     if step.same_as:
         yield f"The same tensor as {step.same_as.name}."
     elif step.doubt:

@@ -1,6 +1,12 @@
 """Makes a step of each tensor that a run names, and finds where its elements came from.
 
-An element that has an earlier element's value in every run was moved from there.
+The elements of all the steps are numbered in one sequence. An element that has an earlier element's
+value in every run was moved from there, and takes that element's origin. Any other element is its
+own origin. For `y = x[::-1]` and then `z = y + 1`, with three elements each:
+
+    step     x        y        z
+    numbers  0 1 2    3 4 5    6 7 8
+    origins  0 1 2    2 1 0    6 7 8
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,16 +18,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorglass.explaining.conversions import Rule
-from tensorglass.following.probes import among, casts, constants, fingerprint, is_picked
-from tensorglass.following.recording import Run, Shot, Sighting, layout
+from tensorglass.following.fingerprints import (
+    constants,
+    fingerprint,
+    is_in_sorted,
+    is_picked_by_value,
+    possible_casts,
+)
+from tensorglass.following.recording import Run, Sighting, Snapshot, memory_layout
 
-# Every element has a number. An origin is the number of the first that it is a move of, or:
-UNSEEN, UNSURE, CONSTANT = -1, -2, -3
+# The origins that are not the number of an element:
+NOT_FOUND = -1  # so far; none is left in a finished step
+UNSURE = -2  # it equals several elements, of different origins
+CONSTANT = -3  # it is the same in every run
+
+UNMATCHED_SAMPLE = 512  # of the elements with no origin, this many are looked into further
+# Over few runs, values of a narrow type may match by chance. So a rare match is then not believed.
+FEW_RUNS, UNMATCHED_TO_A_RARE_MATCH = 16, 100
 
 
 @dataclass(eq=False, repr=False)
-class Step:
-    """A tensor that the code names. `line` is the statement's text, and `lineno` its number."""
+class FlowStep:
+    """A tensor that the code names. `line` is the statement's text, and `lineno` its number.
+
+    `doubt` says why it is not followed in full: its "values" decide what it takes, it "equals"
+    elements that it may not have come from, or it was "unreached" by some probe.
+    """
 
     name: str
     line: str
@@ -29,13 +51,13 @@ class Step:
     scope: str  # the function that names it, if that is not the one being followed
     values: NDArray[Any]  # as they were just after the line
     first: int  # the number of its first element
-    origins: NDArray[np.int32] = field(init=False)
+    origins: NDArray[np.int32] = field(init=False)  # of each element, flat
     kind: Literal["view", "copy", "cast", "computed"] = "computed"
-    doubt: Literal["", "values", "equals", "unreached"] = ""  # why it is not followed in full
+    doubt: Literal["", "values", "equals", "unreached"] = ""
     is_written: bool = False  # in place
     is_result: bool = False
-    same_as: "Step | None" = None  # if it is one tensor under two names
-    parents: "list[Step]" = field(default_factory=list)
+    same_as: "FlowStep | None" = None  # if it is one tensor under two names
+    parents: "list[FlowStep]" = field(default_factory=list)
     dropped: int = 0  # of its parents' elements, by its whole line
 
     @property
@@ -48,155 +70,230 @@ class Step:
 
     @property
     def is_own(self) -> NDArray[np.bool_]:
+        """Which elements begin here."""
         return self.origins >= self.first
 
     @cached_property
     def moved(self) -> NDArray[np.int32]:
+        """The origins of the elements that came from earlier steps."""
         return self.origins[(self.origins >= 0) & ~self.is_own]
 
     @cached_property
     def repeated(self) -> int:
         """How many more elements are copies of one another than in its parents."""
-        here, *before = (int((np.diff(np.sort(x.moved)) == 0).sum()) for x in (self, *self.parents))
-        return max(0, here - sum(before))
+        inherited = sum(_duplicates(parent.moved) for parent in self.parents)
+        return max(0, _duplicates(self.moved) - inherited)
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.shape} {self.dtype} {self.kind}"
 
 
-class _Tracked:
-    """A step, with its shots in every run. The first is the real one."""
+def _duplicates(origins: NDArray[np.int32]) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(origins)) == 0))
 
-    def __init__(self, step: Step, shots: list[Shot | None], live: NDArray[Any]) -> None:
-        self.step, self.shots, self.live = step, shots, live
-        self.runs = [shot.values for shot in shots if shot]
-        if len(self.runs) < len(shots):
+
+class _Tracked:
+    """A step, with its snapshot in each run that reached it. The first is the real one."""
+
+    def __init__(
+        self, step: FlowStep, snapshots: list[Snapshot | None], memory: NDArray[Any]
+    ) -> None:
+        self.step, self.snapshots, self.memory = step, snapshots, memory
+        self.runs = [snapshot.values for snapshot in snapshots if snapshot]
+        if len(self.runs) < len(snapshots):
             step.doubt = "unreached"
-        elif any(x.shape != step.shape for x in self.runs):
+        elif any(values.shape != step.shape for values in self.runs):
             step.doubt = "values"
-        self.is_steady = not step.doubt
-        self.prints = fingerprint(self.runs) if self.is_steady else np.empty(0, np.uint64)
-        self.order = self.prints.argsort()
-        self.rising = self.prints[self.order]
+        self.is_comparable = not step.doubt  # every run has it, in one shape
+        self.fingerprints = fingerprint(self.runs) if self.is_comparable else np.empty(0, np.uint64)
+        self.order = self.fingerprints.argsort()
+        self.sorted_fingerprints = self.fingerprints[self.order]
 
     def look_up(self, wanted: NDArray[Any], cast: Rule | None) -> NDArray[np.int32]:
-        """The origin with each wanted print: UNSEEN if none has it, and UNSURE if several do."""
-        prints = fingerprint([*map(cast, self.runs)]) if cast else self.prints
-        order = prints.argsort() if cast else self.order
+        """The origin of the element that has each wanted fingerprint, once it has been `cast`.
+
+        It is NOT_FOUND if no element has it, and UNSURE if elements of several origins do.
+        """
+        fingerprints, order = self.fingerprints, self.order
+        if cast:
+            fingerprints = fingerprint([cast(values) for values in self.runs])
+            order = fingerprints.argsort()
         order = order[self.step.origins[order] != CONSTANT]
-        keys, origins = prints[order], self.step.origins[order]
-        clashes = keys[1:][(keys[1:] == keys[:-1]) & (origins[1:] != origins[:-1])]
-        origins[keys.searchsorted(clashes)] = UNSURE
+        keys, origins = fingerprints[order], self.step.origins[order]
+        # Equal keys are now neighbours, and a search finds the first of them.
+        clashes = (keys[1:] == keys[:-1]) & (origins[1:] != origins[:-1])
+        origins[keys.searchsorted(keys[1:][clashes])] = UNSURE
         at = keys.searchsorted(wanted).clip(max=len(keys) - 1)
-        return np.where(keys[at] == wanted, origins[at], UNSEEN)
+        return np.where(keys[at] == wanted, origins[at], NOT_FOUND)
 
 
 class Lineage:
-    """The `steps`, with the inputs first. `wants_more` says whether more runs could change them."""
+    """The `steps`, with the inputs first. `wants_more` says whether more runs could change them.
+
+    `outside` is the memory that was there before the run, such as the weights.
+    """
 
     def __init__(self, real: Run, probes: Sequence[Run], outside: list[NDArray[Any]]) -> None:
-        self.steps: list[Step] = []
-        self.wants_more, self._outside, self._count = False, outside, 0
+        self.steps: list[FlowStep] = []
+        self.wants_more = False
+        self._outside = outside
+        self._next_number = 0
         self._latest: dict[int, _Tracked] = {}  # by the id of the tensor
-        for line in real.notes:
+        for sightings in real.sightings:
             start, earlier = len(self.steps), dict(self._latest)
-            for key, seen in line.items():
-                shots = [run.shots.get(key) for run in (real, *probes)]
-                self._add(seen, shots, earlier)
+            for key, seen in sightings.items():
+                snapshots = [run.snapshots.get(key) for run in (real, *probes)]
+                self._add(seen, snapshots, earlier)
             for step in self.steps[start:]:
-                step.is_result = line is real.notes[-1]
+                step.is_result = sightings is real.sightings[-1]
             _count_dropped(self.steps[start:])
 
-    def _add(self, seen: Sighting, shots: list[Shot | None], earlier: dict[int, _Tracked]) -> None:
-        before, statement = self._latest.get(id(seen.shot.tensor)), seen.statement
-        # Writing zeros over zeros changes nothing, so every run has a say.
-        pairs = zip(shots, before.shots, strict=True) if before else ()
-        is_same = before and all(now is then for now, then in pairs if now and then)
-        if is_same and not seen.is_named:
+    def _add(
+        self, seen: Sighting, snapshots: list[Snapshot | None], earlier: dict[int, _Tracked]
+    ) -> None:
+        """Make a step of a tensor that is new, changed or newly named.
+
+        `earlier` has the tensors as they were before this statement.
+        """
+        tensor_id, statement = id(seen.snapshot.tensor), seen.statement
+        before = self._latest.get(tensor_id)
+        is_unchanged = before is not None and _are_same(snapshots, before.snapshots)
+        if is_unchanged and not seen.is_assigned:
             return
-        step = Step(
-            seen.name, statement.text, statement.lineno, seen.scope, seen.shot.values, self._count
-        )
+        values, first = seen.snapshot.values, self._next_number
+        step = FlowStep(seen.name, statement.text, statement.lineno, seen.scope, values, first)
         self.steps.append(step)
-        self._count += step.values.size
-        if before and is_same:
-            step.same_as, step.parents = before.step, [before.step]
-            is_handed_back = before.step.scope not in ("", step.scope)
-            step.origins = before.step.origins
-            step.kind = before.step.kind if is_handed_back else "view"
+        self._next_number += values.size
+        if before and is_unchanged:
+            _make_alias(step, before.step)
             return
-        tensor = _Tracked(step, shots, seen.shot.live)
-        step.is_written = bool(before and layout(before.live) == layout(tensor.live))
-        step.origins = np.full(step.values.size, UNSEEN, np.int32)
+
+        tensor = _Tracked(step, snapshots, seen.snapshot.memory)
+        if before:
+            step.is_written = memory_layout(before.memory) == memory_layout(tensor.memory)
+        step.origins = np.full(values.size, NOT_FOUND, np.int32)
+        is_input = not earlier
         if statement.allocates and not step.is_written:
             step.origins[:] = CONSTANT
-        elif earlier:  # it is no input
-            self._trace(tensor, seen, earlier)
-        own = np.flatnonzero(step.origins == UNSEEN)
-        step.origins[own] = step.first + own
-        self._latest[id(seen.shot.tensor)] = tensor
+        elif not is_input:
+            self._find_origins(tensor, seen, earlier)
+        own = np.flatnonzero(step.origins == NOT_FOUND)
+        step.origins[own] = first + own
+        self._latest[tensor_id] = tensor
 
-    def _trace(self, tensor: _Tracked, seen: Sighting, earlier: dict[int, _Tracked]) -> None:
-        step, before = tensor.step, self._latest.get(id(seen.shot.tensor))
-        owners = [x for x in self._latest.values() if np.may_share_memory(x.live, tensor.live)]
-        is_replaced = seen.is_arithmetic and seen.statement.targets.get(seen.name)  # as by +=
-        if tensor.is_steady:
-            step.origins[same := constants(tensor.runs)] = CONSTANT
+    def _find_origins(self, tensor: _Tracked, seen: Sighting, earlier: dict[int, _Tracked]) -> None:
+        """First the constants, then what a write in place left alone, then moves."""
+        step, before = tensor.step, self._latest.get(id(seen.snapshot.tensor))
+        sharers = [x for x in self._latest.values() if np.may_share_memory(x.memory, tensor.memory)]
+        if tensor.is_comparable:
+            constant = constants(tensor.runs)
+            step.origins[constant] = CONSTANT
             # Among elements of few values, some stay the same or match by chance.
-            self.wants_more |= step.dtype == bool or 0 < len(same) < step.values.size
-        if tensor.is_steady and not (is_replaced and step.is_written):
-            if before and before.is_steady and step.is_written:
-                stays = tensor.prints == before.prints
+            if step.dtype == bool or 0 < len(constant) < step.values.size:
+                self.wants_more = True
+
+        is_whole_target = seen.statement.targets.get(seen.name, False)
+        is_recomputed = step.is_written and seen.is_arithmetic and is_whole_target  # as by +=
+        if tensor.is_comparable and not is_recomputed:
+            if before and before.is_comparable and step.is_written:
+                stays = tensor.fingerprints == before.fingerprints
                 step.origins[stays] = before.step.origins[stays]
-            named = [x for k, x in earlier.items() if k in seen.mentioned or not step.line]
-            if UNSEEN in step.origins and (owners or not seen.is_arithmetic):
-                self._link(tensor, [] if seen.is_arithmetic else named, owners)
-        is_outside = any(np.may_share_memory(x, tensor.live) for x in self._outside)
-        if (owners or is_outside) and not step.is_written:
+            if seen.is_arithmetic:  # `x * 1` equals x, but is no move of it
+                named = []
+            elif step.line:
+                named = [x for tensor_id, x in earlier.items() if tensor_id in seen.mentioned]
+            else:  # with no source to read, it could name any
+                named = list(earlier.values())
+            if NOT_FOUND in step.origins and (sharers or not seen.is_arithmetic):
+                self._find_moves(tensor, named, sharers)
+
+        is_outside = any(np.may_share_memory(x, tensor.memory) for x in self._outside)
+        if (sharers or is_outside) and not step.is_written:
             step.kind = "view"
 
-    def _link(self, tensor: _Tracked, named: list[_Tracked], owners: list[_Tracked]) -> None:
-        """Look in what its line names, and then in what shares its memory."""
+    def _find_moves(self, tensor: _Tracked, named: list[_Tracked], sharers: list[_Tracked]) -> None:
+        """Look in what its line names, and then in what shares its memory.
+
+        What is found is kept only if neither the values nor chance could explain it.
+        """
         step = tensor.step
-        where = tensor.order[step.origins[tensor.order] == UNSEEN]  # rising prints search quickly
-        wanted, found, is_cast = tensor.prints[where], np.full(len(where), UNSEEN), False
-        sources = [x for x in dict.fromkeys(named + owners) if (x.step.origins != CONSTANT).any()]
-        steady = [source for source in sources if source.is_steady]
-        for source in steady:
-            for cast in (None, *casts(source.step.dtype, tensor.runs)):
-                if UNSEEN not in found and (cast or source not in named):
-                    break
-                more = source.look_up(wanted, cast)
-                if (is_first := (found == UNSEEN) & (more != UNSEEN)).any():
-                    step.parents.append(source.step)
-                    is_cast |= bool(cast) or source.step.dtype != step.dtype
-                found[is_first] = more[is_first]
-                found[(more != UNSEEN) & (more != found)] = UNSURE
-        rest, is_unsure = where[found == UNSEEN], UNSURE in found
-        matched, sample = len(where) - len(rest), rest[:: len(rest) // 512 + 1]
-        self.wants_more |= is_unsure or 0 < matched < len(where)
-        may_be_chance = is_unsure or (0 < 100 * matched < len(rest) and len(tensor.runs) < 16)
-        if len(rest) and any(is_picked(tensor.runs, sample, x.runs) for x in steady):
+        # In the order of their fingerprints, which makes each search quick.
+        sought = tensor.order[step.origins[tensor.order] == NOT_FOUND]
+        sources = [x for x in dict.fromkeys(named + sharers) if (x.step.origins != CONSTANT).any()]
+        comparable = [source for source in sources if source.is_comparable]
+        found, is_cast = _search(tensor, sought, comparable, named)
+
+        unmatched = sought[found == NOT_FOUND]
+        matches, misses = len(sought) - len(unmatched), len(unmatched)
+        sample = unmatched[:: misses // UNMATCHED_SAMPLE + 1]
+        is_unsure = UNSURE in found
+        if is_unsure or (matches and misses):
+            self.wants_more = True
+
+        if misses and any(is_picked_by_value(tensor.runs, sample, x.runs) for x in comparable):
             step.doubt = "values"
-        elif len(rest) and may_be_chance:
+            return
+        are_matches_rare = 0 < UNMATCHED_TO_A_RARE_MATCH * matches < misses
+        if misses and (is_unsure or (are_matches_rare and len(tensor.runs) < FEW_RUNS)):
             step.doubt = "equals"
-        else:
-            step.origins[where] = found
-            if matched >= len(rest):
-                step.kind = "cast" if is_cast else "copy"
-            # The rest may come from what the line does not name, or what could not be compared.
-            elsewhere = (among(x.rising, tensor.prints[sample]) for x in self._latest.values())
-            if is_unsure or any(map(np.any, elsewhere)):
-                step.doubt = "equals"
-            elif len(rest):
-                step.doubt = next((x.step.doubt for x in sources if not x.is_steady), "")
+            return
+
+        step.origins[sought] = found
+        if matches >= misses:
+            step.kind = "cast" if is_cast else "copy"
+        # The rest may come from what the line does not name, or what could not be compared.
+        if is_unsure or self._is_any_known(tensor.fingerprints[sample]):
+            step.doubt = "equals"
+        elif misses:
+            step.doubt = next((x.step.doubt for x in sources if not x.is_comparable), "")
+
+    def _is_any_known(self, fingerprints: NDArray[np.uint64]) -> bool:
+        tensors = self._latest.values()
+        return any(is_in_sorted(fingerprints, x.sorted_fingerprints).any() for x in tensors)
 
 
-def _count_dropped(line: Iterable[Step]) -> None:
+def _search(
+    tensor: _Tracked, sought: NDArray[np.intp], sources: list[_Tracked], named: list[_Tracked]
+) -> tuple[NDArray[Any], bool]:
+    """The origins of the `sought` elements, and whether any was cast. It fills in `parents`."""
+    step, wanted = tensor.step, tensor.fingerprints[sought]
+    found, is_cast = np.full(len(sought), NOT_FOUND), False
+    for source in sources:
+        for cast in (None, *possible_casts(source.step.dtype, tensor.runs)):
+            # Once all are found, go on only to learn whether a second named tensor has them too.
+            could_be_a_rival = cast is None and source in named
+            if NOT_FOUND not in found and not could_be_a_rival:
+                break
+            here = source.look_up(wanted, cast)
+            is_here = here != NOT_FOUND
+            is_new = is_here & (found == NOT_FOUND)
+            if is_new.any():
+                step.parents.append(source.step)
+                if cast or source.step.dtype != step.dtype:
+                    is_cast = True
+            found[is_new] = here[is_new]
+            found[is_here & (here != found)] = UNSURE
+    return found, is_cast
+
+
+def _are_same(snapshots: list[Snapshot | None], before: list[Snapshot | None]) -> bool:
+    """In every run that has both: the real one alone would miss zeros written over zeros."""
+    return all(now is then for now, then in zip(snapshots, before, strict=True) if now and then)
+
+
+def _make_alias(step: FlowStep, original: FlowStep) -> None:
+    step.same_as, step.parents, step.origins = original, [original], original.origins
+    is_returned_by_a_call = original.scope not in ("", step.scope)
+    step.kind = original.kind if is_returned_by_a_call else "view"
+
+
+def _count_dropped(line: Iterable[FlowStep]) -> None:
     """One line's tensors count together, so that a split drops nothing."""
     steps = [step for step in line if not step.is_written and not step.same_as]
-    offered = [parent.origins for step in steps for parent in step.parents]
-    if offered and not any(step.doubt or step.is_own.any() for step in steps):
-        kept = np.concatenate([step.origins for step in steps])
-        left = np.concatenate(offered)
-        steps[-1].dropped = len(np.unique(left[(left >= 0) & ~np.isin(left, kept, kind="table")]))
+    parents = [parent for step in steps for parent in step.parents]
+    if not parents or any(step.doubt or step.is_own.any() for step in steps):
+        return
+    kept = np.concatenate([step.origins for step in steps])
+    offered = np.concatenate([parent.origins for parent in parents])
+    is_dropped = (offered >= 0) & ~np.isin(offered, kept, kind="table")
+    steps[-1].dropped = len(np.unique(offered[is_dropped]))

@@ -1,8 +1,12 @@
-"""Runs a function once, and notes the tensors that its code names after each statement."""
+"""Runs a function once, and notes the tensors that its code names after each statement.
+
+Python calls `_on_call` as each function starts, and `_on_event` at each line, return and exception
+of the functions that we enter. A statement has ended when the next one starts.
+"""
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from inspect import ismodule, unwrap
 from types import FrameType
@@ -11,68 +15,91 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.following.limits import Stopped, cpu_memory_of
+from tensorglass.following.limits import (
+    MOST_ELEMENTS,
+    MOST_LINES,
+    MOST_TENSORS,
+    CannotFollow,
+    cpu_memory_of,
+)
 from tensorglass.following.statements import Statement, statements_of
 from tensorglass.nesting import is_tensor, tensors_in
 from tensorglass.saved_state import has_same_bits
-from tensorglass.user_code import OUR_PACKAGES, is_users
+from tensorglass.user_code import is_ours, is_users, package_of, uses_torch
 from toolkit.formats import STRING, format_of
 
-MOST_ELEMENTS, MOST_TENSORS, MOST_LINES = 1 << 24, 1000, 50_000
+TENSOR_LIBRARIES = ("numpy", "torch", "einops")  # a call of one of these is a single step
 
 
-class Shot(NamedTuple):
-    """A tensor at one moment. An unchanged tensor keeps its shot."""
+class Snapshot(NamedTuple):
+    """A tensor at one moment. An unchanged tensor keeps its snapshot."""
 
     values: NDArray[Any]  # a copy
-    live: NDArray[Any]
+    memory: NDArray[Any]  # a view, which tells what shares memory with it
     tensor: Any
 
 
 @dataclass
-class Call:
-    """One call of one function. That of the function being followed has no name."""
+class ActiveCall:
+    """A call that has not returned yet. That of the function being followed has no name."""
 
     name: str = ""
-    statement: Statement = field(default_factory=Statement)
-    start: int = 0  # in the run's mentions, of this statement
-    bound: dict[str, int] = field(default_factory=dict)  # the id of each name's tensor
+    statement: Statement = field(default_factory=Statement)  # the one that is running
+    first_mention: int = 0  # where that statement's mentions start, among the run's
+    tensor_ids: dict[str, int] = field(default_factory=dict)  # by name, as last noted
 
 
 class Sighting(NamedTuple):
+    """One tensor under one name, just after one statement."""
+
     name: str
     scope: str
     statement: Statement
-    shot: Shot
-    is_named: bool  # by this statement
+    snapshot: Snapshot
+    is_assigned: bool  # to this name, by this statement
     is_arithmetic: bool
     mentioned: set[int]  # the ids of the tensors that the statement and its calls name
+
+
+class SightingKey(NamedTuple):
+    """Finds the same sighting in another run."""
+
+    scope: str
+    lineno: int
+    name: str
+    visit: int  # a loop comes to a line many times
 
 
 def holds_numbers(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "fc" or format_of(array.dtype) not in (None, STRING)
 
 
+def memory_layout(array: NDArray[Any]) -> tuple[object, ...]:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
 class Run:
-    """The `notes` of the inputs, each statement and the result. A key is the same in every run."""
+    """One run. `sightings` has an entry for the inputs, each statement and the result, in order."""
 
     def __init__(self, function: Callable[..., Any], most_lines: int = MOST_LINES) -> None:
-        self.notes: list[dict[object, Sighting]] = []
-        self.shots: dict[object, Shot] = {}
+        self.sightings: list[dict[SightingKey, Sighting]] = []
+        self.snapshots: dict[SightingKey, Snapshot] = {}
         self.result: Any = None
         self.error: Exception | None = None
         self.failed_at: dict[BaseException | None, Statement] = {}
-        self.elements = self.tensors = self.lines = 0
+        self.elements = self.tensors = self.lines = 0  # so far
+        self._most_lines = most_lines
         self._code = getattr(unwrap(getattr(function, "forward", function)), "__code__", None)
-        self._most_lines, self._stack = most_lines, [Call()]
-        self._returned: tuple[object, Call] = None, Call()
-        self._latest: dict[int, Shot] = {}
-        self._visits = Counter[object]()
-        self._mentions: list[int] = []
-        self._computed: dict[int, object] = {}  # what `return a + b` has handed back
+        self._stack = [ActiveCall()]
+        self._last_returned: object = None
+        self._returned_by = ActiveCall()
+        self._latest: dict[int, Snapshot] = {}  # by the id of the tensor
+        self._visits = Counter[tuple[str, int, str]]()
+        self._mentions: list[int] = []  # the id of each tensor that a statement names, in order
+        self._computed: dict[int, object] = {}  # what `return a + b` has handed back, by id
 
-    def of(self, call: Callable[[], Any], inputs: dict[str, Any]) -> None:
-        self._note(Call(), inputs)
+    def record(self, call: Callable[[], Any], inputs: dict[str, Any]) -> None:
+        self._note(ActiveCall(), inputs)
         previous = sys.gettrace()
         sys.settrace(self._on_call)
         try:
@@ -82,108 +109,146 @@ class Run:
         finally:
             sys.settrace(previous)
         result = np.asarray(self.result) if isinstance(self.result, np.generic) else self.result
-        last = self._returned[1] if self._returned[0] is self.result else Call()
-        self._note(Call("", last.statement, last.start), {"result": result})
+        last = self._returned_by if self._last_returned is self.result else ActiveCall()
+        self._note(ActiveCall("", last.statement, last.first_mention), {"result": result})
+
+    def _should_enter(self, frame: FrameType) -> bool:
+        """We enter the user's functions, and the public ones of a library of torch models."""
+        code, variables = frame.f_code, frame.f_globals
+        package = package_of(variables.get("__name__"))
+        is_generated = package.startswith("namedtuple_")  # which has no file, like a notebook
+        is_users_code = is_users(variables) and not is_generated
+        if code is self._code and (is_users_code or package not in TENSOR_LIBRARIES):
+            return True
+        if code.co_name.startswith("<"):  # a lambda or a comprehension is part of its statement
+            return False
+        if is_users_code:
+            return True
+        is_model_code = uses_torch(variables) and package not in TENSOR_LIBRARIES
+        return is_model_code and not is_ours(package) and not code.co_name.startswith("_")
+
+    def _scope_name(self, frame: FrameType) -> str:
+        code = frame.f_code
+        is_recursive = any(call.name == "" for call in self._stack[1:])
+        if code is self._code and not is_recursive:
+            return ""
+        if code.co_name in ("forward", "__call__"):
+            return type(frame.f_locals.get("self")).__name__
+        return code.co_name
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
-        code, home = frame.f_code, frame.f_globals
-        package = str(home.get("__name__")).partition(".")[0]
-        is_models = "torch" in home and package not in ("torch", "einops", *OUR_PACKAGES)
-        is_asked_for = code is self._code and package not in ("numpy", "torch", "einops")
-        if is_asked_for or (is_users(home) and not package.startswith("namedtuple_")):
-            is_entered = code is self._code or code.co_name[0] != "<"
-        else:
-            is_entered = is_models and code.co_name[0] not in "<_"
-        if not is_entered:
+        if not self._should_enter(frame):
             return None
-        is_method = code.co_name in ("forward", "__call__")
-        name = type(frame.f_locals.get("self")).__name__ if is_method else code.co_name
-        if code is self._code and all(call.name for call in self._stack[1:]):
-            name = ""
-        # An argument is news only if it had no name before, and then its line is the caller's.
-        caller, given = self._stack[-1], _locals(frame)
-        known = {path: id(x) for path, x in _tensors(given) if id(x) in self._latest}
+        # An argument is a new step only if it had no name before, as in `f(x.T)`. Its line is then
+        # the caller's, though it is not what that line assigns.
+        caller, arguments = self._stack[-1], _locals(frame)
+        known = {path: id(x) for path, x in _tensors(arguments) if id(x) in self._latest}
         statement = caller.statement._replace(targets={}, is_arithmetic=False, allocates=False)
-        self._stack.append(call := Call(name, statement, caller.start, known))
-        self._note(call, given)
+        call = ActiveCall(self._scope_name(frame), statement, caller.first_mention, known)
+        self._stack.append(call)
+        self._note(call, arguments)
         call.statement = Statement()
         return self._on_event
 
     def _on_event(self, frame: FrameType, event: str, value: Any) -> Any:
+        """Note the tensors of the statement that has just ended, and begin the next one."""
         call, code = self._stack[-1], frame.f_code
         if event == "exception":
-            self.failed_at.setdefault(value[1], call.statement)
+            _, error, _ = value
+            self.failed_at.setdefault(error, call.statement)
             call.statement = call.statement._replace(targets={})  # it has assigned nothing
             return self._on_event
+
         self.lines += 1
         if self.lines > self._most_lines:
-            raise Stopped(f"the function runs more than {self._most_lines:,} lines")
+            raise CannotFollow(f"the function runs more than {self._most_lines:,} lines")
         line = frame.f_lineno or 0
         statement = statements_of(code, code.co_filename).get(line) or Statement(line)
         if event == "line" and statement.lineno == call.statement.lineno:
-            return self._on_event
+            return self._on_event  # a further line of the same statement
+
         if call.statement.lineno:
-            self._note(
-                call, dict(_value(frame, x) for x in call.statement.targets) | _locals(frame)
-            )
+            self._note(call, _values(frame, call.statement.targets) | _locals(frame))
         if event == "return":
-            if self._stack.pop().statement.is_arithmetic:
-                self._computed[id(value)] = value
-            if not call.name or value is not self._returned[0]:  # a decorator only hands it on
-                self._returned = value, call
+            self._on_return(value)
         else:
-            call.statement, call.start = statement, len(self._mentions)
-            named = dict(_value(frame, name) for name in statement.names)
-            self._mentions += [id(x) for _, x in _tensors(named)]
+            call.statement, call.first_mention = statement, len(self._mentions)
+            self._mentions += [id(x) for _, x in _tensors(_values(frame, statement.names))]
         return self._on_event
 
-    def _note(self, call: Call, variables: dict[str, Any]) -> None:
-        statement, mentioned = call.statement, set(self._mentions[call.start :])
-        self.notes.append({})
+    def _on_return(self, value: object) -> None:
+        call = self._stack.pop()
+        if call.statement.is_arithmetic:
+            self._computed[id(value)] = value
+        is_handed_on = call.name != "" and value is self._last_returned  # as by a decorator
+        if not is_handed_on:
+            self._last_returned, self._returned_by = value, call
+
+    def _note(self, call: ActiveCall, variables: dict[str, Any]) -> None:
+        """Add a sighting of each tensor in `variables`, as it is after the call's statement."""
+        statement, mentioned = call.statement, set(self._mentions[call.first_mention :])
+        self.sightings.append({})
         for name, tensor in _tensors(variables):
-            if (live := cpu_memory_of(tensor)) is None or not holds_numbers(live):
+            memory = cpu_memory_of(tensor)
+            if memory is None or not holds_numbers(memory):
                 continue
-            is_named = call.bound.get(name) != id(tensor) or statement.targets.get(name, False)
-            call.bound[name] = id(tensor)
+            is_rebound = call.tensor_ids.get(name) != id(tensor)
+            is_assigned = is_rebound or statement.targets.get(name, False)
+            call.tensor_ids[name] = id(tensor)
             # Lists add too, so only a tensor that stands alone is known to come from arithmetic.
-            is_sum = (statement.is_arithmetic and name[-1] != "]") or id(tensor) in self._computed
-            self._visits[place := (call.name, statement.lineno, name)] += 1
-            key = place, self._visits[place]
-            shot = self.shots[key] = self._shot(tensor, live)
-            seen = Sighting(name, call.name, statement, shot, is_named, is_sum, mentioned)
-            self.notes[-1][key] = seen
+            is_item = name.endswith("]")
+            was_returned_by_arithmetic = id(tensor) in self._computed
+            is_arithmetic = (statement.is_arithmetic and not is_item) or was_returned_by_arithmetic
 
-    def _shot(self, tensor: Any, live: NDArray[Any]) -> Shot:
+            place = call.name, statement.lineno, name
+            self._visits[place] += 1
+            key = SightingKey(*place, self._visits[place])
+            snapshot = self.snapshots[key] = self._snapshot(tensor, memory)
+            self.sightings[-1][key] = Sighting(
+                name, call.name, statement, snapshot, is_assigned, is_arithmetic, mentioned
+            )
+
+    def _snapshot(self, tensor: Any, memory: NDArray[Any]) -> Snapshot:
         last = self._latest.get(id(tensor))
-        if last and layout(last.live) == layout(live) and has_same_bits(live, last.values):
+        if last and _is_unchanged(last, memory):
             return last
-        self.elements, self.tensors = self.elements + live.size, self.tensors + 1
+        self.elements += memory.size
+        self.tensors += 1
         if self.elements > MOST_ELEMENTS:
-            raise Stopped(f"its tensors hold more than {MOST_ELEMENTS:,} elements in all")
+            raise CannotFollow(f"its tensors hold more than {MOST_ELEMENTS:,} elements in all")
         if self.tensors > MOST_TENSORS:
-            raise Stopped(f"the function names more than {MOST_TENSORS:,} tensors")
-        self._latest[id(tensor)] = Shot(np.array(live, order="C"), live, tensor)
-        return self._latest[id(tensor)]
+            raise CannotFollow(f"the function names more than {MOST_TENSORS:,} tensors")
+        snapshot = self._latest[id(tensor)] = Snapshot(np.array(memory, order="C"), memory, tensor)
+        return snapshot
 
 
-def layout(array: NDArray[Any]) -> tuple[object, ...]:
-    return array.ctypes.data, array.shape, array.strides, array.dtype
+def _is_unchanged(last: Snapshot, memory: NDArray[Any]) -> bool:
+    is_in_place = memory_layout(last.memory) == memory_layout(memory)
+    return is_in_place and has_same_bits(memory, last.values)
 
 
 def _locals(frame: FrameType) -> dict[str, Any]:
-    return {k: v for k, v in frame.f_locals.items() if k not in ("self", *frame.f_code.co_freevars)}
+    """Without `self` and what a closure holds, whose tensors count only where a line names them."""
+    left_out = ("self", *frame.f_code.co_freevars)
+    return {name: value for name, value in frame.f_locals.items() if name not in left_out}
 
 
 def _tensors(variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    return (pair for name, value in variables.items() for pair in tensors_in(value, name))
+    for name, value in variables.items():
+        yield from tensors_in(value, name)
 
 
-def _value(frame: FrameType, path: str) -> tuple[str, Any]:
+def _values(frame: FrameType, paths: Iterable[str]) -> dict[str, Any]:
+    return dict(_look_up(frame, path) for path in paths)
+
+
+def _look_up(frame: FrameType, path: str) -> tuple[str, Any]:
     """As much of a path such as `self.cache.append` as leads to data, and that data."""
     name, *attributes = path.split(".")
     value = frame.f_locals.get(name, frame.f_globals.get(name))
-    for attribute in attributes:  # never a property, which could do anything
-        if is_tensor(value) or ismodule(value) or hasattr(type(value), attribute):
+    for attribute in attributes:
+        is_method_or_property = hasattr(type(value), attribute)  # a property could do anything
+        if is_tensor(value) or ismodule(value) or is_method_or_property:
             break
         name, value = f"{name}.{attribute}", getattr(value, attribute, None)
     return name, value

@@ -4,54 +4,59 @@ import io
 import warnings
 from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from inspect import signature
 from typing import Any
 
 import numpy as np
 
-from tensorglass.explaining.closeness import number_format
-from tensorglass.following.limits import Stopped, cpu_memory_of, save_within_limit
-from tensorglass.following.lineage import Lineage, Step
-from tensorglass.following.probes import Range, stand_ins
-from tensorglass.following.recording import MOST_ELEMENTS, MOST_LINES, Run, holds_numbers
+from tensorglass.explaining.closeness import row_of
+from tensorglass.following.limits import (
+    MOST_ELEMENTS,
+    MOST_LINES,
+    CannotFollow,
+    cpu_memory_of,
+    save_within_limit,
+)
+from tensorglass.following.lineage import FlowStep, Lineage
+from tensorglass.following.probes import Range, probe_inputs
+from tensorglass.following.recording import Run, holds_numbers
 from tensorglass.nesting import tensors_in, with_tensors
 from toolkit.errors import brief, known_names, refusal, whole_number
 from toolkit.ops.arrays import as_array, index_of
 
-ROUNDS = (8, 24, 72)  # the number of random runs, as long as doubts remain
-MOST_NOTED = 1 << 25  # elements in all runs, past which no round is added
-_SMALLER = "Follow one block at a time, on a small input: a batch of 1 and a few tokens or pixels."
+PROBE_COUNTS = (8, 24, 72)  # one of each kind at first, and more as long as doubts remain
+MOST_PROBED = 1 << 25  # elements in all the probes, past which no more are added
+FEWEST_ON_THE_PATH = 6  # probes that took the real run's path; fewer would match by chance
 
 
 class Followed:
-    """What `tk.follow` found. `held` names the inputs whose values could not be varied."""
+    """What `tk.follow` found.
+
+    `held` names the inputs whose values could not be varied. `branches` says whether other values
+    take another path through the code.
+    """
 
     def __init__(
         self, function: Callable[..., Any], inputs: tuple[Any, ...], keywords: dict[str, Any]
     ) -> None:
         if not callable(function):
-            mend = "Pass the function itself, and then its inputs: tk.follow(f, x)."
-            raise refusal("follow", f"the first argument is {brief(function)}.", mend)
+            fix = "Pass the function itself, and then its inputs: tk.follow(f, x)."
+            raise refusal("follow", f"the first argument is {brief(function)}.", fix)
         try:
             runner = _Runner(function, inputs, keywords)
-        except Stopped as stop:
-            cause, mend, *_ = (*stop.args, _SMALLER)
-            raise refusal("follow", f"{cause}.", mend) from None
+        except CannotFollow as stop:
+            raise refusal("follow", f"{stop.cause}.", stop.fix) from None
         real = runner.real
         self.result, self.error = real.result, real.error
         self.failed_at = real.failed_at.get(real.error)
-        out, err = redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO())
-        with out, err, np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with _silenced():
             self.held = runner.choose_ranges()
             steps, self.branches = runner.compare()
-        self.inputs, self.steps = steps[: len(real.notes[0])], steps[len(real.notes[0]) :]
-        # Where two functions use one name, the inner one's gets its function's name in front.
-        scopes = Counter(name for name, _ in {(step.name, step.scope) for step in steps})
-        for step in steps:
-            if step.scope and scopes[step.name] > 1:
-                step.name = f"{step.scope}.{step.name}"
+        input_count = len(real.sightings[0])
+        self.inputs, self.steps = steps[:input_count], steps[input_count:]
+        _qualify_shared_names(steps)
 
     def source(self, name: str, index: int | Sequence[int]) -> tuple[str, tuple[int, ...]] | None:
         """The earliest named tensor, and the index in it, that this element is a move or cast of.
@@ -72,10 +77,31 @@ class Followed:
         root, place = self.element(origin)
         return root.name, place
 
-    def element(self, number: int) -> tuple[Step, tuple[int, ...]]:
+    def element(self, number: int) -> tuple[FlowStep, tuple[int, ...]]:
+        """The step that has the element of this number, and its index there."""
         everything = [*self.inputs, *self.steps]
         step = everything[bisect(everything, number, key=lambda step: step.first) - 1]
         return step, index_of(number - step.first, step.shape)
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Only the real run may print or warn."""
+    with (
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.StringIO()),
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        yield
+
+
+def _qualify_shared_names(steps: list[FlowStep]) -> None:
+    """Where two functions use one name, the inner one's gets its function's name in front."""
+    scopes_using = Counter(name for name, _ in {(step.name, step.scope) for step in steps})
+    for step in steps:
+        if step.scope and scopes_using[step.name] > 1:
+            step.name = f"{step.scope}.{step.name}"
 
 
 class _Runner:
@@ -83,71 +109,104 @@ class _Runner:
 
     def __init__(self, function: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.function, self.arguments = function, (inputs, keywords)
-        given = self._named(inputs, keywords)
-        self.tensors = dict(pair for key, x in given.items() for pair in tensors_in(x, key))
-        if not self.tensors:
-            raise Stopped("no input is a tensor", "Pass arrays or tensors: tk.follow(f, x).")
-        for name, tensor in self.tensors.items():
-            cpu_memory_of(tensor)
-            if not holds_numbers(array := as_array("follow", tensor, name)):
-                raise Stopped(f"{name} holds {array.dtype}", "Pass numbers.")
-            if array.size > MOST_ELEMENTS:
-                raise Stopped(f"{name} has {array.size:,} elements; the limit is {MOST_ELEMENTS:,}")
+        given = self._by_name(inputs, keywords)
+        self.tensors: dict[str, Any] = {}
+        for name, argument in given.items():
+            self.tensors.update(tensors_in(argument, name))
+        _check_inputs(self.tensors)
         self.saved = save_within_limit(function, *given.values())
         self.ranges: dict[str, Range] = dict.fromkeys(self.tensors, "held")
-        self.real = self._run(Run(function), 0)
+        self.real = Run(function)
+        self._record(self.real, 0)  # with every input held, it has the real values
 
-    def _named(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        with suppress(TypeError, ValueError):
+    def _by_name(self, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        with suppress(TypeError, ValueError):  # they do not fit, or it has no signature
             parameters = signature(getattr(self.function, "forward", self.function))
             return parameters.bind_partial(*inputs).arguments | keywords
         return {"input": inputs[0] if len(inputs) == 1 else inputs, **keywords}
 
-    def _run(self, run: Run, number: int) -> Run:
-        others = stand_ins([*self.tensors.values()], [*self.ranges.values()], number)
-        inputs, keywords = with_tensors(self.arguments, others)
+    def _record(self, run: Run, number: int) -> None:
+        stand_ins = probe_inputs(list(self.tensors.values()), list(self.ranges.values()), number)
+        inputs, keywords = with_tensors(self.arguments, stand_ins)
         try:
-            run.of(lambda: self.function(*inputs, **keywords), self._named(inputs, keywords))
+            run.record(lambda: self.function(*inputs, **keywords), self._by_name(inputs, keywords))
             run.result = self.saved.unshared(run.result)
         finally:
             self.saved.restore()
-        return run
 
     def _probe(self, number: int) -> Run:
-        run = Run(self.function, 4 * self.real.lines + 1000)  # random values may never end a loop
-        with suppress(Stopped):
-            self._run(run, number)
+        # Random values may never end a loop. This leaves room for any path of a like length.
+        run = Run(self.function, most_lines=4 * self.real.lines + 1000)
+        with suppress(CannotFollow):
+            self._record(run, number)
         return run
 
-    def choose_ranges(self) -> list[str]:
-        """Integers and masks may be data, or positions that random values spoil: those are held."""
+    def _likeness(self) -> int:
+        """How many of the real run's tensors a probe also has, in the same shape."""
 
         def shapes(run: Run) -> set[object]:
-            return {(key, shot.values.shape) for key, shot in run.shots.items()}
+            return {(key, snapshot.values.shape) for key, snapshot in run.snapshots.items()}
 
-        def likeness() -> int:
-            return len(shapes(self.real) & shapes(self._probe(0)))
+        return len(shapes(self.real) & shapes(self._probe(0)))
 
+    def choose_ranges(self) -> list[str]:
+        """Decide how far each input may vary, and return the names of those that may not.
+
+        Floats are data. Integers and masks may be data too, or positions that random values would
+        spoil, so each gets the widest range that leaves a probe as like the real run as before.
+        """
         arrays = {name: as_array("follow", x) for name, x in self.tensors.items()}
-        self.ranges |= {name: "any" for name, x in arrays.items() if number_format(x).is_float}
+        for name, array in arrays.items():
+            if row_of(array).is_float:
+                self.ranges[name] = "any"
         for place, (name, array) in enumerate(arrays.items()):
-            if self.ranges[name] == "held" and (array.ndim or not place):
-                best = likeness()
-                for self.ranges[name] in ("any", "held") if place else ("any", "own", "held"):
-                    if self.ranges[name] == "held" or likeness() >= best:
-                        break
+            if self.ranges[name] != "held":
+                continue
+            if place == 0:  # the main input, which may be token ids
+                self._widen(name, ("any", "own"))
+            elif array.ndim > 0:  # a lone integer is a size or a position
+                self._widen(name, ("any",))
         return [name for name, within in self.ranges.items() if within == "held"]
 
-    def compare(self) -> tuple[list[Step], bool]:
+    def _widen(self, name: str, ranges: Sequence[Range]) -> None:
+        when_held = self._likeness()
+        for within in ranges:
+            self.ranges[name] = within
+            if self._likeness() >= when_held:
+                return
+        self.ranges[name] = "held"
+
+    def compare(self) -> tuple[list[FlowStep], bool]:
         """The steps, and whether other values take another path."""
-        real, runs = self.real, list[Run]()
-        for count in ROUNDS:
-            if runs and (count * real.elements > MOST_NOTED or count * real.lines > MOST_LINES):
+        real = self.real
+        probes: list[Run] = []
+        for count in PROBE_COUNTS:
+            is_too_costly = count * real.elements > MOST_PROBED or count * real.lines > MOST_LINES
+            if probes and is_too_costly:
                 break
-            runs += map(self._probe, range(len(runs), count))
-            missed = [len(real.shots.keys() - run.shots.keys()) for run in runs]
-            along = [run for run, n in zip(runs, missed, strict=True) if n == min(missed)]
-            lineage = Lineage(real, along if len(along) >= 6 else runs, self.saved.arrays)
-            if len(along) >= ROUNDS[0] and not lineage.wants_more:
+            probes += map(self._probe, range(len(probes), count))
+            on_the_path = self._nearest_in_path(probes)
+            used = on_the_path if len(on_the_path) >= FEWEST_ON_THE_PATH else probes
+            lineage = Lineage(real, used, self.saved.arrays)
+            if len(on_the_path) >= PROBE_COUNTS[0] and not lineage.wants_more:
                 break
-        return lineage.steps, any(run not in along and not run.error for run in runs)
+        branches = any(probe not in on_the_path and not probe.error for probe in probes)
+        return lineage.steps, branches
+
+    def _nearest_in_path(self, probes: list[Run]) -> list[Run]:
+        """Those that miss the fewest of the real run's tensors."""
+        missed = [len(self.real.snapshots.keys() - probe.snapshots.keys()) for probe in probes]
+        return [probe for probe, count in zip(probes, missed, strict=True) if count == min(missed)]
+
+
+def _check_inputs(tensors: dict[str, Any]) -> None:
+    if not tensors:
+        raise CannotFollow("no input is a tensor", "Pass arrays or tensors: tk.follow(f, x).")
+    for name, tensor in tensors.items():
+        cpu_memory_of(tensor)  # for its errors
+        array = as_array("follow", tensor, name)
+        if not holds_numbers(array):
+            raise CannotFollow(f"{name} holds {array.dtype}", "Pass numbers.")
+        if array.size > MOST_ELEMENTS:
+            cause = f"{name} has {array.size:,} elements; the limit is {MOST_ELEMENTS:,}"
+            raise CannotFollow(cause)

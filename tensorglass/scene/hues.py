@@ -15,7 +15,8 @@ from tensorglass.scene.window import Index, Window, window_on
 from toolkit.ops.arrays import Shape
 
 MOST_BANDS = len(theme.PIECES)
-FILLS = (*theme.PIECES, theme.PLAIN)  # by hue, where -1 is no colour
+FILLS = (*theme.PIECES, theme.PLAIN)  # by hue
+NO_HUE = -1  # which picks the last of those
 Hues = Callable[[NDArray[np.intp]], NDArray[np.intp]]  # from flat positions
 
 
