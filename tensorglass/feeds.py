@@ -9,7 +9,9 @@ from toolkit.errors import brief, refusal
 from toolkit.inference.ports import Port
 from toolkit.ops.cast import cast
 
-BATCH, FREE_EXTENT, MOST_ELEMENTS = 2, 32, 1 << 26
+# The lengths of axes that the model leaves open. A batch of 1 would hide a mistake on its axis.
+BATCH, FREE_EXTENT = 2, 32
+MOST_ELEMENTS = 1 << 26  # 256 MB of float32
 
 
 def seeded_feeds(inputs: Sequence[Port]) -> dict[str, np.ndarray]:
@@ -18,13 +20,15 @@ def seeded_feeds(inputs: Sequence[Port]) -> dict[str, np.ndarray]:
     That makes them valid as indices, and as masks that hide something.
     """
     random = np.random.default_rng(0)
-    leading = {port.shape[0] for port in inputs if port.shape} - {None}
+    batch_names = {port.shape[0] for port in inputs if port.shape} - {None}
     feeds = {}
     for port in inputs:
-        shape = [
-            n if isinstance(n, int) else BATCH if axis == 0 or n in leading else FREE_EXTENT
-            for axis, n in enumerate(port.shape or ())
-        ]
+        shape = []
+        for axis, length in enumerate(port.shape or ()):
+            if isinstance(length, int):
+                shape.append(length)
+            else:
+                shape.append(BATCH if axis == 0 or length in batch_names else FREE_EXTENT)
         if port.format is None or port.shape is None or prod(shape) > MOST_ELEMENTS:
             raise refusal(
                 "",

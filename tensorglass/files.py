@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """It writes beside the file, and then renames. A link, and the file's mode, are kept."""
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         path.write_bytes(content)
         return

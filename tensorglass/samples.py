@@ -52,10 +52,15 @@ def broken_export() -> "ModelProto":
     onnx = imported("onnx")
     proto = onnx.load(DIGITS_MODEL)
     nodes = {node.name: node for node in proto.graph.node}
+
+    def cast(source: str, name: str, to: int) -> object:
+        return onnx.helper.make_node("Cast", [source], [name], name, to=to)
+
+    # The scaled pixels go through uint8, which cuts off their fractions.
+    proto.graph.node.insert(2, cast("scaled", "shrunk", onnx.TensorProto.UINT8))
+    proto.graph.node.insert(3, cast("shrunk", "widened", onnx.TensorProto.FLOAT))
     nodes["halves"].input[0] = "widened"
-    for op, source, to in (("widened", "shrunk", "FLOAT"), ("shrunk", "scaled", "UINT8")):
-        cast = onnx.helper.make_node("Cast", [source], [op], op, to=getattr(onnx.TensorProto, to))
-        proto.graph.node.insert(2, cast)
+    # Two outputs of one shape have each other's names.
     nodes["heads"].output[1:] = ["high", "odd"]
     return proto
 

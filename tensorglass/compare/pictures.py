@@ -12,7 +12,7 @@ from tensorglass.explaining.closeness import differences
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, Key, note, paragraph
 from tensorglass.scene.grid import Cell
-from tensorglass.scene.labels import label, typed_shape
+from tensorglass.scene.labels import exact, label, typed_shape
 from tensorglass.scene.lettering import fitted, width_of
 from tensorglass.scene.picture import Picture
 from toolkit.errors import brief
@@ -53,7 +53,7 @@ def cat(tensors: Sequence[ArrayLike], axis: int | str = 0, *, layout: str | None
     trials = cat_trials(arrays, axis, layout)
 
     def joined(result: Sequence[np.ndarray]) -> Canvas:
-        cells = [Cell(label(value, 17)) for value in result[0].flat[:24]]
+        cells = [Cell(exact(value)) for value in result[0].flat[:24]]
         return _strip(cells, _width(cells)).below(note(typed_shape(result[0])), 2)
 
     given = " and ".join(map(typed_shape, arrays[:3])) + (" and more" if len(arrays) > 3 else "")

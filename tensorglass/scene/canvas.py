@@ -8,6 +8,8 @@ import numpy as np
 from tensorglass.scene import theme
 from tensorglass.scene.lettering import fitted, width_of, wrapped
 
+LINE_HEIGHT = 1.4  # in font sizes
+
 
 class Key(NamedTuple):
     """One element of one tensor. Any other hashable value may be a key too."""
@@ -48,7 +50,7 @@ class Text(NamedTuple):
 class Line(NamedTuple):
     x: float
     y: float
-    offsets: np.ndarray
+    offsets: np.ndarray  # of its points, from x and y
     colour: str
     weight: float
     key: Hashable = None
@@ -86,6 +88,7 @@ class Canvas:
         self.links += [(source, target) for target in targets]
 
     def reach(self, right: float, bottom: float) -> None:
+        """Grow to hold this point."""
         self.width, self.height = max(self.width, right), max(self.height, bottom)
 
     def add(self, mark: Box | Bitmap) -> None:
@@ -103,13 +106,14 @@ class Canvas:
         left = x - align * width
         if text.strip():
             self.marks.append(Text(left, y, text, size, colour, face, align, key))
-        self.reach(left + width, y + 0.7 * size)
+        self.reach(left + width, y + LINE_HEIGHT / 2 * size)
         return left + width
 
     def cell(
         self, x: float, y: float, width: float, label: str, fill: str, edge: str = "none",
         key: Hashable = None, size: float = theme.BODY, colour: str = theme.INK,
     ) -> None:  # fmt: skip
+        """A box with a label in its middle. It leaves a gap of 2 pixels to its neighbours."""
         self.add(Box(x, y, width - 2, theme.CELL_HEIGHT - 2, fill, edge, key))
         middle = y + theme.CELL_HEIGHT / 2 - 1
         self.text(
@@ -125,8 +129,9 @@ class Canvas:
         self.reach(*offsets.max(0))
 
     def paste(self, other: "Canvas", x: float, y: float) -> None:
-        if x or y:  # several times faster than _replace, and every mark comes this way many times
-            self.marks += [tuple.__new__(type(m), (m.x + x, m.y + y, *m[2:])) for m in other.marks]
+        """Put all of `other` here, with its top left corner at `x`, `y`."""
+        if x or y:
+            self.marks += [_shifted(mark, x, y) for mark in other.marks]
         else:
             self.marks += other.marks
         self.notes |= other.notes
@@ -138,8 +143,13 @@ class Canvas:
     def below(self, other: "Canvas", gap: float = 16) -> "Canvas":
         """Put `other` under everything so far."""
         if other.marks:
-            self.paste(other, 0, self.height + gap * bool(self.marks))
+            self.paste(other, 0, self.height + gap if self.marks else self.height)
         return self
+
+
+def _shifted(mark: Mark, x: float, y: float) -> Mark:
+    # Several times faster than _replace, and every mark comes this way many times.
+    return tuple.__new__(type(mark), (mark.x + x, mark.y + y, *mark[2:]))
 
 
 def paragraph(
@@ -148,7 +158,9 @@ def paragraph(
 ) -> Canvas:  # fmt: skip
     canvas = Canvas()
     for number, line in enumerate(wrapped(text, room, size, face)):
-        canvas.text(0, (0.7 + 1.4 * number) * size, line, size, colour, face, room=room)
+        canvas.text(
+            0, (LINE_HEIGHT / 2 + LINE_HEIGHT * number) * size, line, size, colour, face, room=room
+        )
     return canvas
 
 
@@ -173,9 +185,10 @@ def legend(entries: Iterable[tuple[str, str, str]]) -> Canvas:
     """Each entry is a sign, its colour and its meaning."""
     panels = []
     for sign, colour, meaning in entries:
-        panels.append(panel := Canvas())
+        panel = Canvas()
         panel.cell(0, 0, 28, sign, colour, theme.RULE if colour == theme.PAPER else "none")
         panel.text(33, theme.CELL_HEIGHT / 2 - 1, meaning)
+        panels.append(panel)
     return flow(panels, 20, 6)
 
 
@@ -184,20 +197,25 @@ def table(
     keys: Sequence[Hashable] = (),
 ) -> Canvas:  # fmt: skip
     """Columns as wide as their text, the widest giving way first. Each row may have a key."""
-    columns = zip(headings, *rows, strict=True)
-    widths = [min(theme.ROOM, max(width_of(t[:200], theme.BODY) for t in c) + 24) for c in columns]
+    widths = [_column_width(column) for column in zip(headings, *rows, strict=True)]
     while sum(widths) > theme.ROOM:
         widths[widths.index(max(widths))] -= 8
     canvas = Canvas()
-    for number, row in enumerate([headings, *rows]):
-        x, y = 8.0, number * theme.CELL_HEIGHT
-        key = keys[number - 1] if number and keys else None
-        if number:
-            canvas.add(Box(0, y, sum(widths), theme.CELL_HEIGHT - 2, fills[number - 1], key=key))
-        size, colour = (theme.BODY, theme.INK) if number else (theme.SMALL, theme.MUTED)
+
+    def write(row: Sequence[str], top: float, size: float, colour: str, key: Hashable) -> None:
+        x, middle = 8.0, top + theme.CELL_HEIGHT / 2 - 1
         for text, width in zip(row, widths, strict=True):
-            canvas.text(
-                x, y + theme.CELL_HEIGHT / 2 - 1, text, size, colour, room=width - 16, key=key
-            )
+            canvas.text(x, middle, text, size, colour, room=width - 16, key=key)
             x += width
+
+    write(headings, 0, theme.SMALL, theme.MUTED, None)
+    for number, row in enumerate(rows):
+        top, key = (number + 1) * theme.CELL_HEIGHT, keys[number] if keys else None
+        canvas.add(Box(0, top, sum(widths), theme.CELL_HEIGHT - 2, fills[number], key=key))
+        write(row, top, theme.BODY, theme.INK, key)
     return canvas
+
+
+def _column_width(texts: Sequence[str]) -> float:
+    widest = max(width_of(text[:200], theme.BODY) for text in texts)  # 200 letters fill any page
+    return min(theme.ROOM, widest + 24)

@@ -2,6 +2,7 @@
 
 import io
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -11,23 +12,31 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.image import BboxImage
 from matplotlib.path import Path
-from matplotlib.transforms import Affine2D, Bbox, TransformedBbox
+from matplotlib.transforms import Affine2D, Bbox, Transform, TransformedBbox
 from PIL import Image
 
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Bitmap, Box, Canvas, Line
+from tensorglass.scene.canvas import Bitmap, Box, Canvas, Line, Text
 from tensorglass.scene.lettering import BASELINE, drawable, families, outline
 
 PIXELS_PER_INCH = 96
-POINTS = 72 / PIXELS_PER_INCH
+POINTS_PER_PIXEL = 72 / PIXELS_PER_INCH
 MOST_BYTES = 290_000  # a notebook stores it in base64, which is a third more
+DRAWING_COLOURS, PHOTO_COLOURS = 96, 256  # flat fills and the edges of letters need few
 
 _rgba = cache(to_rgba)
 
 
+class _Shape(NamedTuple):
+    path: Path
+    fill: str
+    edge: str
+    weight: float  # of the edge
+
+
 @lru_cache(256)
 def _rounded(width: float, height: float) -> Path:
-    r, w, h = min(4, width / 4, height / 4), width, height
+    r, w, h = theme.corner_radius(width, height), width, height
     corners = [
         (r, 0), (w - r, 0), (w, 0), (w, r), (w, h - r), (w, h), (w - r, h),
         (r, h), (0, h), (0, h - r), (0, r), (0, 0), (r, 0), (r, 0),
@@ -45,41 +54,57 @@ def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
     figure.set_layout_engine("none")
     to_unit = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1)
     pixels = to_unit + figure.transFigure
-    paths, fills, edges, weights = [], [], [], []
+    shapes = []
     for mark in canvas.marks:
-        origin = np.array([mark.x, mark.y])
         if isinstance(mark, Bitmap):
-            bounds = Bbox.from_bounds(mark.x, mark.y, mark.width, mark.height)
-            image = BboxImage(TransformedBbox(bounds, pixels), interpolation="auto", origin="upper")
-            image.set(data=mark.pixels, zorder=2)
-            figure.add_artist(image)
-            continue
-        if isinstance(mark, Box):
-            shape, style = _rounded(mark.width, mark.height), (mark.fill, mark.edge, 1.3)
-            paths.append(Path(shape.vertices + origin, shape.codes))
-        elif isinstance(mark, Line):
-            style = "none", mark.colour, mark.weight
-            paths.append(Path(mark.offsets + origin))
-        elif live_text:
-            weight, points = "bold" if mark.face == "bold" else "normal", mark.size * POINTS
-            text = drawable(mark.text, mark.face)
-            font = FontProperties(family=families(text, mark.face), weight=weight, size=points)
-            figure.text(
-                mark.x, mark.y + BASELINE * mark.size, text,
-                transform=pixels, color=mark.colour, font=font, parse_math=False, usetex=False,
-            )  # fmt: skip
-            continue
+            _add_bitmap(figure, mark, pixels)
+        elif isinstance(mark, Text) and live_text:
+            _add_text(figure, mark, pixels)
         else:
-            shape, style = outline(mark.text, mark.face), (mark.colour, "none", 0)
-            origin[1] += BASELINE * mark.size
-            paths.append(Path(np.multiply(shape.vertices, mark.size) + origin, shape.codes))
-        fills.append(_rgba(style[0]))
-        edges.append(_rgba(style[1]))
-        weights.append(0 if style[1] == "none" else style[2] * POINTS)
-    shapes = PathCollection(paths, facecolors=fills, edgecolors=edges, linewidths=weights)
-    shapes.set(transform=pixels, snap=False, zorder=1)
-    figure.add_artist(shapes)
+            shapes.append(_shape(mark))
+    collection = PathCollection(
+        [shape.path for shape in shapes],
+        facecolors=[_rgba(shape.fill) for shape in shapes],
+        edgecolors=[_rgba(shape.edge) for shape in shapes],
+        linewidths=[shape.weight * POINTS_PER_PIXEL for shape in shapes],
+    )
+    collection.set(transform=pixels, snap=False, zorder=1)
+    figure.add_artist(collection)
     return figure
+
+
+def _shape(mark: Box | Line | Text) -> _Shape:
+    origin = np.array([mark.x, mark.y])
+    if isinstance(mark, Line):
+        return _Shape(Path(mark.offsets + origin), "none", mark.colour, mark.weight)
+    if isinstance(mark, Box):
+        box = _rounded(mark.width, mark.height)
+        weight = 0 if mark.edge == "none" else theme.BOX_EDGE
+        return _Shape(Path(box.vertices + origin, box.codes), mark.fill, mark.edge, weight)
+    letters = outline(mark.text, mark.face)
+    origin[1] += BASELINE * mark.size
+    path = Path(np.multiply(letters.vertices, mark.size) + origin, letters.codes)
+    return _Shape(path, mark.colour, "none", 0)
+
+
+def _add_bitmap(figure: Figure, mark: Bitmap, pixels: Transform) -> None:
+    bounds = Bbox.from_bounds(mark.x, mark.y, mark.width, mark.height)
+    image = BboxImage(TransformedBbox(bounds, pixels), interpolation="auto", origin="upper")
+    image.set(data=mark.pixels, zorder=2)
+    figure.add_artist(image)
+
+
+def _add_text(figure: Figure, mark: Text, pixels: Transform) -> None:
+    text = drawable(mark.text, mark.face)
+    font = FontProperties(
+        family=families(text, mark.face),
+        weight="bold" if mark.face == "bold" else "normal",
+        size=mark.size * POINTS_PER_PIXEL,
+    )
+    figure.text(
+        mark.x, mark.y + BASELINE * mark.size, text,
+        transform=pixels, color=mark.colour, font=font, parse_math=False, usetex=False,
+    )  # fmt: skip
 
 
 def image_of(canvas: Canvas) -> Image.Image:
@@ -98,15 +123,19 @@ def packed(image: Image.Image, most_bytes: int, has_photo: bool) -> bytes:
     palette = None
     if has_photo:
         sample = image.resize((image.width // 4, image.height // 4), Image.Resampling.NEAREST)
-        palette = sample.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1)
+        palette = sample.quantize(PHOTO_COLOURS, Image.Quantize.MAXCOVERAGE, kmeans=1)
     while True:
-        indexed = image.quantize(96, Image.Quantize.FASTOCTREE, 0, palette, Image.Dither.NONE)
+        indexed = image.quantize(
+            DRAWING_COLOURS, Image.Quantize.FASTOCTREE, palette=palette, dither=Image.Dither.NONE
+        )
         colours = np.array(indexed.getpalette(), np.uint8).reshape(-1, 3)
         colours[np.asarray(indexed)[0, 0]] = 255  # the paper, which its neighbours would tint
         indexed.putpalette(colours.tobytes())
-        indexed.save(stream := io.BytesIO(), "png")
+        stream = io.BytesIO()
+        indexed.save(stream, "png")
         if stream.tell() <= most_bytes:
             return stream.getvalue()
+        # Bytes go with the area. A little more, so that one further try is usually enough.
         shrink = 0.95 * (most_bytes / stream.tell()) ** 0.5
         image = image.resize((int(image.width * shrink), int(image.height * shrink)))
 

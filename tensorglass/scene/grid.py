@@ -11,6 +11,8 @@ from tensorglass.scene.lettering import width_of
 from tensorglass.scene.window import GRID_ROOM, Index, Window, blocks_across
 
 SKIP = 8  # the gap where positions are left out
+# Only the last so many axes, and the marked one, are named: more would not fit on a line.
+MOST_IN_COMPASS, MOST_IN_TITLE = 6, 8
 
 
 class Cell(NamedTuple):
@@ -24,18 +26,20 @@ class Cell(NamedTuple):
 class Axes:
     """How to name the axes, which one stands out, and which piece owns each position on it."""
 
-    letters: str = ""
+    letters: str = ""  # a layout, such as "NCHW"
     marked: int | None = None
     colour: str = theme.ACCENT
     owner: Callable[[int], int] | None = None
-    tag: Callable[[int], str] = "#{}".format
+    tag: Callable[[int], str] = "#{}".format  # the short name of a piece
 
     def name(self, axis: int) -> str:
         return self.letters[axis] if self.letters else f"axis {axis}"
 
     def style(self, axis: int) -> tuple[float, str, str]:
-        marked = axis == self.marked
-        return theme.SMALL, self.colour if marked else theme.MUTED, "bold" if marked else "plain"
+        """The size, colour and face of the text that belongs to this axis."""
+        if axis == self.marked:
+            return theme.SMALL, self.colour, "bold"
+        return theme.SMALL, theme.MUTED, "plain"
 
 
 def heading(name: str, detail: str, *, is_stacked: bool = False) -> Canvas:
@@ -51,15 +55,17 @@ def compass(rank: int, axes: Axes) -> Canvas:
     """Which way each axis runs."""
     panels = []
     for axis in range(rank):
-        if rank - axis <= 6 or axis == axes.marked:
+        if rank - axis <= MOST_IN_COMPASS or axis == axes.marked:
             way = {1: "runs across →", 2: "runs down ↓"}.get(rank - axis, "picks the block")
             letter = f" ({axes.letters[axis]})" if axes.letters else ""
-            panels.append(panel := Canvas())
+            panel = Canvas()
             panel.text(0, 8, f"axis {axis}{letter} {way}", *axes.style(axis))
+            panels.append(panel)
     return flow(panels, 18, 2)
 
 
 def grid(window: Window, cell: Callable[[Index], Cell], axes: Axes = Axes()) -> Canvas:
+    """The elements in `window`, each as `cell` says. A long vector wraps onto several lines."""
     shown = window.shown
     if window.size == 0:
         return note("empty: no elements")
@@ -69,9 +75,10 @@ def grid(window: Window, cell: Callable[[Index], Cell], axes: Axes = Axes()) -> 
         return canvas
     if len(shown) == 1:
         is_unbroken = shown[0][-1] - shown[0][0] < len(shown[0])
-        across = int((theme.ROOM if is_unbroken else GRID_ROOM) // window.cell_width)
-        lines = [shown[0][k : k + across] for k in range(0, len(shown[0]), across)]
-        blocks, across = [_block((), None, line, window, cell, axes) for line in lines], 1
+        per_line = int((theme.ROOM if is_unbroken else GRID_ROOM) // window.cell_width)
+        lines = [shown[0][k : k + per_line] for k in range(0, len(shown[0]), per_line)]
+        blocks = [_block((), None, line, window, cell, axes) for line in lines]
+        across = 1
     else:
         *leading, rows, columns = shown
         blocks = [_block(lead, rows, columns, window, cell, axes) for lead in product(*leading)]
@@ -83,9 +90,11 @@ def grid(window: Window, cell: Callable[[Index], Cell], axes: Axes = Axes()) -> 
 
 
 def _places(positions: Sequence[int], step: float) -> list[float]:
+    """Where each position starts, in pixels."""
     places = [0.0]
     for before, after in pairwise(positions):
-        places.append(places[-1] + step + SKIP * (after != before + 1))
+        gap = 0 if after == before + 1 else SKIP
+        places.append(places[-1] + step + gap)
     return places
 
 
@@ -93,10 +102,11 @@ def _block(
     lead: Index, rows: Sequence[int] | None, columns: Sequence[int],
     window: Window, cell: Callable[[Index], Cell], axes: Axes,
 ) -> Canvas:  # fmt: skip
+    """One matrix, at the index `lead` on the axes before it. A vector has no `rows`."""
     canvas, width, height = Canvas(), window.cell_width, theme.CELL_HEIGHT
     last = len(window.shown) - 1
     left = width_of(str(rows[-1]), theme.SMALL, "bold") + 6 if rows else 0
-    top = 16 + 17 * bool(lead)
+    top = 33 if lead else 16  # under the column numbers, and any title
     if lead:
         _block_title(canvas, left, lead, axes)
     xs = [left + x for x in _places(columns, width)]
@@ -109,21 +119,17 @@ def _block(
         for column, x in zip(columns, xs, strict=True):
             canvas.cell(x, y, width, *cell((*lead, row, column) if rows else (column,)))
 
-    if axes.owner and axes.marked in (last, last - 1):
-        across = axes.marked == last
-        positions, places, step = (columns, xs, width) if across else (rows or [], ys, height)
-        edge = ys[-1] + height + 2 if across else xs[-1] + width + 2
-        owners = map(axes.owner, positions)
-        for piece, group in groupby(zip(owners, places, strict=True), lambda pair: pair[0]):
-            own = [place for _, place in group]
-            _bracket(canvas, own[0] + 1, own[-1] + step - 3, edge, axes.tag(piece), across)
+    if axes.marked == last:
+        _brackets(canvas, axes, columns, xs, width, ys[-1] + height + 2, across=True)
+    elif axes.marked == last - 1:
+        _brackets(canvas, axes, rows or [], ys, height, xs[-1] + width + 2, across=False)
     return canvas
 
 
 def _block_title(canvas: Canvas, x: float, lead: Index, axes: Axes) -> None:
     x = canvas.text(x, 8, "[", theme.SMALL, theme.MUTED)
     for axis, position in enumerate(lead):
-        if len(lead) - axis <= 8 or axis == axes.marked:
+        if len(lead) - axis <= MOST_IN_TITLE or axis == axes.marked:
             name = f"{axes.letters[axis]}=" if axes.letters else ""
             x = canvas.text(x, 8, f"{name}{position}, ", *axes.style(axis))
     x = canvas.text(x, 8, ":, :] ", theme.SMALL, theme.MUTED)
@@ -131,14 +137,22 @@ def _block_title(canvas: Canvas, x: float, lead: Index, axes: Axes) -> None:
         canvas.text(x, 8, axes.tag(axes.owner(lead[axes.marked])), theme.SMALL, room=80)
 
 
-def _bracket(
-    canvas: Canvas, start: float, stop: float, edge: float, tag: str, across: bool
-) -> None:
-    points = [(start, edge - 1), (start, edge + 3), (stop, edge + 3), (stop, edge - 1)]
-    canvas.line(points if across else [(y, x) for x, y in points], theme.MUTED)
-    if across:
-        canvas.text(
-            (start + stop) / 2, edge + 12, tag, theme.SMALL, align=0.5, room=stop - start + 4
-        )
-    else:
-        canvas.text(edge + 7, (start + stop) / 2, tag, theme.SMALL, room=56)
+def _brackets(
+    canvas: Canvas, axes: Axes, positions: Sequence[int], places: Sequence[float], step: float,
+    edge: float, *, across: bool,
+) -> None:  # fmt: skip
+    """A bracket and a tag for each piece: under the columns, or else beside the rows."""
+    if axes.owner is None:
+        return
+    place_of = dict(zip(positions, places, strict=True))
+    for piece, owned in groupby(positions, axes.owner):
+        own = [place_of[position] for position in owned]
+        start, stop = own[0] + 1, own[-1] + step - 3
+        middle, tag = (start + stop) / 2, axes.tag(piece)
+        points = [(start, edge - 1), (start, edge + 3), (stop, edge + 3), (stop, edge - 1)]
+        if across:
+            canvas.line(points, theme.MUTED)
+            canvas.text(middle, edge + 12, tag, theme.SMALL, align=0.5, room=stop - start + 4)
+        else:
+            canvas.line([(y, x) for x, y in points], theme.MUTED)
+            canvas.text(edge + 7, middle, tag, theme.SMALL, room=56)

@@ -18,6 +18,8 @@ MOST_BANDS = len(theme.PIECES)
 FILLS = (*theme.PIECES, theme.PLAIN)  # by hue
 NO_HUE = -1  # which picks the last of those
 Hues = Callable[[NDArray[np.intp]], NDArray[np.intp]]  # from flat positions
+MOST_MAPPED = 1 << 20  # elements, which keeps the map quick to draw
+MAP_WIDTH, MAP_HEIGHT, WIDEST_ELEMENT = 300, 48, 12  # pixels
 
 
 def cells(
@@ -30,13 +32,21 @@ def cells(
 
     window = window_on(shape, lambda index: [at(index).label], len(shape) - 1, wanted, tallest)
     drawing = grid(window, at)
-    if window.size < (size := prod(shape)):
-        rows, columns = min(size, max(1 << 20, shape[-1])) // shape[-1], shape[-1]
-        colours = (np.array([*map(to_rgb, FILLS)]) * 255).astype(np.uint8)
-        pixels = Image.fromarray(colours.take(hues(np.arange(rows * columns)).reshape(rows, -1), 0))
-        blended = pixels.resize((min(columns, 300), min(rows, 48)), Image.Resampling.BOX)
-        part = "all" if rows * columns == size else f"the first {rows * columns:,} of"
-        whole = note(f"{window.size:,} cells above; {part} {size:,} below, by rows")
-        whole.add(Bitmap(0, 20, min(columns * 12, 300), min(rows * 12, 48), np.asarray(blended)))
-        drawing.below(whole, 4)
+    if window.size < prod(shape):
+        drawing.below(_map(shape, hues, window.size), 4)
     return drawing, window
+
+
+def _map(shape: Shape, hues: Hues, cells_drawn: int) -> Canvas:
+    """The last axis runs across, and all the others down. Elements that share a pixel blend."""
+    size, columns = prod(shape), shape[-1]
+    rows = max(1, min(size, MOST_MAPPED) // columns)
+    mapped = rows * columns
+    colours = (np.array([to_rgb(fill) for fill in FILLS]) * 255).astype(np.uint8)
+    image = Image.fromarray(colours.take(hues(np.arange(mapped)).reshape(rows, columns), axis=0))
+    blended = image.resize((min(columns, MAP_WIDTH), min(rows, MAP_HEIGHT)), Image.Resampling.BOX)
+    part = "all" if mapped == size else f"the first {mapped:,} of"
+    drawing = note(f"{cells_drawn:,} cells above; {part} {size:,} below, by rows")
+    width, height = min(columns * WIDEST_ELEMENT, MAP_WIDTH), min(rows * WIDEST_ELEMENT, MAP_HEIGHT)
+    drawing.add(Bitmap(0, 20, width, height, np.asarray(blended)))
+    return drawing

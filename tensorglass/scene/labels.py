@@ -8,6 +8,10 @@ import numpy as np
 from toolkit.errors import brief
 from toolkit.formats import format_of, type_name
 
+FLOAT32_DIGITS, FLOAT64_DIGITS = 9, 17  # enough to tell any two values of the type apart
+LONGEST_TEXT = 40
+WHOLE_DIGITS = 6  # a whole number of no more digits than this is never rounded
+
 
 def label(value: Any, digits: int = 3) -> str:
     """A float gets at most `digits` digits, and no more than tell it from its float32 neighbours.
@@ -19,19 +23,30 @@ def label(value: Any, digits: int = 3) -> str:
         return str(value)
     if isinstance(value, str | bytes):
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-        return repr(text if len(text) <= 40 else f"{text[:26]}…{text[-13:]}")
-    value = np.asarray(value)[()] if isinstance(value, float) else value
-    row = format_of(value.dtype) if isinstance(value, np.generic) else None
-    if row is None or not row.is_float:
-        return f"{value:.{digits}g}" if np.iscomplexobj(value) else str(value)[:40]
-    number = float(value)
+        return repr(text if len(text) <= LONGEST_TEXT else f"{text[:26]}…{text[-13:]}")
+    if isinstance(value, float):
+        value = np.float64(value)
+    fmt = format_of(value.dtype) if isinstance(value, np.generic) else None
+    if fmt is not None and fmt.is_float:
+        return _float_label(float(value), fmt.bits, digits)
+    return f"{value:.{digits}g}" if np.iscomplexobj(value) else str(value)[:LONGEST_TEXT]
+
+
+def exact(value: Any) -> str:
+    """With every digit that it takes."""
+    return label(value, FLOAT64_DIGITS)
+
+
+def _float_label(number: float, bits: int, digits: int) -> str:
     if not math.isfinite(number):
         return str(number).replace("nan", "NaN")
-    if number.is_integer() and abs(number) < 10 ** max(digits, 6):
+    if number.is_integer() and abs(number) < 10 ** max(digits, WHOLE_DIGITS):
         return f"{number:.0f}"
-    shortest = number if row.bits == 64 else float(str(np.float32(number)))
+    # As a float64, the float32 nearest to 0.1 would print as 0.10000000149.
+    shortest = number if bits == 64 else float(str(np.float32(number)))
     text = f"{shortest:.{digits}g}"
-    text = min(text, repr(shortest), key=len) if float(text) == shortest else text
+    if float(text) == shortest:
+        text = min(text, repr(shortest), key=len)
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 

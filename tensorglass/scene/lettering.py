@@ -20,17 +20,21 @@ OTHER_FAMILIES = (
     "Malgun Gothic", "Nirmala UI",
 )  # fmt: skip
 BASELINE = 0.36  # how far below a line's middle, in font sizes
-_POINTS = 100
+_POINTS = 100  # the size at which glyphs are loaded
+_FIXED_POINT = 65536  # FreeType gives an advance in 16.16 bits
+MOST_LETTERS_PER_EM = 4  # no letter is narrower, so a longer text need not be measured
 _one_glyph_at_a_time = Lock()  # a font holds the glyph last loaded, and widgets have their thread
 
 
 @cache
 def _installed() -> dict[str, str]:
+    """The file of each of OTHER_FAMILIES that is here. A regular weight sorts last, and wins."""
     found = sorted(fontManager.ttflist, key=lambda font: font.weight in (400, "normal"))
     return {font.name: font.fname for font in found if font.name in OTHER_FAMILIES}
 
 
 def families(text: str, face: str) -> list[str]:
+    """The font families that matplotlib needs for this text."""
     own = "DejaVu Sans Mono" if face == "code" else "DejaVu Sans"
     is_enough = all(_font_with(character, face) is _fonts(face)[0] for character in text)
     return [own] if is_enough else [own, *_installed()]
@@ -51,11 +55,15 @@ def _font_with(character: str, face: str) -> FT2Font | None:
 
 @cache
 def _glyph(character: str, face: str) -> tuple[np.ndarray, np.ndarray, float]:
+    """Its outline's vertices and codes, and its width, at size 1."""
     font = _font_with(character, face)
     if font is None:  # a box, with the room that a browser will need for the real letter
-        return *_glyph("□", face)[:2], 0.0 if combining(character) else 1.0
+        box_vertices, box_codes, _ = _glyph("□", face)
+        return box_vertices, box_codes, 0.0 if combining(character) else 1.0
     with _one_glyph_at_a_time:
-        advance = font.load_char(ord(character), LoadFlags.NO_HINTING).linearHoriAdvance / 65536
+        advance = (
+            font.load_char(ord(character), LoadFlags.NO_HINTING).linearHoriAdvance / _FIXED_POINT
+        )
         vertices, codes = font.get_path()
     return np.reshape(vertices, (-1, 2)) * (1, -1) / _POINTS, np.array(codes), advance / _POINTS
 
@@ -86,12 +94,20 @@ def outline(text: str, face: str) -> Path:
 def fitted(text: str, room: float, size: float, face: str = "plain") -> str:
     """The text, with its middle left out if it is wider than `room`."""
     text = printable(text)
-    keep = min(len(text), int(4 * room / size))
-    short = text if keep == len(text) else None
-    while keep > 0 and (short is None or width_of(short, size, face) > room + 0.01):
-        keep -= 1
-        short = text[: keep - keep // 3] + "…" + text[len(text) - keep // 3 :]
-    return short or ""
+
+    def fits(candidate: str) -> bool:
+        return width_of(candidate, size, face) <= room + 0.01  # a sum of widths has its rounding
+
+    most_letters = int(MOST_LETTERS_PER_EM * room / size)
+    if len(text) <= most_letters and fits(text):
+        return text
+    short = ""
+    for keep in reversed(range(min(len(text), most_letters))):
+        tail = keep // 3
+        short = text[: keep - tail] + "…" + text[len(text) - tail :]
+        if fits(short):
+            break
+    return short
 
 
 def wrapped(text: str, room: float, size: float, face: str = "plain") -> list[str]:

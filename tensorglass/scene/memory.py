@@ -9,11 +9,10 @@ from tensorglass.scene.canvas import Canvas
 from tensorglass.scene.grid import Cell
 from tensorglass.scene.window import Index
 
-MOST_LINES = 4
+MOST_LINES = 4  # of cells; a longer strip is no longer read at a glance
 
 
-def steps_of(x: np.ndarray) -> tuple[int, ...]:
-    """The strides, counted in elements."""
+def element_strides(x: np.ndarray) -> tuple[int, ...]:
     return tuple(stride // max(x.itemsize, 1) for stride in x.strides)
 
 
@@ -21,12 +20,14 @@ def offset_of(x: np.ndarray, index: Index) -> int:
     """How many elements past the tensor's lowest address one element lies."""
     offset = 0
     for k, stride, length in zip(index, x.strides, x.shape, strict=True):
-        offset += stride * (k if stride >= 0 else k - length + 1)
+        lowest = 0 if stride >= 0 else length - 1  # the position with the lowest address
+        offset += stride * (k - lowest)
     return offset // max(x.itemsize, 1)
 
 
 def span_of(x: np.ndarray) -> int:
-    reaches = (abs(step) * (n - 1) for step, n in zip(steps_of(x), x.shape, strict=True))
+    """How many elements lie from its lowest address to its highest, with those that it skips."""
+    reaches = (abs(step) * (n - 1) for step, n in zip(element_strides(x), x.shape, strict=True))
     return 1 + sum(reaches) if x.size else 0
 
 

@@ -26,7 +26,7 @@ NARROWEST = 460  # the room for a caption over a small drawing
 class Picture:
     """A drawing, the one point that it makes (`caption`), and the operation's `result`.
 
-    If the operation was refused, `result` is None and `error` holds the refusal.
+    If the operation was refused, `result` is None and `error` says why.
     """
 
     def __init__(
@@ -45,7 +45,9 @@ class Picture:
         content.below(paragraph(self.caption, colour=colour, room=max(room, content.width)), 4)
         sheet = Canvas()
         sheet.paste(content.below(self.drawing), theme.MARGIN, theme.MARGIN - 6)
-        sheet.reach(*(2 * ceil((side + theme.MARGIN) / 2) for side in (sheet.width, sheet.height)))
+        # Even sides make a whole number of pixels, at a SHARPNESS of 1.5.
+        right, bottom = sheet.width + theme.MARGIN, sheet.height + theme.MARGIN
+        sheet.reach(2 * ceil(right / 2), 2 * ceil(bottom / 2))
         return sheet
 
     @cached_property
@@ -65,8 +67,8 @@ class Picture:
         target = Path(path).expanduser()
         kind = target.suffix.lower().removeprefix(".")
         if kind not in ("png", "svg", "pdf", "html"):
-            mend = f"end the name {brief(target.name)} with .html, .png, .svg or .pdf."
-            raise refusal("save", mend)
+            fix = f"end the name {brief(target.name)} with .html, .png, .svg or .pdf."
+            raise refusal("save", fix)
         content = self._file(kind)
         try:
             write_whole(target, content)
@@ -107,8 +109,9 @@ class Picture:
 
     def _repr_html_(self) -> str:
         """Jupyter prefers HTML to a PNG even where it strips it, so the HTML holds the PNG too."""
-        html = live.fragment(self.markup(blank := self._still(b"")))
-        spare = (MOST_BYTES - len(html.encode())) * 3 // 4
+        blank = self._still(b"")
+        html = live.fragment(self.markup(blank))
+        spare = (MOST_BYTES - len(html.encode())) * 3 // 4  # base64 holds 3 bytes in 4
         if spare < SMALLEST_STILL:
             return self._still(self.png)
         spare = min(spare, LARGEST_STILL)

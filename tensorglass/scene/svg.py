@@ -17,6 +17,8 @@ from toolkit.tables import printable
 SANS, MONO = "DejaVu Sans,Verdana,sans-serif", "DejaVu Sans Mono,Menlo,Consolas,monospace"
 FACES = {"plain": "", "bold": ' font-weight="bold"', "code": f' font-family="{MONO}"'}
 BITMAP_BYTES = 130_000  # for all the bitmaps of one picture
+LEAST_BITMAP_BYTES = 1000  # a JPEG's headers alone take most of this
+MOST_EXACT_PIXELS = 128 * 128  # up to here a bitmap is data, whose every pixel may matter
 
 
 def svg_of(canvas: Canvas, label: str, numbers: Mapping[Hashable, int], extra: str = "") -> str:
@@ -40,16 +42,18 @@ def svg_of(canvas: Canvas, label: str, numbers: Mapping[Hashable, int], extra: s
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {canvas.width:.0f} '
         f'{canvas.height:.0f}" role="group" aria-label="{escape(printable(label))}" '
         f'font-family="{SANS}" font-size="{theme.BODY}" fill="{theme.INK}" text-anchor="middle" '
-        f'stroke-width="1.3" {extra}>{"".join(parts)}</svg>'
+        f'stroke-width="{theme.BOX_EDGE}" {extra}>{"".join(parts)}</svg>'
     )
 
 
 def _element(mark: Mark, bitmap_area: float) -> str:
+    """One tag. The bitmaps share their bytes by area, and have `bitmap_area` in all."""
     if isinstance(mark, Text):
-        shift, rest = _text(*mark[2:7])
+        shift, rest = _text(mark.text, mark.size, mark.colour, mark.face, mark.align)
         return f'<text x="{mark.x + shift:.4g}" y="{mark.y + BASELINE * mark.size:.0f}"{rest}'
     if isinstance(mark, Box):
-        return f'<rect x="{mark.x:.4g}" y="{mark.y:.5g}"{_box(*mark[2:6])}'
+        rest = _box(mark.width, mark.height, mark.fill, mark.edge)
+        return f'<rect x="{mark.x:.4g}" y="{mark.y:.5g}"{rest}'
     if isinstance(mark, Line):
         points = " ".join(f"{mark.x + x:.1f},{mark.y + y:.1f}" for x, y in mark.offsets.tolist())
         return (
@@ -57,7 +61,8 @@ def _element(mark: Mark, bitmap_area: float) -> str:
             f'stroke-width="{mark.weight}"/>'
         )
     source = _encoded(mark, BITMAP_BYTES * mark.width * mark.height / bitmap_area)
-    blocks = ' style="image-rendering:pixelated"' if 2 * len(mark.pixels) <= mark.height else ""
+    is_enlarged = 2 * len(mark.pixels) <= mark.height
+    blocks = ' style="image-rendering:pixelated"' if is_enlarged else ""
     return (
         f'<image x="{mark.x:.1f}" y="{mark.y:.1f}" width="{mark.width:.1f}" '
         f'height="{mark.height:.1f}" preserveAspectRatio="none"{blocks} href="{source}"/>'
@@ -67,9 +72,12 @@ def _element(mark: Mark, bitmap_area: float) -> str:
 @lru_cache(4096)
 def _text(text: str, size: float, colour: str, face: str, align: float) -> tuple[float, str]:
     """How far its anchor is from its left end, and all of its tag that follows the place."""
-    share, anchor = {0.5: (0.5, ""), 1: (1, ' text-anchor="end"')}.get(
-        align, (0, ' text-anchor="start"')
-    )
+    if align == 0.5:
+        share, anchor = 0.5, ""  # as the whole SVG has it
+    elif align == 1:
+        share, anchor = 1, ' text-anchor="end"'
+    else:
+        share, anchor = 0, ' text-anchor="start"'
     sized = "" if size == theme.BODY else f' font-size="{size:.3g}"'
     filled = "" if colour == theme.INK else f' fill="{colour}"'
     rest = f"{anchor}{sized}{filled}{FACES[face]}>{escape(text, quote=False)}</text>"
@@ -80,18 +88,18 @@ def _text(text: str, size: float, colour: str, face: str, align: float) -> tuple
 def _box(width: float, height: float, fill: str, edge: str) -> str:
     width, height = max(width, 0), max(height, 0)
     stroke = "" if edge == "none" else f' stroke="{edge}"'
-    corner = min(4, width / 4, height / 4)
+    corner = theme.corner_radius(width, height)
     return f' width="{width:.4g}" height="{height:.4g}" rx="{corner:.2g}" fill="{fill}"{stroke}/>'
 
 
 def _encoded(mark: Bitmap, most_bytes: float) -> str:
     """Exact if it is small, and otherwise as good a JPEG as there is room for."""
     image = Image.fromarray(mark.pixels)
-    kind = "png" if image.width * image.height <= 128 * 128 else "jpeg"
+    kind = "png" if image.width * image.height <= MOST_EXACT_PIXELS else "jpeg"
     while True:
         stream = io.BytesIO()
         image.save(stream, kind, quality=85)
-        if stream.tell() <= max(most_bytes, 1000):
+        if stream.tell() <= max(most_bytes, LEAST_BITMAP_BYTES):
             return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"
         if kind == "jpeg":
             image = image.resize((image.width * 4 // 5 or 1, image.height * 4 // 5 or 1))

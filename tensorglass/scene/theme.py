@@ -2,9 +2,10 @@
 
 # In a column of 600 px, a drawing of the full ROOM still has 11 px for its smallest type.
 WIDTH, MARGIN = 740, 20
-ROOM = WIDTH - 2 * MARGIN
-TITLE, BODY, SMALL = 17, 14, 13
+ROOM = WIDTH - 2 * MARGIN  # the width that a drawing may take
+TITLE, BODY, SMALL = 17, 14, 13  # font sizes
 CELL_HEIGHT = 27
+BOX_EDGE = 1.3  # its thickness
 SHARPNESS = 1.5  # stored pixels to each displayed one
 
 PAPER, INK, MUTED, RULE, PLAIN = "#ffffff", "#1b1f27", "#59616e", "#b4bbc6", "#eceff3"
@@ -13,7 +14,7 @@ ACCENT, ALARM, ALARM_FILL = "#0059b3", "#b3261e", "#fbd9d3"
 # Paul Tol's "light" scheme: made for dark text on it, and for colour-blind readers.
 PIECES = ("#99ddff", "#eedd88", "#ffaabb", "#44bb99", "#ee8866", "#77aadd", "#bbcc33", "#dddddd")
 
-# A fate has a sign as well as a colour.
+# A fate is what a cast did to an element. Each has a sign as well as a colour.
 FATES = {
     "exact": ("=", PLAIN),
     "rounded": ("≈", "#99ddff"),
@@ -37,6 +38,10 @@ DARK = {
     ), strict=True)),
     **dict(zip(CHANNELS, ("#a3281e", "#1b6e2b", "#2350a8"), strict=True)),
 }  # fmt: skip
+
+
+def corner_radius(width: float, height: float) -> float:
+    return min(4, width / 4, height / 4)
 
 
 def piece_colour(number: int) -> str:

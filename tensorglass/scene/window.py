@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
-from math import prod
-from operator import gt
+from math import ceil, prod
 
 from tensorglass.scene import theme
 from tensorglass.scene.lettering import width_of
@@ -13,12 +12,19 @@ Index = tuple[int, ...]
 
 NARROWEST_CELL, WIDEST_CELL = 30, 200
 GRID_ROOM = theme.ROOM - 100  # less row numbers and gaps
-MOST_CELLS, MOST_LINES, TALLEST = 400, 4, 590
+# A grid fits on one screen. MOST_LINES is for a vector, and MOST_ROWS for any axis but the last.
+MOST_CELLS, MOST_LINES, MOST_ROWS, TALLEST = 400, 4, 24, 590
+BLOCK_MARGINS = 50  # the height of a matrix's title, column numbers and brackets
+# When a grid is too large, blocks give way before rows, and rows before columns. The axis that is
+# acted on gives way last.
+BLOCK_COST, ROW_COST, COLUMN_COST, MARKED_DISCOUNT = 3.0, 1.5, 1.0, 3
 
 
 @dataclass(frozen=True)
 class Window:
-    shown: tuple[Sequence[int], ...]  # on each axis
+    """The positions that are drawn on each axis. Every combination of them is a cell."""
+
+    shown: tuple[Sequence[int], ...]
     cell_width: float
 
     @property
@@ -29,6 +35,7 @@ class Window:
         return product(*self.shown)
 
     def along(self, axis: int, positions: Sequence[int]) -> "Window":
+        """The same, with other positions on one axis."""
         return Window((*self.shown[:axis], positions, *self.shown[axis + 1 :]), self.cell_width)
 
 
@@ -42,6 +49,7 @@ def window_on(
     """As much as fits with legible `labels`. On `axis`, the `wanted` positions are kept first."""
 
     def attempt(cell_width: float) -> tuple[Window, float]:
+        """The window for cells of this width, and the width that its labels need."""
         counts = _counts(shape, cell_width, axis, tallest)
         shown = tuple(
             _positions(length, count, wanted if k == axis else ())
@@ -52,6 +60,7 @@ def window_on(
         ticks = width_of(str(shape[-1] if shape else 0), theme.SMALL, "bold")
         return Window(shown, cell_width), min(WIDEST_CELL, max([ticks - 4, *widths]) + 8)
 
+    # Wider cells change which elements are shown, and so which labels must fit.
     window, needed = attempt(NARROWEST_CELL)
     while needed > window.cell_width:
         window, needed = attempt(needed)
@@ -59,38 +68,39 @@ def window_on(
 
 
 def _counts(shape: Sequence[int], cell_width: float, axis: int | None, tallest: float) -> list[int]:
+    """How many positions to show on each axis: all at first, then one fewer until they fit."""
     across = int(GRID_ROOM // cell_width)
-    if len(shape) < 2:
-        return [
-            min(length, across * MOST_LINES if length <= across * MOST_LINES else across)
-            for length in shape
-        ]
-    counts = [*(min(length, 24) for length in shape[:-1]), min(shape[-1], across)]
+    if len(shape) < 2:  # a vector is shown whole, or else as one line
+        return [length if length <= across * MOST_LINES else across for length in shape]
+
+    counts = [*(min(length, MOST_ROWS) for length in shape[:-1]), min(shape[-1], across)]
+    weights = [BLOCK_COST] * (len(shape) - 2) + [ROW_COST, COLUMN_COST]
     least = [2 if k == axis else 1 for k in range(len(shape))]  # both sides of a cut
-    while any(map(gt, counts, least)):
-        blocks = prod(counts[:-2])
-        lines = -(-blocks // blocks_across(counts, cell_width))
-        height = lines * (counts[-2] * theme.CELL_HEIGHT + 50)
+
+    def cost(k: int) -> float:
+        full = counts[k] * weights[k]
+        return full / MARKED_DISCOUNT if k == axis else full
+
+    while reducible := [k for k in range(len(shape)) if counts[k] > least[k]]:
+        lines = ceil(prod(counts[:-2]) / blocks_across(counts, cell_width))
+        height = lines * (counts[-2] * theme.CELL_HEIGHT + BLOCK_MARGINS)
         if height <= tallest and prod(counts) <= MOST_CELLS:
             break
-        # Blocks give way before rows and columns do, and the axis acted on gives way last.
-        weights = [3.0] * (len(shape) - 2) + [1.5, 1.0]
-        cost = [
-            (n * w / 3 if k == axis else n * w) if n > least[k] else 0
-            for k, (n, w) in enumerate(zip(counts, weights, strict=True))
-        ]
-        counts[cost.index(max(cost))] -= 1
+        counts[max(reducible, key=cost)] -= 1
     return counts
 
 
 def blocks_across(counts: Sequence[int], cell_width: float) -> int:
     """How many matrices stand side by side. In rank 4, one line holds one index of axis 0."""
-    fitting = max(1, int(theme.ROOM // max(counts[-1] * cell_width + 40, 100 + 22 * len(counts))))
+    cells_width, title_width = counts[-1] * cell_width + 40, 100 + 22 * len(counts)
+    fitting = max(1, int(theme.ROOM // max(cells_width, title_width)))
     return counts[-3] if len(counts) > 3 and 1 < counts[-3] <= fitting else fitting
 
 
 def _positions(length: int, count: int, wanted: Sequence[int]) -> Sequence[int]:
+    """Choose `count` of them: those `wanted`, then the two ends, then from the start."""
     if count >= length:
         return range(length)
     ends = [0, length - 1] if count > 2 else []
-    return sorted(list(dict.fromkeys(chain(wanted, ends, range(count))))[:count])
+    by_priority = list(dict.fromkeys(chain(wanted, ends, range(count))))
+    return sorted(by_priority[:count])

@@ -1,4 +1,17 @@
-"""`tk.show`: each function takes an operation's own arguments, and returns a Picture."""
+"""`tk.show`: each function takes an operation's own arguments, and returns a Picture.
+
+Each runs the real operation, describes what happened, and then draws that description. If the
+operation raises, the picture shows the inputs and the error. Read `tensors.py` first: it is the
+shortest whole picture. Each of the others starts in the first file named here:
+
+- split and cat: `split_cat.py`. `cut.py` describes either, and the other `cut_` files draw it.
+- cast: `casts.py`, with `histogram.py` for a large tensor.
+- bits: `bit_fields.py`. It shares `number_line.py` with cast.
+- quantize: `scales.py`. `round_trip.py` describes it, and `scale_lines.py` draws two of its parts.
+- outputs: `output_order.py`. pipeline: `timeline.py`.
+
+The names in `__all__` are public. The modules are private.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -10,12 +10,19 @@ from numpy.typing import ArrayLike
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, Key, PlayStep, flow, legend, note, table
 from tensorglass.scene.grid import Axes, Cell, grid, heading
-from tensorglass.scene.labels import label, subscript, typed_shape
+from tensorglass.scene.labels import (
+    FLOAT32_DIGITS,
+    FLOAT64_DIGITS,
+    exact,
+    label,
+    subscript,
+    typed_shape,
+)
 from tensorglass.scene.picture import Picture
 from tensorglass.scene.plain_tensor import window_note
 from tensorglass.scene.window import Index, window_on
 from tensorglass.show.histogram import histogram
-from tensorglass.show.number_line import neighbours, number_in, number_line
+from tensorglass.show.number_line import neighbours, number_in, number_line, rounds_to_nearest
 from tensorglass.show.tensors import refused
 from toolkit.errors import ToolkitError
 from toolkit.formats import FORMATS, STRING, Format
@@ -24,7 +31,11 @@ from toolkit.ops.arrays import as_array, index_of
 from toolkit.ops.bits import pack
 from toolkit.ops.report import FATES, CastReport, cast_and_report
 
-MOST_AS_CELLS, MOST_LINES = 96, 6
+MOST_AS_CELLS = 96  # in a larger tensor a window would miss the elements that were harmed
+MOST_NUMBER_LINES = 6
+MOST_BITS_PACKED = 48  # six bytes fill one line, and hold whole elements of 2, 4 or 6 bits
+BIT_WIDTH = 16  # pixels
+PADDING = -1  # the owner of a bit that no element has
 MEANINGS = {
     "exact": "unchanged",
     "rounded": "moved to a neighbour",
@@ -37,7 +48,7 @@ MEANINGS = {
 
 
 def meaning(fate: str, target: Format) -> str:
-    truncates = fate == "rounded" and target.is_integer and target.bits >= 8
+    truncates = fate == "rounded" and target.is_integer and not rounds_to_nearest(target)
     return "toward zero: the fraction is cut off" if truncates else MEANINGS[fate]
 
 
@@ -70,11 +81,16 @@ def cast(x: ArrayLike, to: object, **options: Any) -> Picture:
 def _grids(
     before: np.ndarray, after: np.ndarray, report: CastReport, source: Format, target: Format
 ) -> Canvas:
+    """Before and after as cells. To or from strings, a third grid shows the way back."""
+
     @cache
     def digits(index: Index) -> int:
         """Enough to show that a changed value changed."""
-        alike = report.fates[index] and label(before[index], 9) == label(after[index], 9)
-        return 17 if alike or STRING in (source, target) else 9
+        if STRING in (source, target):
+            return FLOAT64_DIGITS
+        if _fate(report, index) == "exact":
+            return FLOAT32_DIGITS
+        return _digits_apart(before[index], after[index])
 
     @cache
     def old(index: Index) -> Cell:
@@ -82,13 +98,13 @@ def _grids(
 
     @cache
     def new(index: Index) -> Cell:
-        sign, colour = theme.FATES[FATES[report.fates[index]]]
+        sign, colour = theme.FATES[_fate(report, index)]
         return Cell(f"{sign} {label(after[index], digits(index))}", colour, key=Key("after", index))
 
     @cache
     def back(index: Index) -> Cell:
         value = casting.cast(np.array(after[index], after.dtype), source)[()]
-        return Cell(label(value, 17), key=Key("back", index))
+        return Cell(exact(value), key=Key("back", index))
 
     panels = {("before", source.name): old, ("after", target.name): new}
     if (source is STRING) != (target is STRING):
@@ -99,50 +115,66 @@ def _grids(
     grids = [heading(*name).below(grid(window, cell), 4) for name, cell in panels.items()]
     drawing = flow(grids, line_gap=10)
     for index in window.indices():
-        fate = FATES[report.fates[index]]
-        move = Key("before", index), Key("after", index)
-        drawing.notes[move[0]] = words = _story(before, after, index, fate, target)
-        drawing.links += [move, (move[1], Key("back", index))]
-        drawing.steps.append(PlayStep(words, [move]))
+        old_key, new_key = Key("before", index), Key("after", index)
+        words = _story(before, after, index, _fate(report, index), target)
+        drawing.notes[old_key] = words
+        drawing.link(old_key, new_key)
+        drawing.link(new_key, Key("back", index))
+        drawing.steps.append(PlayStep(words, [(old_key, new_key)]))
     drawing.below(window_note(window, before.size), 6)
     if STRING in (source, target) or target.kind == "bool":
         return drawing
-    return drawing.below(
-        _slides(before, after, [i for i in window.indices() if report.fates[i]], target)
-    )
+    changed = [index for index in window.indices() if _fate(report, index) != "exact"]
+    return drawing.below(_number_lines(before, after, changed, target))
+
+
+def _fate(report: CastReport, index: Index) -> str:
+    return FATES[report.fates[index]]
+
+
+def _digits_apart(first: object, second: object) -> int:
+    look_alike = label(first, FLOAT32_DIGITS) == label(second, FLOAT32_DIGITS)
+    return FLOAT64_DIGITS if look_alike else FLOAT32_DIGITS
 
 
 def _story(before: np.ndarray, after: np.ndarray, index: Index, fate: str, target: Format) -> str:
-    change = f"was {label(before[index], 17)} and is {label(after[index], 17)}"
+    change = f"was {exact(before[index])} and is {exact(after[index])}"
     return f"x{subscript(index)} {change}: {fate}, {meaning(fate, target)}"
 
 
-def _slides(before: np.ndarray, after: np.ndarray, changed: list[Index], target: Format) -> Canvas:
+def _number_lines(
+    before: np.ndarray, after: np.ndarray, changed: list[Index], target: Format
+) -> Canvas:
     """A number line for each of the first values that went to a neighbour."""
     lines, count = [], 0
     for index in changed:
         value, stored = (number_in(np.asarray(x[index])) for x in (before, after))
         if isfinite(value) and stored in neighbours(value, target):
             count += 1
-            if count <= MOST_LINES:
+            if count <= MOST_NUMBER_LINES:
                 keys = Key("before", index), Key("after", index)
-                digits = 9 if label(value, 9) != label(stored, 9) else 17
+                digits = _digits_apart(value, stored)
                 name = f"x{subscript(index)} = {label(before[index], digits)}"
                 width = theme.ROOM / 2 - 14
                 lines.append(number_line(value, stored, target, width, *keys, name, digits))
     if not lines:
         return Canvas()
     detail = f"each between its two neighbours in {target.name}"
-    detail = f"the first {MOST_LINES}, {detail}" if count > MOST_LINES else detail
+    detail = f"the first {MOST_NUMBER_LINES}, {detail}" if count > MOST_NUMBER_LINES else detail
     return heading("on the number line", detail).below(flow(lines, 26, 10), 6)
 
 
 def _worst(before: np.ndarray, after: np.ndarray, report: CastReport) -> Canvas:
     if not report.worst:
         return Canvas()
-    fates = [FATES[report.fates[index]] for index in report.worst]
+    fates = [_fate(report, index) for index in report.worst]
     rows = [
-        (f"x{subscript(index)}", label(before[index], 9), label(after[index], 9), fate)
+        (
+            f"x{subscript(index)}",
+            label(before[index], FLOAT32_DIGITS),
+            label(after[index], FLOAT32_DIGITS),
+            fate,
+        )
         for index, fate in zip(report.worst, fates, strict=True)
     ]
     fills = [theme.FATES[fate][1] for fate in fates]
@@ -154,31 +186,40 @@ def _worst(before: np.ndarray, after: np.ndarray, report: CastReport) -> Canvas:
 
 
 def _packed(after: np.ndarray, target: Format) -> Canvas:
-    """The first bytes, with each element's bits found by packing a mask of them."""
-    values = np.array(after.flat[: 48 // target.bits], after.dtype)
-    raw = pack(values)
-    owners = np.full(8 * raw.size, -1)
-    for number in range(values.size):
-        mask = (np.arange(values.size) == number).astype(np.uint8) * 255
-        owners[np.unpackbits(pack(mask.view(after.dtype)), bitorder="little") == 1] = number
+    """The first bytes as `tk.pack` makes them, with each element's bits in its own colour."""
+    values = np.array(after.flat[: MOST_BITS_PACKED // target.bits], after.dtype)
+    owners = _owners_of_bits(values).reshape(-1, 8)
     panels = []
-    for place, byte in enumerate(raw.tolist()):
-        panels.append(panel := Canvas())
+    for place, byte in enumerate(pack(values).tolist()):
+        panel = Canvas()
         panel.text(0, 8, f"byte {place}: 0x{byte:02x}", theme.SMALL, theme.MUTED)
-        held = owners[8 * place : 8 * place + 8][::-1].tolist()
-        for number in dict.fromkeys(held):
-            first, count = held.index(number), held.count(number)
-            fill = theme.piece_colour(number) if number >= 0 else theme.PLAIN
-            bits, key = f"{byte:08b}"[first : first + count], Key("packed", number)
-            panel.cell(16 * first, 18, 16 * count, bits, fill, key=key)
-            if number >= 0:
+        highest_first = owners[place][::-1].tolist()
+        for number in dict.fromkeys(highest_first):
+            first, count = highest_first.index(number), highest_first.count(number)
+            left, width, key = BIT_WIDTH * first, BIT_WIDTH * count, Key("packed", number)
+            if number == PADDING:
+                name, fill = "pad", theme.PLAIN
+            else:
+                name, fill = f"[{number}]", theme.piece_colour(number)
                 index = index_of(number, after.shape)
                 panel.link(Key("after", index), key)
-                panel.notes[key] = f"x{subscript(index)} is {label(values[number], 17)}"
-            name = f"[{number}]" if number >= 0 else "pad"
-            panel.text(16 * first + 8 * count - 1, 53, name, theme.SMALL, align=0.5)
+                panel.notes[key] = f"x{subscript(index)} is {exact(values[number])}"
+            panel.cell(left, 18, width, f"{byte:08b}"[first : first + count], fill, key=key)
+            panel.text(left + width / 2 - 1, 53, name, theme.SMALL, align=0.5)
+        panels.append(panel)
     drawing = heading("packed", "as ONNX stores it: the first element in the lowest bits")
-    rest = f"The first {values.size} of {after.size:,} elements."
-    return drawing.below(flow(panels, 12), 4).below(
-        note(rest if values.size < after.size else ""), 2
-    )
+    drawing.below(flow(panels, 12), 4)
+    if values.size < after.size:
+        drawing.below(note(f"The first {values.size} of {after.size:,} elements."), 2)
+    return drawing
+
+
+def _owners_of_bits(values: np.ndarray) -> np.ndarray:
+    """The element that each packed bit belongs to, found by packing one element of all ones."""
+    owners = np.full(8 * pack(values).size, PADDING)
+    for number in range(values.size):
+        mask = np.zeros(values.size, np.uint8)
+        mask[number] = 0xFF
+        bits = np.unpackbits(pack(mask.view(values.dtype)), bitorder="little")
+        owners[bits == 1] = number
+    return owners

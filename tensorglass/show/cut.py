@@ -17,19 +17,24 @@ from toolkit.kernels.pool import BYTES_WORTH_A_THREAD
 from toolkit.ops.arrays import is_plain
 
 MOST_PIECES_DRAWN = 12
+MOST_FROM_A_CUT = 6  # positions on each side that are preferred to the tensor's ends
 # Beyond this size, threads and vector shuffles share the work, and there is no one order to play.
 MOST_BYTES_PLAYED = min(BYTES_WORTH_A_SHUFFLE, BYTES_WORTH_A_THREAD // 2)
-MOST_RUNS_PLAYED = 2048
+MOST_RUNS_PLAYED = 2048  # each is listed, to learn the order
 
 
 @dataclass
 class Cut:
-    """A whole and its pieces, whichever of the two came first."""
+    """A whole and its pieces, whichever of the two came first.
+
+    In memory the whole is `rows` rows, one for each index of the axes before `axis`. Each row has
+    one unbroken run of elements from every piece, in order.
+    """
 
     whole: np.ndarray
     pieces: Sequence[np.ndarray]
     axis: int
-    letters: str
+    letters: str  # the layout, if there is one
     names: Sequence[str] | None
     joining: bool
     views: bool = False
@@ -75,6 +80,7 @@ class Cut:
         return list(accumulate(self.lengths, initial=0))
 
     def owner(self, position: int) -> int:
+        """The piece that has this position on the whole's axis."""
         return bisect_right(self.starts, position) - 1
 
     def shifted(self, index: Index, by: int) -> Index:
@@ -82,16 +88,23 @@ class Cut:
 
     @cached_property
     def drawn(self) -> list[int]:
+        """The first pieces, and the last."""
         count = len(self.pieces)
         return [*range(min(count, MOST_PIECES_DRAWN) - 1), count - 1]
 
     @cached_property
     def wanted(self) -> list[int]:
         """Positions on the axis, the most telling first: both sides of each cut, then outward."""
-        own = [range(self.starts[k], self.starts[k + 1]) for k in self.drawn if self.lengths[k]]
-        nearest = [*(span[-1] for span in own[:1]), *(span[0] for span in own[1:])]
-        sides = [*(span[::-1] for span in own[:-1]), *own[1:]] or own
-        further = [side[depth] for depth in range(6) for side in sides if depth < len(side)]
+        spans = [range(self.starts[k], self.starts[k + 1]) for k in self.drawn if self.lengths[k]]
+        if not spans:
+            return []
+        # One position of each piece, so that none goes unseen.
+        nearest = [spans[0][-1], *(span[0] for span in spans[1:])]
+        before_cuts, after_cuts = [span[::-1] for span in spans[:-1]], spans[1:]
+        sides = before_cuts + after_cuts if len(spans) > 1 else spans
+        further = [
+            side[depth] for depth in range(MOST_FROM_A_CUT) for side in sides if depth < len(side)
+        ]
         return list(dict.fromkeys(nearest + further))
 
     @property
@@ -100,6 +113,7 @@ class Cut:
 
     @cached_property
     def runs(self) -> list[int]:
+        """How many elements each piece has in one row."""
         inner = prod(self.whole.shape[self.axis + 1 :]) if self.rows else 0
         return [length * inner for length in self.lengths]
 
@@ -111,14 +125,14 @@ class Cut:
             if source.dtype.hasobject:
                 return f"{name} holds references"
             if not is_plain(source):
-                is_strided = not source.flags.c_contiguous
-                return (
-                    f"{name} is {'not contiguous' if is_strided else 'byte-swapped or unaligned'}"
-                )
+                if source.flags.c_contiguous:
+                    return f"{name} is byte-swapped or unaligned"
+                return f"{name} is not contiguous"
         return ""
 
     @property
     def caption(self) -> str:
+        """The pieces' lengths, and how the kernel copies them."""
         facts = f"{counted(len(self.pieces), 'piece')}, of lengths {brief(self.lengths)}."
         runs = sorted(filter(None, self.runs))
         if not runs:
@@ -148,6 +162,7 @@ class Cut:
         size = self.whole.itemsize
         order = copy_order([run * size for run in self.runs], self.rows)
         starts = np.array([run.start for run in order])
-        numbers = np.argsort(starts)
+        by_start = np.argsort(starts)
         offsets = np.ravel_multi_index(tuple(np.transpose(indices)), self.whole.shape) * size
-        return numbers[starts[numbers].searchsorted(offsets, "right") - 1].tolist()
+        holding = starts[by_start].searchsorted(offsets, "right") - 1
+        return by_start[holding].tolist()

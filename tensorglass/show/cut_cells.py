@@ -15,21 +15,31 @@ from tensorglass.show.cut import Cut
 from tensorglass.show.cut_layout import WHOLE, arranged, left_out, runs_panel
 from toolkit.errors import brief, counted
 
+FEW_PIECES = 4  # more take several lines, so each gets half the height
+MOST_STRIPS_MEASURED = 99  # the whole is measured too, so more would seldom change the answer
+
 
 class CutCells:
-    """A cell's key is its piece's number, or WHOLE, with its index in the whole."""
+    """A cell's key is its piece's number, or WHOLE, with its index in the whole.
+
+    With `copied`, only that many runs have arrived, and the other cells are hollow.
+    """
 
     def __init__(self, cut: Cut, copied: int | None) -> None:
         self.cut, whole = cut, cut.whole
-        tallest = TALLEST if len(cut.drawn) <= 4 else TALLEST / 2  # many pieces take several lines
+        tallest = TALLEST if len(cut.drawn) <= FEW_PIECES else TALLEST / 2
         self.window = window_on(
             whole.shape, lambda index: [label(whole[index])], cut.axis, cut.wanted, tallest
         )
         width = self.window.cell_width
-        self.has_strips = all(memory.fits_as_cells(x, width) for x in (whole, *cut.pieces[:99]))
-        is_all = self.has_strips and whole.size
-        self.indices = list(np.ndindex(whole.shape) if is_all else self.window.indices())
-        self.order = dict(zip(self.indices, cut.copy_numbers(self.indices) or (), strict=False))
+        measured = whole, *cut.pieces[:MOST_STRIPS_MEASURED]
+        self.has_strips = all(memory.fits_as_cells(x, width) for x in measured)
+        if self.has_strips and whole.size:  # a strip has even the elements that the grid leaves out
+            self.indices = list(np.ndindex(whole.shape))
+        else:
+            self.indices = list(self.window.indices())
+        numbers = cut.copy_numbers(self.indices)
+        self.copy_number = dict(zip(self.indices, numbers, strict=True)) if numbers else {}
         self.copied = np.inf if copied is None else copied
 
     def draw(self) -> Canvas:
@@ -42,11 +52,11 @@ class CutCells:
         drawing.below(left_out(cut, len(pieces)), 6)
         drawing.below(window_note(self.window, cut.whole.size), 6)
         drawing.below(self._strips() if self.has_strips else runs_panel(cut, theme.piece_colour))
-        self._enliven(drawing)
+        self._add_notes_and_play(drawing)
         return drawing
 
     def _cell(self, value: object, piece: int, key: Key, is_target: bool) -> Cell:
-        if is_target and self.order.get(key.at, -1) >= self.copied:
+        if is_target and self.copy_number.get(key.at, -1) >= self.copied:
             return Cell("", theme.PAPER, theme.RULE, key)
         return Cell(label(value), theme.piece_colour(piece), "none", key)
 
@@ -61,6 +71,7 @@ class CutCells:
         return self._cell(cut.pieces[piece][index], piece, key, not cut.joining)
 
     def _piece(self, number: int) -> Canvas | None:
+        """None if the window shows none of its elements."""
         cut, piece = self.cut, self.cut.pieces[number]
         start, stop = cut.starts[number : number + 2]
         shown = [place - start for place in self.window.shown[cut.axis] if start <= place < stop]
@@ -71,13 +82,14 @@ class CutCells:
         return heading(cut.name(number), brief(piece.shape), is_stacked=True).below(body, 4)
 
     def _strips(self) -> Canvas:
+        """The memory of the whole and of each piece, cell by cell, with the source on top."""
         cut, width = self.cut, self.window.cell_width
         if cut.whole.size == 0:
             return Canvas()
         whole = heading(f"memory of {cut.whole_name}", "with each offset")
         whole.below(memory.cell_strip(cut.whole, self._whole_cell, width), 4)
         if cut.views:
-            strides = memory.steps_of(cut.whole)
+            strides = memory.element_strides(cut.whole)
             return whole.below(note(f"Every piece reads this memory, with strides {strides}."), 6)
         strips = [
             paragraph(cut.tag(k), theme.SMALL, room=200).below(
@@ -90,7 +102,8 @@ class CutCells:
         parts.below(flow(strips, 12, 6), 4)
         return parts.below(whole, 10) if cut.joining else whole.below(parts, 10)
 
-    def _enliven(self, drawing: Canvas) -> None:
+    def _add_notes_and_play(self, drawing: Canvas) -> None:
+        """Link each element's two places, and make a step of Play for each run that is copied."""
         cut, moves = self.cut, defaultdict(list)
         for index in self.indices:
             piece = cut.owner(index[cut.axis])
@@ -105,14 +118,13 @@ class CutCells:
                 f"{cut.whole_name}{subscript(index)}, at offset {offset}, "
                 f"is {cut.name(piece)[:40]} {subscript(own)}, at {where}"
             )
-            if self.order:
-                moves[self.order[index], piece].append((source, target))
+            if self.copy_number:
+                moves[self.copy_number[index], piece].append((source, target))
         for number, piece in sorted(moves):
             name = cut.name(piece)[:40]
             route = f"from {name} to the result" if cut.joining else f"from x to {name}"
-            what = (
-                "all the elements"
-                if cut.obstacle
-                else f"a run of {counted(cut.runs[piece], 'element')}"
-            )
+            if cut.obstacle:
+                what = "all the elements"
+            else:
+                what = f"a run of {counted(cut.runs[piece], 'element')}"
             drawing.steps.append(PlayStep(f"{what}, {route}", moves[number, piece]))

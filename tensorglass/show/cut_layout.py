@@ -10,7 +10,10 @@ from tensorglass.show.cut import Cut
 from toolkit.errors import counted
 
 WHOLE = "whole"
-ARROW_ROOM, GAP, MOST_RUNS = 44, 16, 48
+ARROW_ROOM, GAP = 44, 16
+# The strip has as many whole rows as make about USUAL_RUNS, which are wide enough for their tags.
+USUAL_RUNS, MOST_RUNS = 18, 48
+MOST_PIECES_READ = 4096  # in search of those that are not empty
 
 
 def arranged(cut: Cut, whole: Canvas, pieces: Sequence[Canvas]) -> Canvas:
@@ -32,10 +35,11 @@ def left_out(cut: Cut, drawn: int) -> Canvas:
 
 def runs_panel(cut: Cut, colour: Callable[[int], str]) -> Canvas:
     """The first runs of the whole, to scale. Each row of the whole has a run of every piece."""
-    row = [(piece, run) for piece, run in enumerate(cut.runs[:4096]) if run]
+    row = [(piece, run) for piece, run in enumerate(cut.runs[:MOST_PIECES_READ]) if run]
     if not row:
         return Canvas()
-    runs = (row * min(cut.rows, max(1, 18 // len(row))))[:MOST_RUNS]
+    rows = min(cut.rows, max(1, USUAL_RUNS // len(row)))
+    runs = (row * rows)[:MOST_RUNS]
     covered, size = sum(run for _, run in runs), cut.whole.size
     strip, start = Canvas(), 0
     for piece, run in runs:

@@ -18,8 +18,8 @@ from toolkit.inference import infer as inferring
 from toolkit.inference.model import Model, as_model
 from toolkit.inference.outputs import HEADINGS, Outputs, as_outputs
 
-MOST_COLUMNS = 8
-STEP = theme.CELL_HEIGHT
+MOST_COLUMNS = 8  # of outputs, whose names must stay legible
+LEFT = 60  # the room for the names of fields
 
 
 def outputs(subject: Any, *arguments: Any, **options: Any) -> Picture:
@@ -47,13 +47,15 @@ def outputs(subject: Any, *arguments: Any, **options: Any) -> Picture:
 
 
 def _listing(found: Outputs, colours: Sequence[int] = (), owners: Sequence[str] = ()) -> Canvas:
+    """A row for each output. It ends with its entry in `owners`, or else its first values."""
+
     def first_values(value: object) -> str:
         if not isinstance(value, np.ndarray):
             return ""
         return ", ".join(map(label, value.flat[:3])) + (", …" if value.size > 3 else "")
 
-    lasts = owners or [first_values(value) for value in found[:MOST_ROWS]]
-    rows = [(*row, last) for row, last in zip(found.rows()[:MOST_ROWS], lasts, strict=False)]
+    last_column = owners or [first_values(value) for value in found[:MOST_ROWS]]
+    rows = [(*row, last) for row, last in zip(found.rows()[:MOST_ROWS], last_column, strict=False)]
     fills = [theme.piece_colour(k) for k in colours or range(len(rows))]
     keys = [Key("result", k) for k in range(len(rows))]
     drawing = table((*HEADINGS, "memory" if owners else "first values"), rows, fills, keys)
@@ -71,6 +73,7 @@ def _inference(
     out: Any = None,
     **how: Any,
 ) -> Picture:
+    """Run the model: a list of its raw outputs, or a grid of their fields, or else the error."""
     try:
         if not isinstance(fields, str):
             fields = known_names("infer", "field", fields, inferring.FIELDS)
@@ -80,8 +83,10 @@ def _inference(
                 "out= binds raw outputs, so it cannot go with fields, flatten or batch_size.",
                 "Drop one or the other.",
             )
-        run = None if out is None else model.run(feeds, outputs, out=out)
-        result = run or inferring.infer(model, feeds, outputs, fields, **how)
+        if out is None:
+            result = inferring.infer(model, feeds, outputs, fields, **how)
+        else:
+            result = model.run(feeds, outputs, out=out)
     except ToolkitError as error:
         ports = [(str(k), p.name, p.shape_text, p.type_text) for k, p in enumerate(model.outputs)]
         declared = table(HEADINGS, ports[:MOST_ROWS], [theme.PLAIN] * MOST_ROWS)
@@ -103,39 +108,47 @@ def _inference(
 
 def _unrolled(result: Outputs, names: list[str], fields: list[str], how: dict[str, Any]) -> Picture:
     """Each cell of the grid shows the position at which the real result has its name."""
-    flat, shown = how.get("flatten"), names[:MOST_COLUMNS]
-    width = min(
-        (theme.ROOM - 60) / len(shown), max(width_of(n[:40], theme.BODY) for n in shown) + 60
-    )
-    drawing, centres = Canvas(), {}
-    for column, name in enumerate(shown):
-        drawing.text(60 + (column + 0.5) * width, 10, name, face="bold", align=0.5, room=width - 8)
-        for row, field in enumerate(fields):
-            position = result.names.index(field if flat else f"{name}.{field}")
-            x, y = 60 + column * width, 26.0 + row * (STEP + 18)
-            centres[position, column] = x + width / 2, y + STEP / 2 - 1
-            if column == 0:
-                drawing.text(50, y + STEP / 2, field, face="bold", align=1)
-    path = [centres[key] for key in sorted(centres)]
-    drawing.line(path, theme.MUTED, 1.6)
-    for (position, column), (x, y) in centres.items():
-        colour = theme.piece_colour(position if flat else column)
-        drawing.cell(x - 20, y - STEP / 2 + 1, 42, str(position), colour, key=Key("grid", position))
-    for position in sorted({position for position, _ in centres}):
-        move = Key("grid", position), Key("result", position)
-        drawing.link(*move)
-        drawing.notes[move[0]] = words = f"result[{position}] is {result.names[position]!r}"
-        drawing.steps.append(PlayStep(words, [move]))
-    if len(shown) < len(names):
-        drawing.below(
-            note(f"The first {len(shown)} of {len(names):,} outputs are in this grid."), 4
-        )
-    colours = () if flat else [names.index(name.rpartition(".")[0]) for name in result.names]
-    caption = {
-        "field": "Field by field: every output's first field, then every output's next.",
-        "output": "Output by output: all the fields of one output stay together.",
-    }[how.get("order", "field")]
-    if flat:
+    is_flat = bool(how.get("flatten"))
+    drawing = _grid_of_positions(result, names[:MOST_COLUMNS], fields, is_flat)
+    if len(names) > MOST_COLUMNS:
+        words = f"The first {MOST_COLUMNS} of {len(names):,} outputs are in this grid."
+        drawing.below(note(words), 4)
+    if is_flat:
         caption = "Flattened: one array for each field, with the outputs joined on axis 0."
+    elif how.get("order") == "output":
+        caption = "Output by output: all the fields of one output stay together."
+    else:
+        caption = "Field by field: every output's first field, then every output's next."
+    colours = () if is_flat else [names.index(name.rpartition(".")[0]) for name in result.names]
     title = f"{counted(len(fields), 'field')} of {counted(len(names), 'output')}"
     return Picture(title, drawing.below(_listing(result, colours)), caption, result)
+
+
+def _grid_of_positions(
+    result: Outputs, names: list[str], fields: list[str], is_flat: bool
+) -> Canvas:
+    """A column for each output and a row for each field, with a path in the result's order."""
+    widest_name = max(width_of(name[:40], theme.BODY) for name in names)
+    width, height = min((theme.ROOM - LEFT) / len(names), widest_name + 60), theme.CELL_HEIGHT
+    drawing = Canvas()
+    centres = {}  # by position and column, since a flattened field has one position in all columns
+    for column, name in enumerate(names):
+        middle = LEFT + (column + 0.5) * width
+        drawing.text(middle, 10, name, face="bold", align=0.5, room=width - 8)
+        for row, field in enumerate(fields):
+            position = result.names.index(field if is_flat else f"{name}.{field}")
+            x, y = LEFT + column * width, 26.0 + row * (height + 18)
+            centres[position, column] = x + width / 2, y + height / 2 - 1
+            if column == 0:
+                drawing.text(LEFT - 10, y + height / 2, field, face="bold", align=1)
+    drawing.line([centres[key] for key in sorted(centres)], theme.MUTED, 1.6)
+    for (position, column), (x, y) in centres.items():
+        colour, key = theme.piece_colour(position if is_flat else column), Key("grid", position)
+        drawing.cell(x - 20, y - height / 2 + 1, 42, str(position), colour, key=key)
+    for position in sorted({position for position, _ in centres}):
+        in_grid, in_listing = Key("grid", position), Key("result", position)
+        words = f"result[{position}] is {result.names[position]!r}"
+        drawing.link(in_grid, in_listing)
+        drawing.notes[in_grid] = words
+        drawing.steps.append(PlayStep(words, [(in_grid, in_listing)]))
+    return drawing

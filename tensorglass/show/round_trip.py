@@ -24,6 +24,8 @@ OPTIONS = (
 
 
 class RoundTrip:
+    """`x`, quantised and read `back`. A group is the elements that share one scale."""
+
     def __init__(self, x: ArrayLike, to: object, how: Mapping[str, Any]) -> None:
         known_names("quantize", "option", how, OPTIONS)
         self.to, self.how, self.quantized = to, how, quantize(x, to, **how)
@@ -31,10 +33,12 @@ class RoundTrip:
         self.name = (scheme or element).name
         self.x = cast(x, FLOAT32, device="cpu")
         self.back = as_array("quantize", dequantize(self.quantized))
-        self.counts = np.isfinite(self.x) & np.isfinite(self.back)
-        self.is_finite = bool(self.counts.all())
-        self.finite_x, back = (np.where(self.counts, v, 0) for v in (self.x, self.back))
-        self.error, self.loss = back - self.finite_x, relative_error(back, self.finite_x)
+        self.is_counted = np.isfinite(self.x) & np.isfinite(self.back)
+        self.is_finite = bool(self.is_counted.all())
+        counted_x = np.where(self.is_counted, self.x, 0)
+        counted_back = np.where(self.is_counted, self.back, 0)
+        self.error = counted_back - counted_x
+        self.loss = relative_error(counted_back, counted_x)
 
     def _spread(self, scale: np.ndarray, global_scale: object = None) -> np.ndarray:
         """One number for each scale, laid out over the elements by the real kernel."""
@@ -47,7 +51,11 @@ class RoundTrip:
 
     @cached_property
     def groups(self) -> np.ndarray:
-        """The flat number of each element's scale, carried in the bits of floats from 1 upward."""
+        """The flat number of each element's scale.
+
+        The kernel spreads only floats, and float32 cannot count past 2**24. So the numbers travel
+        as the bit patterns that follow that of 1.0, each of which is an ordinary float.
+        """
         shape, one = self.quantized.scale.shape, np.float32(1).view(np.int32)
         numbers = np.arange(one, one + self.quantized.scale.size, dtype=np.int32).reshape(shape)
         return np.asarray(self._spread(numbers.view(np.float32)).view(np.int32) - one)
@@ -55,16 +63,16 @@ class RoundTrip:
     def group(self, index: Index) -> int:
         return int(self.groups[index])
 
-    def _of(self, group: int) -> tuple[np.ndarray, np.ndarray | None]:
+    def _scale_and_zero(self, group: int) -> tuple[np.ndarray, np.ndarray | None]:
         q = self.quantized
         zero = None if q.zero_point is None else q.zero_point.reshape(-1)[[group]]
         return q.scale.reshape(-1)[[group]], zero
 
-    def rungs(self, group: int) -> np.ndarray:
+    def grid_values(self, group: int) -> np.ndarray:
         """Every value that this group can hold: each bit pattern, read back."""
-        row = self.quantized.element
-        codes = np.arange(1 << row.bits, dtype=UNSIGNED[row.dtype.itemsize]).view(row.dtype)
-        scale, zero = self._of(group)
+        fmt = self.quantized.element
+        codes = np.arange(1 << fmt.bits, dtype=UNSIGNED[fmt.dtype.itemsize]).view(fmt.dtype)
+        scale, zero = self._scale_and_zero(group)
         alone = replace(
             self.quantized, values=codes, scale=scale, zero_point=zero, axis=None, block=None
         )
@@ -73,12 +81,15 @@ class RoundTrip:
 
     def fate(self, index: Index) -> str:
         x, back, scale = self.x[index], self.back[index], float(self.scales[index])
-        stored, row = float(self.stored[index]), self.quantized.element
-        if back == 0 != x:
+        stored, fmt = float(self.stored[index]), self.quantized.element
+        if back == 0 and x != 0:
             return "flushed"
-        slack = scale / 2 if row.is_integer else abs(back) * 2.0 ** -(row.mantissa_bits + 2)
-        is_clipped = stored in (row.lowest, row.largest) and abs(x) > abs(back) + slack
-        return "saturated" if is_clipped else "exact" if x == back else "rounded"
+        # Rounding alone may move an element this far to the grid's end. Further is clipping.
+        slack = scale / 2 if fmt.is_integer else abs(back) * 2.0 ** -(fmt.mantissa_bits + 2)
+        is_clipped = stored in (fmt.lowest, fmt.largest) and abs(x) > abs(back) + slack
+        if is_clipped:
+            return "saturated"
+        return "exact" if x == back else "rounded"
 
     @cached_property
     def stored(self) -> np.ndarray:
@@ -92,19 +103,21 @@ class RoundTrip:
         )
 
     def group_name(self, group: int) -> str:
+        """The slice that has its elements, such as `x[0, 4:8]`."""
         q = self.quantized
         if q.axis is None:
             return "the whole tensor"
         places = [str(k) for k in index_of(group, q.scale.shape)]
         if q.block is None:
-            return f"x[{', '.join([*':' * q.axis, *places])}]"
-        start = int(places[q.axis]) * q.block
-        places[q.axis] = f"{start}:{min(start + q.block, self.x.shape[q.axis])}"
+            places = [":"] * q.axis + places
+        else:
+            start = int(places[q.axis]) * q.block
+            places[q.axis] = f"{start}:{min(start + q.block, self.x.shape[q.axis])}"
         return f"x[{', '.join(places)}]"
 
     def scale_words(self, group: int) -> str:
-        (scale, zero), whole = self._of(group), self.quantized.global_scale
+        scale, zero = self._scale_and_zero(group)
         words = f"scale {label(float(scale[0]))}"
-        if whole is not None:
-            words += f" * {label(float(whole))}"
+        if self.quantized.global_scale is not None:
+            words += f" * {label(float(self.quantized.global_scale))}"
         return words if zero is None else f"{words}, zero point {label(zero[0])}"

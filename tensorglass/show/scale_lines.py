@@ -1,5 +1,7 @@
 """Two parts of the picture of quantising: a group on its grid, and the schemes side by side."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from tensorglass.explaining.closeness import relative_error
@@ -14,121 +16,158 @@ from toolkit.ops.arrays import index_of
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import dequantize, quantize
 
-MOST_DOTS, MOST_RUNGS, LEFT, WIDTH = 48, 260, 10, theme.ROOM - 20
+LEFT, WIDTH = 10, theme.ROOM - 20
+MOST_DOTS = 48
+MOST_TICKS = 260  # every value of an 8-bit type; more would be too close to tell apart
+# An outlier is drawn apart if it is over twice the next in size, and if it makes the others' error
+# half as large again, and large enough to show in a percentage with one decimal.
+OUTLIER_SIZE, OUTLIER_HARM, VISIBLE_LOSS = 2, 1.5, 0.001
 SCHEMES = ("int8", "mxfp8_e4m3", "mxfp6_e2m3", "int4", "nvfp4", "mxfp4")
 
 
+class _Scheme(NamedTuple):
+    name: str
+    bits: float  # for each value, with its share of the scales
+    loss: float
+
+
 def group_lines(trip: RoundTrip, most: int) -> tuple[Canvas, str]:
-    """The groups with the most error, and the first of them again without its largest element."""
-    harm = np.bincount(trip.groups.ravel(), trip.error.ravel().astype(np.float64) ** 2)
+    """The `most` groups with the most error, and what to say of an outlier in the first."""
+    squared_errors = np.bincount(trip.groups.ravel(), trip.error.ravel().astype(np.float64) ** 2)
+    worst_first = np.argsort(-squared_errors, kind="stable").tolist()
     drawing, remark = Canvas(), ""
-    for rank, group in enumerate(np.argsort(-harm, kind="stable")[:most].tolist()):
-        members = np.flatnonzero((trip.groups == group) & trip.counts)
+    for group in worst_first[:most]:
+        members = np.flatnonzero((trip.groups == group) & trip.is_counted)
         if not members.size:
             continue
-        values = trip.x.ravel()[members]
-        top = int(abs(values).argmax())
-        others = np.delete(members, top)
-        shown = np.r_[members[top], others[:: len(others) // MOST_DOTS + 1]]
+        largest = members[abs(trip.x.flat[members]).argmax()]
+        others = members[members != largest]
         drawing.below(heading(trip.group_name(group), trip.scale_words(group)), 8)
-        drawing.below(_line(trip, group, shown, "x"), 2)
-        is_outlier = 0 < 2 * float(abs(trip.x.ravel()[others]).max(initial=0)) < abs(values[top])
-        if rank or not is_outlier or not trip.is_finite or trip.how.get("scale") is not None:
-            continue
-        calmer = trip.x.copy()
-        calmer.reshape(-1)[members[top]] = 0
-        without = RoundTrip(calmer, trip.to, trip.how)
-        losses = [relative_error(t.back.flat[others], t.x.flat[others]) for t in (trip, without)]
-        if losses[0] > 1.5 * losses[1] and losses[0] >= 0.001:
-            place = subscript(index_of(members[top], trip.x.shape))
-            drawing.below(heading(f"without x{place}", without.scale_words(group)), 4)
-            drawing.below(_line(without, group, shown[1:], "without"), 2)
-            remark = (
-                f"The outlier x{place}, {label(values[top])}, stretches its grid: the "
-                f"{counted(len(others), 'other')} there lose {losses[0]:.1%}, and without it "
-                f"would lose {losses[1]:.1%}."
-            )
-    which = (
-        f"{counted(most, 'group')} of {len(harm):,}, with the most error. "
-        if len(harm) > most
-        else ""
-    )
+        drawing.below(_line(trip, group, np.r_[largest, _sample(others)], "x"), 2)
+        if group == worst_first[0]:
+            remark = _draw_without_outlier(drawing, trip, group, largest, others)
+
     words = "Ticks are the values that a group can hold. Each element slides to one of them."
-    if trip.x.size // len(harm) > MOST_DOTS:
+    if len(worst_first) > most:
+        words = f"{counted(most, 'group')} of {len(worst_first):,}, with the most error. {words}"
+    if trip.x.size // len(worst_first) > MOST_DOTS:
         words += f" About {MOST_DOTS} of its elements are drawn."
-    return drawing.below(note(which + words), 4), remark
+    return drawing.below(note(words), 4), remark
+
+
+def _sample(positions: np.ndarray) -> np.ndarray:
+    return positions[:: len(positions) // MOST_DOTS + 1]
+
+
+def _draw_without_outlier(
+    drawing: Canvas, trip: RoundTrip, group: int, largest: int, others: np.ndarray
+) -> str:
+    """Quantise again with the group's `largest` element zeroed. If that helps, show and say so."""
+    value, next_size = trip.x.flat[largest], float(abs(trip.x.flat[others]).max(initial=0))
+    is_outlier = 0 < OUTLIER_SIZE * next_size < abs(value)
+    if not is_outlier or not trip.is_finite or trip.how.get("scale") is not None:
+        return ""
+    zeroed = trip.x.copy()
+    zeroed.flat[largest] = 0
+    without = RoundTrip(zeroed, trip.to, trip.how)
+    loss = relative_error(trip.back.flat[others], trip.x.flat[others])
+    loss_without = relative_error(without.back.flat[others], without.x.flat[others])
+    if not (loss > OUTLIER_HARM * loss_without and loss >= VISIBLE_LOSS):
+        return ""
+    place = subscript(index_of(largest, trip.x.shape))
+    drawing.below(heading(f"without x{place}", without.scale_words(group)), 4)
+    drawing.below(_line(without, group, _sample(others), "without"), 2)
+    return (
+        f"The outlier x{place}, {label(value)}, stretches its grid: the "
+        f"{counted(len(others), 'other')} there lose {loss:.1%}, and without it "
+        f"would lose {loss_without:.1%}."
+    )
 
 
 def _line(trip: RoundTrip, group: int, shown: np.ndarray, name: str) -> Canvas:
-    values, rungs = trip.x.ravel()[shown], trip.rungs(group)
-    reach = 1.3 * float(abs(values).max()) or np.inf  # a given scale may leave most of it unused
-    span = (
-        min(max(float(rungs[0]), -reach), float(values.min())),
-        max(min(float(rungs[-1]), reach), float(values.max())),
-    )
+    """The group's grid as ticks on a line. Each element in `shown` is a dot that slides to one."""
+    values, ticks = trip.x.ravel()[shown], trip.grid_values(group)
+    # A given scale may leave most of the grid unused, so draw only a little beyond the values.
+    reach = 1.3 * float(abs(values).max()) or np.inf
+    low = min(max(float(ticks[0]), -reach), float(values.min()))
+    high = max(min(float(ticks[-1]), reach), float(values.max()))
 
     def place(value: float) -> float:
-        share = (float(value) - span[0]) / ((span[1] - span[0]) or 1)
+        share = (float(value) - low) / ((high - low) or 1)
         return LEFT + WIDTH * min(max(share, 0), 1)
 
     canvas = Canvas()
-    rungs = rungs[(rungs >= span[0]) & (rungs <= span[1])]
+    ticks = ticks[(ticks >= low) & (ticks <= high)]
     canvas.line([(LEFT, 34), (LEFT + WIDTH, 34)], theme.RULE)
-    if len(rungs) > MOST_RUNGS:  # too close to tell apart
-        canvas.add(Box(place(rungs[0]), 30, place(rungs[-1]) - place(rungs[0]), 9, theme.RULE))
+    if len(ticks) > MOST_TICKS:
+        canvas.add(Box(place(ticks[0]), 30, place(ticks[-1]) - place(ticks[0]), 9, theme.RULE))
     else:
-        for x in dict.fromkeys(round(place(rung)) for rung in rungs):
+        for x in dict.fromkeys(round(place(tick)) for tick in ticks):
             canvas.line([(x, 30), (x, 39)], theme.MUTED, 1)
-    for value, align in ((span[0], 0), (span[1], 1)):
+    for value, align in ((low, 0), (high, 1)):
         canvas.text(place(value), 48, label(value), theme.SMALL, theme.MUTED, align=align)
-    if LEFT + 90 < place(0) < LEFT + WIDTH - 90:
+    if LEFT + 90 < place(0) < LEFT + WIDTH - 90:  # clear of the labels at the ends
         canvas.text(place(0), 48, "0", theme.SMALL, theme.MUTED, align=0.5)
+
     moves = []
     for flat in shown.tolist():
         index = index_of(flat, trip.x.shape)
         start, stop = place(trip.x[index]), place(trip.back[index])
-        key, landed = Key(f"{name} dot", index), Key(f"{name} landed", index)
+        dot, landed = Key(f"{name} dot", index), Key(f"{name} landed", index)
         canvas.line([(start, 9), (stop, 30)], theme.ACCENT, 0.8)
-        canvas.add(Box(start - 4, 1, 8, 8, theme.piece_colour(group), theme.INK, key))
+        canvas.add(Box(start - 4, 1, 8, 8, theme.piece_colour(group), theme.INK, dot))
         canvas.add(Box(stop - 3, 31, 6, 6, theme.ACCENT, key=landed))
-        canvas.notes[key] = canvas.notes[landed] = trip.story(index)
-        canvas.link(Key(name, index), key)
-        canvas.link(key, landed)
-        moves.append((key, landed))
+        canvas.notes[dot] = canvas.notes[landed] = trip.story(index)
+        canvas.link(Key(name, index), dot)
+        canvas.link(dot, landed)
+        moves.append((dot, landed))
     canvas.steps.append(PlayStep(f"{trip.group_name(group)}, at {trip.scale_words(group)}", moves))
     return canvas
 
 
-def scheme_bars(trip: RoundTrip) -> Canvas:
+def _other_schemes(trip: RoundTrip) -> list[_Scheme]:
+    """The same tensor with no scale at all, and in each of SCHEMES."""
     x, q = trip.x, trip.quantized
     unscaled = cast(cast(x, q.element), FLOAT32)
-    rows = [(f"{q.element.name}, no scale", float(q.element.bits), relative_error(unscaled, x))]
-    along = {"axis": q.axis} if q.block else {}
-    channel = q.axis if q.axis is not None and not q.block else 0
-    for name in SCHEMES:
-        ways = {name: along}
-        if name.startswith("int"):
-            ways = {f"{name}, one scale": {}}
-            ways |= {f"{name}, axis={channel}": {"axis": channel}} if x.ndim > 1 else {}
-        for words, how in ways.items():
-            other = quantize(np.atleast_1d(x), name, **how)  # type: ignore[arg-type]
-            rows.append((words, other.bits_per_value, relative_error(dequantize(other), x)))
-    own = f"this: {trip.name}", q.bits_per_value, trip.loss
-    rows = sorted([own, *(row for row in rows if row[1:] != own[1:])], key=lambda r: (-r[1], r[2]))
+    loss = relative_error(unscaled, x)
+    schemes = [_Scheme(f"{q.element.name}, no scale", float(q.element.bits), loss)]
 
-    canvas, most_bits = Canvas(), max(bits for _, bits, _ in rows)
-    worst = min(max(loss for _, _, loss in rows), 1) or 1
-    for left, title in ((0, "on this tensor"), (220, "bits a value"), (440, "error")):
+    def add(name: str, to: str, **how: Any) -> None:
+        other = quantize(np.atleast_1d(x), to, **how)
+        schemes.append(_Scheme(name, other.bits_per_value, relative_error(dequantize(other), x)))
+
+    block_axis = q.axis if q.block else None
+    channel_axis = q.axis if q.axis is not None and not q.block else 0
+    for to in SCHEMES:
+        if not to.startswith("int"):
+            add(to, to, axis=block_axis)
+            continue
+        add(f"{to}, one scale", to)
+        if x.ndim > 1:
+            add(f"{to}, axis={channel_axis}", to, axis=channel_axis)
+    return schemes
+
+
+def scheme_bars(trip: RoundTrip) -> Canvas:
+    """Two bars for each scheme, its bits and its error, with the most bits first."""
+    own = _Scheme(f"this: {trip.name}", trip.quantized.bits_per_value, trip.loss)
+    others = [x for x in _other_schemes(trip) if (x.bits, x.loss) != (own.bits, own.loss)]
+    schemes = sorted([own, *others], key=lambda scheme: (-scheme.bits, scheme.loss))
+    most_bits = max(scheme.bits for scheme in schemes)
+    worst = min(max(scheme.loss for scheme in schemes), 1) or 1
+
+    canvas, bits_left, error_left = Canvas(), 220, 440
+    for left, title in ((0, "on this tensor"), (bits_left, "bits a value"), (error_left, "error")):
         canvas.text(left, 10, title, face="bold")
-    for number, (name, bits, loss) in enumerate(rows, 1):
-        y, key, is_own = 12 + 20 * number, Key("scheme", name), name == own[0]
-        canvas.text(0, y, name, theme.SMALL, face="bold" if is_own else "plain", room=214, key=key)
+    for number, (name, bits, loss) in enumerate(schemes, 1):
+        y, key = 12 + 20 * number, Key("scheme", name)
+        face, fill = ("bold", theme.ACCENT) if name == own.name else ("plain", theme.RULE)
+        canvas.text(0, y, name, theme.SMALL, face=face, room=bits_left - 6, key=key)
         bars = (
-            (220, 150 * bits / most_bits, f"{bits:.3g}"),
-            (440, 190 * min(loss / worst, 1), f"{loss:.1%}"),
+            (bits_left, 150 * bits / most_bits, f"{bits:.3g}"),
+            (error_left, 190 * min(loss / worst, 1), f"{loss:.1%}"),
         )
         for left, length, text in bars:
-            fill = theme.ACCENT if is_own else theme.RULE
             canvas.add(Box(left, y - 7, max(length, 1), 14, fill, key=key))
             canvas.text(left + length + 6, y, text, theme.SMALL, room=62, key=key)
         canvas.notes[key] = (

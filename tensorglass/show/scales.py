@@ -1,5 +1,6 @@
 """The picture of quantising: which elements share a scale, and what that costs them."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from tensorglass.show.tensors import refused
 from toolkit.errors import ToolkitError, counted
 from toolkit.ops.arrays import as_array, index_of
 
-MOST_AS_CELLS, MAP_WIDTH, MAP_HEIGHT = 128, 320, 200
+MOST_AS_CELLS = 128  # four blocks of 32; a larger tensor is drawn as two maps
+MAP_WIDTH, MAP_HEIGHT = 320, 200
+SHADES = np.array([[247, 244, 232], [238, 136, 102], [70, 10, 30]])  # RGB, from pale to dark
 SIGNS = {"flushed": "now zero", "saturated": "clipped to the grid's end"}
 
 
@@ -32,8 +35,9 @@ def quantize(x: ArrayLike, to: object = "int8", *, compare: bool = True, **how: 
     q, title = trip.quantized, f"Quantize {typed_shape(before)} to {trip.name}"
     if not before.size:
         return Picture(title, note("empty: no elements"), "There is nothing to scale.", q)
-    drawing = _grids(trip) if before.size <= MOST_AS_CELLS else _maps(trip)
-    lines, remark = group_lines(trip, 3 if before.size <= MOST_AS_CELLS else 1)
+    is_small = before.size <= MOST_AS_CELLS
+    drawing = _grids(trip) if is_small else _maps(trip)
+    lines, remark = group_lines(trip, most=3 if is_small else 1)
     drawing.below(lines, 18)
     if compare and trip.is_finite:
         drawing.below(scheme_bars(trip), 18)
@@ -47,6 +51,7 @@ def quantize(x: ArrayLike, to: object = "int8", *, compare: bool = True, **how: 
 
 
 def _grids(trip: RoundTrip) -> Canvas:
+    """The tensor, its scales and what is read back, as cells with one colour for each group."""
     q = trip.quantized
 
     def old(index: Index) -> Cell:
@@ -54,7 +59,8 @@ def _grids(trip: RoundTrip) -> Canvas:
         return Cell(label(trip.x[index]), colour, key=Key("x", index))
 
     def new(index: Index) -> Cell:
-        sign = theme.FATES[fate][0] if (fate := trip.fate(index)) in SIGNS else ""
+        fate = trip.fate(index)
+        sign = theme.FATES[fate][0] if fate in SIGNS else ""
         return Cell(sign + label(trip.back[index]), old(index).fill, key=Key("back", index))
 
     def scale(index: Index) -> Cell:
@@ -84,6 +90,7 @@ def _grids(trip: RoundTrip) -> Canvas:
 
 
 def _maps(trip: RoundTrip) -> Canvas:
+    """Each element's scale, and its error, as two heat maps."""
     shape = trip.x.shape
     rows, columns = (shape[0], trip.x.size // shape[0]) if len(shape) > 1 else (1, shape[0])
     sides = {"each element's scale": trip.scales, "where the error lies": abs(trip.error)}
@@ -98,16 +105,17 @@ def _maps(trip: RoundTrip) -> Canvas:
 
 
 def _map(name: str, values: np.ndarray) -> Canvas:
+    """One heat map. Where elements share a pixel, it shows the largest of them."""
     for axis, most in enumerate((MAP_HEIGHT, MAP_WIDTH)):
-        starts = np.arange(0, values.shape[axis], -(-values.shape[axis] // most))
+        starts = np.arange(0, values.shape[axis], ceil(values.shape[axis] / most))
         values = np.maximum.reduceat(values, starts, axis)
     top = float(values.max())
-    shades = np.array([[247, 244, 232], [238, 136, 102], [70, 10, 30]])
     share = np.sqrt(values / (top or 1))  # so that one outlier does not leave the rest blank
-    pixels = np.stack([np.interp(share, [0, 0.5, 1], channel) for channel in shades.T], -1)
+    pixels = np.stack([np.interp(share, [0, 0.5, 1], channel) for channel in SHADES.T], -1)
     height = min(MAP_HEIGHT, max(40, MAP_WIDTH * len(values) // values.shape[1]))
     # Whole pixels, since a browser would blur the edges of the blocks.
-    zoomed = pixels.repeat(-(-height // len(values)), 0).repeat(-(-MAP_WIDTH // values.shape[1]), 1)
+    rows, columns = values.shape
+    zoomed = pixels.repeat(ceil(height / rows), axis=0).repeat(ceil(MAP_WIDTH / columns), axis=1)
     body, key = Canvas(), Key("map", name)
     body.add(Box(0, 0, MAP_WIDTH + 2, height + 2, theme.RULE, key=key))
     body.add(Bitmap(1, 1, MAP_WIDTH, height, zoomed.astype(np.uint8), key))

@@ -32,11 +32,11 @@ def split(
 
     `names` labels the pieces. `copied` stops the kernel after that many runs.
     """
-    whole = _unspoiled(as_array("split", x), how)
+    whole = _before_the_call(as_array("split", x), how)
     try:
         result = splitting.split(x, parts, axis=axis, layout=layout, **how)
     except ToolkitError as error:
-        return refused("split", [whole], error, _at_fault(whole, axis, layout))
+        return refused("split", [whole], error, _axes_at_fault(whole, axis, layout))
     pieces, views = [as_array("split", piece) for piece in result], not how.get("copy", True)
     cut = Cut(whole, pieces, *_resolved(whole, axis, layout), names, joining=False, views=views)
     title = f"Split {typed_shape(whole)} on {cut.axis_name}"
@@ -52,11 +52,11 @@ def cat(
     `names` labels the inputs. `copied` stops the kernel after that many runs.
     """
     given = joining.listed(tensors)
-    pieces = [_unspoiled(as_array("cat", x, f"input {k}"), how) for k, x in enumerate(given)]
+    pieces = [_before_the_call(as_array("cat", x, f"input {k}"), how) for k, x in enumerate(given)]
     try:
         result = joining.cat(given, axis, layout=layout, **how)
     except ToolkitError as error:
-        return refused("cat", pieces, error, _at_fault(pieces[0], error.axis, layout), names)
+        return refused("cat", pieces, error, _axes_at_fault(pieces[0], error.axis, layout), names)
     whole = as_array("cat", result)
     cut = Cut(whole, pieces, *_resolved(whole, axis, layout), names, joining=True)
     title = f"Concatenate {counted(len(pieces), 'tensor')} on {cut.axis_name}"
@@ -69,7 +69,7 @@ def _drawing(cut: Cut, copied: int | None) -> Canvas:
     return CutImages(cut, style).draw() if style else CutCells(cut, copied).draw()
 
 
-def _unspoiled(x: np.ndarray, how: dict[str, Any]) -> np.ndarray:
+def _before_the_call(x: np.ndarray, how: dict[str, Any]) -> np.ndarray:
     return x if how.get("out") is None else x.copy("K")  # `out` may overlap it
 
 
@@ -77,7 +77,7 @@ def _resolved(x: np.ndarray, axis: Any, layout: str | None) -> tuple[int, str]:
     return resolve_axis("show", axis, layout, x.shape), layout_letters("show", layout, x.shape)
 
 
-def _at_fault(x: np.ndarray, axis: object, layout: str | None) -> Axes:
+def _axes_at_fault(x: np.ndarray, axis: object, layout: str | None) -> Axes:
     with suppress(ToolkitError):
         number, letters = _resolved(x, axis, layout)
         return Axes(letters, number, theme.ALARM)

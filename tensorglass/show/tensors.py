@@ -9,7 +9,13 @@ from tensorglass.scene import memory, theme
 from tensorglass.scene.canvas import Key, flow, note
 from tensorglass.scene.grid import Axes, Cell, compass, grid, heading
 from tensorglass.scene.images import ImageStyle
-from tensorglass.scene.labels import axis_name, label, subscript, typed_shape
+from tensorglass.scene.labels import (
+    axis_name,
+    exact,
+    label,
+    subscript,
+    typed_shape,
+)
 from tensorglass.scene.picture import Picture
 from tensorglass.scene.plain_tensor import plain_grid, window_note
 from tensorglass.scene.window import Index, window_on
@@ -41,15 +47,15 @@ def tensor(x: ArrayLike, *, layout: str | None = None) -> Picture:
         if has_strip:
             drawing.below(heading("memory", "the stored order, with each offset"))
             drawing.below(memory.cell_strip(array, cell, window.cell_width), 4)
-    drawing.notes |= {
-        Key("x", index): f"x{subscript(index)} is {label(array[index], 17)}, at offset "
-        f"{memory.offset_of(array, index)}"
-        for index in (np.ndindex(array.shape) if has_strip else window.indices())
-    }
+    for index in np.ndindex(array.shape) if has_strip else window.indices():
+        value, offset = exact(array[index]), memory.offset_of(array, index)
+        drawing.notes[Key("x", index)] = f"x{subscript(index)} is {value}, at offset {offset}"
     caption = f"{counted(array.size, 'element')} of {counted(array.itemsize, 'byte')}."
     if array.ndim and array.size:
         kind = "contiguous" if array.flags.c_contiguous else "a strided view, not contiguous"
-        caption += f" The strides, in elements, are {memory.steps_of(array)[:12]}: it is {kind}."
+        caption += (
+            f" The strides, in elements, are {memory.element_strides(array)[:12]}: it is {kind}."
+        )
     if array.ndim > 1 and array.size and not style:
         caption += f" Colour follows {axis_name(coloured, letters)}."
     return Picture(f"A tensor, {typed_shape(array)}", drawing, caption, array)
@@ -64,7 +70,10 @@ def refused(
     def trait(x: np.ndarray) -> tuple[object, ...]:
         return x.ndim, x.dtype, None if axis is None else x.shape[axis : axis + 1]
 
-    by_interest = sorted(range(len(inputs)), key=lambda k: k and trait(inputs[k]) == trait(first))
+    def is_like_the_first(number: int) -> bool:
+        return number > 0 and trait(inputs[number]) == trait(first)
+
+    by_interest = sorted(range(len(inputs)), key=is_like_the_first)
     panels = []
     for number in sorted(by_interest[:MOST_INPUTS]):
         x = inputs[number]
@@ -77,7 +86,7 @@ def refused(
             length = f"✗ {axis_name(own.marked, own.letters)} has length {x.shape[own.marked]:,}"
             panel.text(0, 30, length, colour=theme.ALARM, face="bold")
         panels.append(panel.below(plain_grid(x, own, theme.piece_colour(number)), 6))
-    rest = (
-        f"{len(panels)} of {len(inputs):,} inputs are drawn." if len(inputs) > len(panels) else ""
-    )
-    return Picture(f"This {call} is refused", flow(panels).below(note(rest), 6), error)
+    drawing = flow(panels)
+    if len(panels) < len(inputs):
+        drawing.below(note(f"{len(panels)} of {len(inputs):,} inputs are drawn."), 6)
+    return Picture(f"This {call} is refused", drawing, error)
