@@ -4,7 +4,7 @@ Lines are built from checked integers and names in the format table, never from 
 """
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -39,6 +39,7 @@ class Trial:
 
 
 def attempt(framework: str, basis: str, code: str, run: Callable[[], Any]) -> Trial:
+    """What `run` returns or raises. `code` is the line that is shown for it."""
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             result = run()
@@ -49,6 +50,7 @@ def attempt(framework: str, basis: str, code: str, run: Callable[[], Any]) -> Tr
 
 
 def written(framework: str, code: str, run: Callable[[], Any]) -> Trial:
+    """For a framework that is not run: `run` is our own code, which follows its rule."""
     return attempt(framework, "written rule", code, run)
 
 
@@ -67,15 +69,15 @@ def in_torch(
 ) -> Trial:
     """Without torch, `rule` stands in for it, if there is one."""
     if not has_torch():
-        missing = Trial("PyTorch", NOT_INSTALLED, code, refusal="Install torch to see this row.")
-        return written("PyTorch", code, rule) if rule else missing
+        if rule:
+            return written("PyTorch", code, rule)
+        return Trial("PyTorch", NOT_INSTALLED, code, refusal="Install torch to see this row.")
     torch = imported("torch")
 
-    rows = [format_of(x.dtype) for x in inputs.values()] + [to]
-    if lacking := [r.name for r in rows if r and (r.bits < 8 or not hasattr(torch, r.name))]:
-        return Trial(
-            "PyTorch", NO_SUCH_TYPE, code, refusal=f"It has no {lacking[0]} to compute with."
-        )
+    for fmt in [*(format_of(x.dtype) for x in inputs.values()), to]:
+        if fmt and (fmt.bits < 8 or not hasattr(torch, fmt.name)):
+            reason = f"It has no {fmt.name} to compute with."
+            return Trial("PyTorch", NO_SUCH_TYPE, code, refusal=reason)
 
     def run() -> Any:
         tensors = {name: to_torch(plain(x).copy()) for name, x in inputs.items()}
@@ -87,16 +89,15 @@ def in_torch(
 def one_node_model(code: str, inputs: Inputs, opset: int, to: Format | None = None) -> Model:
     """`code` is one node in ONNX's text syntax. Shapes are left undeclared."""
 
-    def declared(names: Sequence[str], rows: Sequence[Format | None]) -> list[onnx.ValueInfoProto]:
-        if None in rows:
+    def declared(name: str, fmt: Format | None) -> onnx.ValueInfoProto:
+        if fmt is None:
             raise TypeError("this dtype cannot be fed to it")
-        numbers = [row.onnx_number for row in rows if row]
-        return list(map(onnx.helper.make_tensor_value_info, names, numbers, [None] * len(names)))
+        return onnx.helper.make_tensor_value_info(name, fmt.onnx_number, None)
 
     node = onnx.parser.parse_node(code)
-    rows = [format_of(x.dtype) for x in inputs.values()]
-    outputs = declared(node.output, [to or rows[0]] * len(node.output))
-    return Model(tiny_model([node], declared(list(inputs), rows), outputs, opset))
+    formats = [format_of(x.dtype) for x in inputs.values()]
+    outputs = [declared(name, to or formats[0]) for name in node.output]
+    return Model(tiny_model([node], list(map(declared, inputs, formats)), outputs, opset))
 
 
 def in_runtime(code: str, inputs: Inputs, opset: int = 23, to: Format | None = None) -> Trial:
@@ -109,7 +110,7 @@ def in_runtime(code: str, inputs: Inputs, opset: int = 23, to: Format | None = N
     return attempt("ONNX Runtime", onnxruntime.__version__, code, run)
 
 
-def numpy_type(row: Format) -> str:
-    if row is STRING:
+def numpy_type(fmt: Format) -> str:
+    if fmt is STRING:
         return "str"
-    return f"{'ml_dtypes' if row.is_narrow else 'np'}.{row.name}"
+    return f"{'ml_dtypes' if fmt.is_narrow else 'np'}.{fmt.name}"

@@ -19,57 +19,66 @@ from toolkit.ops.report import UNDEFINED, cast_report
 from toolkit.ops.sizes import piece_sizes
 from toolkit.ops.split import split
 
-MOST_PIECES = 64
+MOST_PIECES = 64  # each is named in a line of code
 SPEC = "ONNX spec"
 
 
 def split_trials(
     x: np.ndarray, parts: Any, sizes: Any, at: Any, every: Any, axis: int | str, layout: str | None
 ) -> list[Trial]:
+    """A count and a list are different calls in most frameworks. `at` and `every` become sizes."""
     dim = resolve_axis("compare.split", axis, layout, x.shape)
-    given, ours = {"x": x}, f"axis={dim}"
-    if at is not None or every is not None or (parts is None) == (sizes is None):
+    is_parts_or_sizes = at is None and every is None and (parts is None) != (sizes is None)
+    if not is_parts_or_sizes:  # this also raises for none of the four, or for several
         sizes = piece_sizes(x.shape[dim], dim, parts, sizes, at, every, "onnx")
     if sizes is None and not np.iterable(parts):
-        count = _few(whole_number("compare.split", "parts", parts, least=1))
-
-        def by_rule(rule: str) -> Any:
-            return lambda: split(x, count, axis=dim, rule=rule)
-
-        node = f"{_names('y', count)} = Split<{ours}, num_outputs={count}>(x)"
-        trials = [
-            written(SPEC, f"tk.split(x, {count}, {ours})", by_rule("onnx")),
-            in_runtime(node, given),
-            in_numpy(f"np.array_split(x, {count}, {ours})", given),
-            in_numpy(f"np.split(x, {count}, {ours})", given),
-            in_torch(f"torch.chunk(x, {count}, dim={dim})", given, by_rule("chunk")),
-            in_torch(f"torch.tensor_split(x, {count}, dim={dim})", given, by_rule("balanced")),
-        ]
-        return _judged([*trials, _nntrainer([x], axis, layout, count)])
+        count = _checked_count(whole_number("compare.split", "parts", parts, least=1))
+        return _judged([*_split_by_count(x, count, dim), _nntrainer([x], axis, layout, count)])
 
     listed = parts if sizes is None else sizes
     listed = list(islice(listed, MOST_PIECES + 1)) if np.iterable(listed) else [listed]
-    _few(len(listed))
+    _checked_count(len(listed))
     numbers = [whole_number("compare.split", "each size", n) for n in listed]
     # A bare list goes to every library as it is, which shows that they read it differently.
-    cuts = numbers if sizes is None else list(accumulate(numbers))[:-1]
+    for_numpy = numbers if sizes is None else list(accumulate(numbers))[:-1]
+    trials = _split_by_list(x, numbers, for_numpy, dim)
+    return _judged([*trials, _nntrainer([x], axis, layout, numbers)])
+
+
+def _split_by_count(x: np.ndarray, count: int, dim: int) -> list[Trial]:
+    def by_rule(rule: str) -> Any:
+        return lambda: split(x, count, axis=dim, rule=rule)
+
+    given = {"x": x}
+    return [
+        written(SPEC, f"tk.split(x, {count}, axis={dim})", by_rule("onnx")),
+        in_runtime(f"{_names('y', count)} = Split<axis={dim}, num_outputs={count}>(x)", given),
+        in_numpy(f"np.array_split(x, {count}, axis={dim})", given),
+        in_numpy(f"np.split(x, {count}, axis={dim})", given),
+        in_torch(f"torch.chunk(x, {count}, dim={dim})", given, by_rule("chunk")),
+        in_torch(f"torch.tensor_split(x, {count}, dim={dim})", given, by_rule("balanced")),
+    ]
+
+
+def _split_by_list(x: np.ndarray, sizes: list[int], for_numpy: list[int], dim: int) -> list[Trial]:
+    """NumPy reads its list as the places to cut at. The others read theirs as sizes."""
 
     def by_sizes() -> Any:
-        return split(x, sizes=numbers, axis=dim)
+        return split(x, sizes=sizes, axis=dim)
 
-    node = f"{_names('y', len(numbers))} = Split<{ours}>(x, sizes)"
-    trials = [
-        written(SPEC, f"tk.split(x, sizes={numbers}, {ours})", by_sizes),
-        in_runtime(node, given | {"sizes": np.array(numbers, np.int64)}),
-        in_numpy(f"np.split(x, {cuts}, {ours})", given),
-        in_torch(f"torch.split(x, {numbers}, dim={dim})", given, by_sizes),
+    given = {"x": x}
+    node = f"{_names('y', len(sizes))} = Split<axis={dim}>(x, sizes)"
+    return [
+        written(SPEC, f"tk.split(x, sizes={sizes}, axis={dim})", by_sizes),
+        in_runtime(node, given | {"sizes": np.array(sizes, np.int64)}),
+        in_numpy(f"np.split(x, {for_numpy}, axis={dim})", given),
+        in_torch(f"torch.split(x, {sizes}, dim={dim})", given, by_sizes),
     ]
-    return _judged([*trials, _nntrainer([x], axis, layout, numbers)])
 
 
 def cat_trials(tensors: Sequence[np.ndarray], axis: int | str, layout: str | None) -> list[Trial]:
     dim = resolve_axis("compare.cat", axis, layout, _fullest_shape(tensors))
-    names = _names("x", _few(len(tensors)))
+    names = _names("x", _checked_count(len(tensors)))
     given = dict(zip(names.split(", "), tensors, strict=True))
     trials = [
         written(SPEC, f"tk.cat([{names}], axis={dim})", lambda: cat(tensors, dim)),
@@ -86,15 +95,20 @@ def cast_trials(
     """Also which elements ONNX leaves undefined. No answer to those is held against anyone."""
     source, target = source_format("compare.cast", x.dtype), resolve("compare.cast", to)
     checked = checked_options(source, target, saturate, round_mode, opset)
-    options: dict[str, Any] = {} if checked.saturate else {"saturate": False}
-    options |= {} if checked.round_mode == "up" else {"round_mode": checked.round_mode}
-    attributes = "".join(f", {k}={v!r}" for k, v in options.items())
-    attributes = attributes.replace("False", "0").replace("'", '"')
-    options |= {} if opset is None else {"opset": int(opset)}
+    # Only what is not the default is spelled: as Python's keywords, and as ONNX's attributes.
+    options: dict[str, Any] = {}
+    attributes = ""
+    if not checked.saturate:
+        options["saturate"] = False
+        attributes += ", saturate=0"
+    if checked.round_mode != "up":
+        options["round_mode"] = checked.round_mode
+        attributes += f', round_mode="{checked.round_mode}"'
+    if opset is None:
+        version = max(frameworks.USUAL_OPSET, source.since_opset, target.since_opset)
+    else:
+        version = options["opset"] = int(opset)
     keywords = "".join(f", {name}={value!r}" for name, value in options.items())
-    version = options.get(
-        "opset", max(frameworks.USUAL_OPSET, source.since_opset, target.since_opset)
-    )
     trials = [
         written(SPEC, f"tk.cast(x, {target.name!r}{keywords})", lambda: cast(x, to, **options)),
         in_runtime(f"y = Cast<to={target.onnx_number}{attributes}>(x)", {"x": x}, version, target),
@@ -110,13 +124,16 @@ def cast_trials(
 def _nntrainer(
     tensors: Sequence[np.ndarray], axis: int | str, layout: str | None, how: Any
 ) -> Trial:
-    """Its tensors have four axes, numbered N, C, H, W whichever way they are stored."""
+    """A split by `how`, a count or a list of sizes; or with None, a cat.
+
+    Its tensors have four axes, numbered N, C, H, W whichever way they are stored.
+    """
     shape = _fullest_shape(tensors)
-    letters, stored = layout_letters("", layout, shape), resolve_axis("", axis, layout, shape)
-    number = stored + max(4 - len(shape), 0)
+    letters, our_axis = layout_letters("", layout, shape), resolve_axis("", axis, layout, shape)
+    its_axis = our_axis + max(4 - len(shape), 0)
     if letters == "NHWC":
-        number = "NCHW".index(axis.upper()) if isinstance(axis, str) else stored
-        stored = letters.index("NCHW"[number])
+        its_axis = "NCHW".index(axis.upper()) if isinstance(axis, str) else our_axis
+        our_axis = letters.index("NCHW"[its_axis])
 
     def run() -> Any:
         if len(shape) > 4:
@@ -126,21 +143,34 @@ def _nntrainer(
         if any(x.size == 0 for x in tensors):
             raise refusal("", "Its tensors have no extent of 0.")
         if how is None:
-            if len(tensors) < 2:
-                raise refusal("", "It wants two tensors or more.")
-            if len({format_of(x.dtype) for x in tensors}) > 1:
-                raise refusal("", "Its tensors must have one dtype.")
-            return cat(tensors, stored)
-        form: dict[str, Any] = {"sizes": how} if isinstance(how, list) else {"parts": how}
-        if "parts" in form and shape[stored] % how:
-            raise refusal("", f"{how} does not divide the axis's length, {shape[stored]}.")
-        pieces = split(tensors[0], axis=stored, rule="equal", **form)
-        if any(piece.shape[stored] == 0 for piece in pieces):
-            raise refusal("", "It refuses a piece of size 0.")
-        return pieces
+            return _nntrainer_cat(tensors, our_axis)
+        return _nntrainer_split(tensors[0], how, our_axis)
 
-    call = f"Tensor::cat([{_names('x', len(tensors))}]" if how is None else f"x.split({how}"
-    return written("NNTrainer", f"{call}, {number})".replace("[", "{").replace("]", "}"), run)
+    if how is None:
+        code = f"Tensor::cat([{_names('x', len(tensors))}], {its_axis})"
+    else:
+        code = f"x.split({how}, {its_axis})"
+    return written("NNTrainer", code.replace("[", "{").replace("]", "}"), run)  # C++'s lists
+
+
+def _nntrainer_cat(tensors: Sequence[np.ndarray], axis: int) -> Any:
+    if len(tensors) < 2:
+        raise refusal("", "It wants two tensors or more.")
+    if len({format_of(x.dtype) for x in tensors}) > 1:
+        raise refusal("", "Its tensors must have one dtype.")
+    return cat(tensors, axis)
+
+
+def _nntrainer_split(x: np.ndarray, how: int | list[int], axis: int) -> Any:
+    if isinstance(how, list):
+        pieces = split(x, sizes=how, axis=axis, rule="equal")
+    elif x.shape[axis] % how:
+        raise refusal("", f"{how} does not divide the axis's length, {x.shape[axis]}.")
+    else:
+        pieces = split(x, how, axis=axis, rule="equal")
+    if any(piece.shape[axis] == 0 for piece in pieces):
+        raise refusal("", "It refuses a piece of size 0.")
+    return pieces
 
 
 def _fullest_shape(tensors: Sequence[np.ndarray]) -> tuple[int, ...]:
@@ -152,13 +182,15 @@ def _names(letter: str, count: int) -> str:
     return ", ".join(f"{letter}{k}" for k in range(count))
 
 
-def _few(count: int) -> int:
+def _checked_count(count: int) -> int:
     if not 0 < count <= MOST_PIECES:
         raise refusal("compare", f"it takes 1 to {MOST_PIECES} pieces.", "Use a smaller example.")
     return count
 
 
 def _judged(trials: list[Trial], excused: np.ndarray | np.bool_ = np.False_) -> list[Trial]:
+    """With `agrees` set, by the first trial. Two that both raise agree."""
+
     def alike(got: np.ndarray, want: np.ndarray) -> bool:
         same_kind = got.shape == want.shape and format_of(got.dtype) is format_of(want.dtype)
         return same_kind and not (differences(got, want) & ~excused).any()
@@ -168,8 +200,9 @@ def _judged(trials: list[Trial], excused: np.ndarray | np.bool_ = np.False_) -> 
             return got is want
         return len(got) == len(want) and all(map(alike, got, want))
 
-    return [
-        trial if trial.basis in (frameworks.NOT_INSTALLED, frameworks.NO_SUCH_TYPE)
-        else replace(trial, agrees=agrees(trial.result, trials[0].result))
-        for trial in trials
-    ]  # fmt: skip
+    judged = []
+    for trial in trials:
+        was_tried = trial.basis not in (frameworks.NOT_INSTALLED, frameworks.NO_SUCH_TYPE)
+        verdict = agrees(trial.result, trials[0].result) if was_tried else None
+        judged.append(replace(trial, agrees=verdict))
+    return judged

@@ -1,4 +1,15 @@
-"""`tk.explore`: each opens with a good example, or with your own tensor or model."""
+"""`tk.explore`: each opens with a good example, or with your own tensor or model.
+
+An explorer is some controls, over a `tk.show` picture, over the line of Python that gives the same
+result. Whenever a control changes, its `draw` makes the picture and the line from one call.
+
+Read `explorer.py` first, and then `scaling.py`, the shortest explorer. The others are in
+`pieces.py` (split and cat), `numbers.py` (cast and bits), `ordering.py` (outputs) and
+`pipeline_calls.py`. `arguments.py` spells the user's tensors in that line, `controls.py` makes the
+widgets, and `stage.py` keeps a still picture for a notebook with no kernel.
+
+The names in `__all__` are public. The modules are private.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -24,7 +24,9 @@ REPEATABLE = {
     "float32", "float64", "full", "linspace", "ones", "permute", "photo", "range", "ravel",
     "reshape", "transpose", "weights", "zeros",
 }  # fmt: skip
-LONGEST_EXPRESSION = 200
+LONGEST_EXPRESSION = 200  # a longer one would bury the call that the line is there to show
+# To a frame's copy of its locals: the frame's own, our variable, and getrefcount's argument.
+REFERENCES_IF_UNSHARED = 3
 _held: WeakValueDictionary[str, "Given"] = WeakValueDictionary()
 
 
@@ -39,7 +41,11 @@ class Named:
 
 
 class Given(Named):
-    """The user's own argument: by their name or expression, for as long as that means the same."""
+    """The user's own argument: by their name or expression, for as long as that means the same.
+
+    After that it is spelled `tk.explore.held(token)`. `value` is what is drawn, if that is not the
+    `original` itself, such as a list made into an array.
+    """
 
     def __init__(self, original: object, value: object = None) -> None:
         self.original: object = original
@@ -59,9 +65,14 @@ class Given(Named):
         super().__init__(text, original if value is None else value)
 
     def __repr__(self) -> str:
-        holds = all(self._notebook.get(name, was) is was for name, was in self._meanings.items())
-        holds = holds and (self._list is None or _same(self._list, self.original))
-        return self.text if self.text and holds else f"tk.explore.held({self._token!r})"
+        return self.text if self._is_text_still_true() else f"tk.explore.held({self._token!r})"
+
+    def _is_text_still_true(self) -> bool:
+        if not self.text:
+            return False
+        if any(self._notebook.get(name, was) is not was for name, was in self._meanings.items()):
+            return False
+        return self._list is None or _same(self._list, self.original)
 
 
 def held(token: str) -> Any:
@@ -80,7 +91,7 @@ def _locals_of(frame: FrameType) -> dict[str, Any]:
     # Before Python 3.13, looking leaves a copy on a function's frame, which would keep its tensors
     # alive. It is emptied unless the function holds it too, through locals().
     is_copy = type(snapshot) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
-    if is_copy and sys.getrefcount(snapshot) == 3:
+    if is_copy and sys.getrefcount(snapshot) == REFERENCES_IF_UNSHARED:
         snapshot.clear()
     return names
 
@@ -110,16 +121,19 @@ def _arguments_at(frame: FrameType) -> list[ast.expr]:
 
 def _is_repeatable(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
-        is_known = getattr(node.func, "attr", getattr(node.func, "id", "")) in REPEATABLE
-        return is_known and all(keyword.arg != "out" for keyword in node.keywords)
+        name = ast.unparse(node.func).rpartition(".")[2]
+        return name in REPEATABLE and all(keyword.arg != "out" for keyword in node.keywords)
     if isinstance(node, ast.Name):
         return not node.id.startswith("_")  # in a notebook, the next cell changes what _ means
     return not isinstance(node, ast.NamedExpr | ast.Starred | ast.comprehension)
 
 
 def _same(made: Any, original: Any) -> bool:
-    if made is original or type(made) is not type(original):
-        return made is original
+    """Whether a picture of one would be a picture of the other, down to its memory."""
+    if made is original:
+        return True
+    if type(made) is not type(original):
+        return False
     if isinstance(made, dict):
         return _same(list(made.items()), list(original.items()))
     if isinstance(made, list | tuple):

@@ -12,32 +12,38 @@ from numpy.typing import ArrayLike
 
 from tensorglass.explore.arguments import Named
 from toolkit.errors import brief, refusal
+from toolkit.ops.cast import cast
 from toolkit.tables import NO_MATHEMATICS, printable
 
-MOST_ELEMENTS, HIGHEST_RANK = 1_000_000, 8
+MOST_ELEMENTS, HIGHEST_RANK = 1_000_000, 8  # so that a slip of the finger cannot fill the memory
 
 
-def choice(options: Iterable[object], value: object) -> widgets.Dropdown:
+def dropdown(options: Iterable[object], value: object) -> widgets.Dropdown:
     """None is offered as "none". A value that the user asked for is offered too."""
     values = list(dict.fromkeys([*options, value]))
-    labelled = [("none" if option is None else str(option), option) for option in values]
-    return widgets.Dropdown(options=labelled, index=values.index(value), layout={"width": "auto"})
+    return widgets.Dropdown(
+        options=_labelled(values), index=values.index(value), layout={"width": "auto"}
+    )
 
 
-def offer(dropdown: widgets.Dropdown, options: list[Any], fallback: object) -> None:
+def _labelled(options: list[Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple(("none" if option is None else str(option), option) for option in options)
+
+
+def set_options(control: widgets.Dropdown, options: list[Any], fallback: object) -> None:
     """Change a dropdown's options, keeping its value if that is still among them."""
-    labelled = tuple(("none" if option is None else str(option), option) for option in options)
-    if labelled != tuple(dropdown.options):
-        value = dropdown.value if dropdown.value in options else fallback
-        dropdown.options = labelled
-        dropdown.index = options.index(value)
+    labelled = _labelled(options)
+    if labelled != tuple(control.options):
+        value = control.value if control.value in options else fallback
+        control.options = labelled
+        control.index = options.index(value)
 
 
-def field(text: str, width: int = 170) -> widgets.Text:
+def text_box(text: str, width: int = 170) -> widgets.Text:
     return widgets.Text(text, continuous_update=False, layout={"width": f"{width}px"})
 
 
-def tick(value: bool, description: str = "") -> widgets.Checkbox:
+def checkbox(value: bool, description: str = "") -> widgets.Checkbox:
     box = widgets.Checkbox(value, indent=False, layout={"width": "auto"})
     if description:  # which may be a user's name, and is read as HTML and then as mathematics
         text = escape(printable(description)).replace("$", "&#36;").replace("\\", "&#92;")
@@ -76,13 +82,14 @@ def button(
     return made
 
 
-def words(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
+    """Brackets and commas count as spaces, so that a pasted list or tuple reads well."""
     return text.translate(str.maketrans("()[],", "     ")).split()
 
 
 def integers(name: str, text: str) -> list[int]:
     try:
-        return [int(word) for word in words(text)]
+        return [int(word) for word in split_words(text)]
     except ValueError:
         raise refusal("", f"{name} is {brief(text)}.", "Type whole numbers, as in 2, 3.") from None
 
@@ -91,15 +98,18 @@ def spelled(numbers: ArrayLike | None) -> str:
     return ", ".join(map(str, np.ravel(np.asarray(numbers, object)).tolist()))
 
 
-def counting(text: str, start: int = 0) -> Named:
+def typed_tensor(text: str, dtype: str) -> Named:
+    """A vector of the numbers that were typed."""
+    words = split_words(text)
+    return Named(f"tk.cast({words}, {dtype!r})", cast(words, dtype))
+
+
+def counting_tensor(text: str, start: int = 0) -> Named:
     """A tensor of the typed shape that counts up, so that each value names its own place."""
     shape = tuple(integers("shape", text))
     size = prod(shape)
-    if (
-        not 0 < len(shape) <= HIGHEST_RANK
-        or min(shape) < 0
-        or max(start + size, *shape) > MOST_ELEMENTS
-    ):
+    is_valid = 0 < len(shape) <= HIGHEST_RANK and min(shape) >= 0
+    if not is_valid or max(start + size, *shape) > MOST_ELEMENTS:
         raise refusal(
             "",
             f"shape is {brief(text)}.",

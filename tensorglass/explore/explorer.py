@@ -22,11 +22,12 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 class Explorer(widgets.VBox):
     """`controls` holds each control by name; `picture` and `code` are its present state.
 
-    While what is typed cannot be read, `error` holds the refusal, and those two are stale.
+    While what is typed cannot be read, `error` says why, and those two are stale.
+    A subclass passes its controls to `__init__`, and defines `draw`.
     """
 
     hint = "The line of Python under the picture gives this result."
-    given = Given
+    given = Given  # wraps an argument of the user's, to be spelled in `code`
     _is_closed = False
 
     def __init__(self, *extra: widgets.Widget, **controls: widgets.Widget) -> None:
@@ -51,11 +52,14 @@ class Explorer(widgets.VBox):
         return self.controls[name].value
 
     def draw(self, changed: str) -> Picture:
-        """Set `code`, and draw the present state. Controls may be adjusted here."""
+        """Set `code`, and draw the present state. It may adjust the controls.
+
+        `changed` names the control or the button that was used, if any.
+        """
         raise NotImplementedError
 
     def call(self, name: str, show: Callable[..., Picture], *args: Any, **keywords: Any) -> Picture:
-        """Draw a call, and spell the very same call as `code`."""
+        """Draw a call, and spell the very same call as `code`. A keyword of None is left out."""
         keywords = {key: value for key, value in keywords.items() if value is not None}
         picture = show(*map(_value, args), **{key: _value(v) for key, v in keywords.items()})
         spelled = [*map(repr, args), *(f"{key}={value!r}" for key, value in keywords.items())]
@@ -68,14 +72,17 @@ class Explorer(widgets.VBox):
             self.controls[name].layout.display = None if shown else "none"
 
     def repaint(self, changed: str = "") -> None:
+        """Show what `draw` gives, or its error. A control that `draw` sets starts no other."""
         if self._is_busy or self._is_closed:
             return
-        self._is_busy, self.error = True, None
+        self._is_busy = True
+        self.error = None
         try:
             with announcing(lambda: self._say(COMPILING)):
                 self.picture = self.draw(changed)
-            self.stage.value, self._line.value = self.picture.markup(), stage.code_html(self.code)
-            self._still.follow(self.picture, self.code)
+            self.stage.value = self.picture.markup()
+            self._line.value = stage.code_html(self.code)
+            self._still.update_soon(self.picture, self.code)
             self._say("Refused. The picture says why." if self.picture.error else self.hint)
         except ToolkitError as error:
             self.error = error.with_traceback(None)
@@ -85,7 +92,10 @@ class Explorer(widgets.VBox):
             self._say(f"✗ {type(error).__name__}: {error}")
             raise
         finally:
-            (self.add_class if self.error else self.remove_class)("tg-stale")
+            if self.error:
+                self.add_class("tg-stale")
+            else:
+                self.remove_class("tg-stale")
             self._is_busy = False
 
     def _say(self, words: str) -> None:
@@ -114,12 +124,15 @@ class Explorer(widgets.VBox):
 
     def close(self) -> None:
         """Let go of the controls, the picture and the user's tensors."""
-        if not self._is_closed and "_trait_values" in vars(self):
-            self._is_closed, self.picture, self.error = True, None, None
-            for name in [name for name, value in vars(self).items() if isinstance(value, Named)]:
+        was_made = "_trait_values" in vars(self)  # __del__ calls this even if __init__ has failed
+        if self._is_closed or not was_made:
+            return
+        self._is_closed, self.picture, self.error = True, None, None
+        for name, value in list(vars(self).items()):
+            if isinstance(value, Named):
                 delattr(self, name)
-            _close_parts(self)
-            super().close()
+        _close_parts(self)
+        super().close()
 
 
 def _value(argument: object) -> object:

@@ -7,7 +7,14 @@ from numpy.typing import ArrayLike
 
 from tensorglass import show
 from tensorglass.explore.arguments import Named
-from tensorglass.explore.controls import button, choice, field, row, tick, words
+from tensorglass.explore.controls import (
+    button,
+    checkbox,
+    dropdown,
+    row,
+    text_box,
+    typed_tensor,
+)
 from tensorglass.explore.explorer import Explorer
 from tensorglass.scene.picture import Picture
 from tensorglass.show.bit_fields import code_of, from_code
@@ -19,7 +26,8 @@ from toolkit.ops.bits import pack
 from toolkit.ops.cast import cast, checked_options, source_format
 
 EXAMPLE = "0.1, 1, -2.5, 464, 470, 0.0001, inf"
-OPSETS = sorted({row.since_opset for row in FORMATS.values()} - {1})
+OPSETS = sorted({fmt.since_opset for fmt in FORMATS.values()} - {1})
+NUMERIC_TYPES = [name for name in FORMATS if name not in ("bool", "string")]
 
 
 def _may_saturate(target: Format) -> bool:
@@ -38,22 +46,19 @@ class CastExplorer(Explorer):
         target = resolve("explore.cast", to)
         example = {}
         if x is None:
-            example = {"values": field(EXAMPLE, 350), "from": choice(FORMATS, "float32")}
+            example = {"values": text_box(EXAMPLE, 350), "from": dropdown(FORMATS, "float32")}
         super().__init__(
             **example,
-            to=choice(FORMATS, target.name),
-            saturate=tick(bool(options.saturate)),
-            opset=choice(["newest", *OPSETS], "newest" if opset is None else int(opset)),
-            round_mode=choice(ROUND_MODES, round_mode),
+            to=dropdown(FORMATS, target.name),
+            saturate=checkbox(bool(options.saturate)),
+            opset=dropdown(["newest", *OPSETS], "newest" if opset is None else int(opset)),
+            round_mode=dropdown(ROUND_MODES, round_mode),
         )
 
     def draw(self, changed: str) -> Picture:
         target = FORMATS[self["to"]]
         self.offer_only(round_mode=target.kind == "scale", saturate=_may_saturate(target))
-        x: Named | None = self._x
-        if x is None:
-            texts = words(self["values"])
-            x = Named(f"tk.cast({texts}, {self['from']!r})", cast(texts, self["from"]))
+        x = self._x or typed_tensor(self["values"], self["from"])
         return self.call(
             "tk.cast",
             show.cast,
@@ -86,16 +91,18 @@ class BitsExplorer(Explorer):
         hidden.layout.display = "none"
         super().__init__(
             hidden,
-            value=field(_text(value), 260),
-            to=choice(list(FORMATS)[1:-1], resolve("explore.bits", to).name),
-            saturate=tick(flag("explore.bits", "saturate", saturate)),
+            value=text_box(_text(value), 260),
+            to=dropdown(NUMERIC_TYPES, resolve("explore.bits", to).name),
+            saturate=checkbox(flag("explore.bits", "saturate", saturate)),
         )
 
     def flip(self, place: int) -> None:
         target = FORMATS[self["to"]]
-        if self.picture and not (self.error or self.picture.error) and place < target.bits:
-            self._number = _spelled(from_code(code_of(self.picture.result) ^ (1 << place), target))
-            self.repaint("bit")
+        if not self.picture or self.error or self.picture.error or place >= target.bits:
+            return
+        flipped = code_of(self.picture.result) ^ (1 << place)
+        self._number = _spelled(from_code(flipped, target))
+        self.repaint("bit")
 
     def draw(self, changed: str) -> Picture:
         target = FORMATS[self["to"]]
@@ -107,8 +114,9 @@ class BitsExplorer(Explorer):
         saturate = False if _may_saturate(target) and not self["saturate"] else None
         picture = self.call("tk.show.bits", show.bits, self._number, target.name, saturate=saturate)
         if not picture.error:
+            code = code_of(picture.result)
             for place in range(target.bits):
-                self.bits[place].description = str(code_of(picture.result) >> place & 1)
+                self.bits[place].description = str((code >> place) & 1)
         return picture
 
 
@@ -118,7 +126,8 @@ def _text(x: np.ndarray) -> str:
 
 def _typed(text: str) -> np.ndarray:
     """As Python would read it: digits alone are an integer, which a narrower type wraps."""
-    if re.fullmatch(r"[+-]?[0-9]{1,20}", text) and text != "-0" and -(2**63) <= int(text) < 2**64:
+    is_integer = re.fullmatch(r"[+-]?[0-9]{1,20}", text) and text != "-0"  # only a float has a -0
+    if is_integer and np.iinfo(np.int64).min <= int(text) <= np.iinfo(np.uint64).max:
         return np.array(int(text))
     return cast(text, "float64")
 

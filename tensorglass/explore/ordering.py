@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorglass import samples, show
 from tensorglass.explore.arguments import Named
-from tensorglass.explore.controls import button, choice, row, tick, weakly
+from tensorglass.explore.controls import button, checkbox, dropdown, row, weakly
 from tensorglass.explore.explorer import Explorer
 from tensorglass.feeds import seeded_feeds
 from tensorglass.scene.picture import Picture
@@ -18,7 +18,7 @@ from toolkit.inference.infer import FIELDS, ORDERS
 from toolkit.inference.model import Model, as_model
 from toolkit.tables import printable
 
-MOST_ROWS = 24
+MOST_ROWS = 24  # each is several widgets, which are slow to open
 
 
 class Ranking(widgets.VBox):
@@ -31,27 +31,30 @@ class Ranking(widgets.VBox):
         self, names: Sequence[str], chosen: Sequence[str], changed: Callable[..., None],
         bindable: Sequence[str] = (),
     ) -> None:  # fmt: skip
-        self.order, self._changed = list(dict.fromkeys([*chosen, *names]))[:MOST_ROWS], changed
+        self.order = list(dict.fromkeys([*chosen, *names]))[:MOST_ROWS]
+        self._changed = changed
         self._rest = list(chosen[MOST_ROWS:])
-        self.wanted = {name: tick(name in chosen, name[:60]) for name in self.order}
-        self.bound = {name: tick(False, "bind") for name in bindable if name in self.wanted}
+        self.wanted = {name: checkbox(name in chosen, name[:60]) for name in self.order}
+        self.bound = {name: checkbox(False, "bind") for name in bindable if name in self.wanted}
         for box in self.wanted.values():
             box.layout.min_width = "90px"
         for box in (*self.wanted.values(), *self.bound.values()):
             box.observe(changed, "value")
-        self._rows = {
-            name: widgets.HBox([
-                button("↑", self.move_up, name, tooltip=f"move {printable(name)} up"),
-                self.wanted[name],
-                *([self.bound[name]] if name in self.bound else []),
-            ])
-            for name in self.order
-        }  # fmt: skip
+        self._rows = {name: self._row(name) for name in self.order}
         super().__init__(list(self._rows.values()), layout={"margin": "0 30px 0 0"})
 
+    def _row(self, name: str) -> widgets.HBox:
+        up = button("↑", self.move_up, name, tooltip=f"move {printable(name)} up")
+        parts = [up, self.wanted[name]]
+        if name in self.bound:
+            parts.append(self.bound[name])
+        return widgets.HBox(parts)
+
     def move_up(self, name: str) -> None:
+        """The first one goes round to the end."""
         place = self.order.index(name)
-        self.order.insert(place - 1 if place else len(self.order), self.order.pop(place))
+        self.order.remove(name)
+        self.order.insert(place - 1 if place else len(self.order), name)
         for place, each in enumerate(self.order):  # by style, as moving a row would drop the focus
             self._rows[each].layout.order = str(place)
         self._changed()
@@ -72,21 +75,17 @@ class OutputsExplorer(Explorer):
         order: str = "field", flatten: bool = False,
     ) -> None:  # fmt: skip
         runner = samples.model() if model is None else as_model(model)
-        self._model = (
-            Named("tk.samples.model()", runner) if model is None else self.given(model, runner)
-        )
-        self._is_loaded = model is None or isinstance(model, Model)
-        if feeds is not None:
-            self._feeds: Named = self.given(feeds)
-        elif model is None:
-            self._feeds = Named("tk.samples.digits().images[:4]", samples.digits().images[:4])
+        if model is None:
+            self._model = Named("tk.samples.model()", runner)
         else:
-            self._feeds = self.given(seeded_feeds(runner.inputs))
-            self.hint += " The feeds are made up."
+            self._model = self.given(model, runner)
+        self._is_loaded = model is None or isinstance(model, Model)
+        self._feeds = self._choose_feeds(feeds, is_sample=model is None)
         if (count := len(runner.output_names)) > MOST_ROWS:
             self.hint += f" Only the first {MOST_ROWS} of the {count:,} outputs have controls."
         chosen = [port.name for port in runner.select(outputs)]
         names = list(dict.fromkeys([*chosen, *runner.output_names]))[:MOST_ROWS]
+        # One run tells the shape of the array that each output can be bound to.
         first = runner.run(self._feeds.value, names)
         numeric = [p.name for p in runner.select(names) if p.format not in (None, STRING)]
         self._buffers = {name: (first[name].shape, first[name].dtype.name) for name in numeric}
@@ -95,11 +94,20 @@ class OutputsExplorer(Explorer):
         self.fields = Ranking(FIELDS, known_names("explore", "field", fields, FIELDS), changed)
         super().__init__(
             row(self.outputs, self.fields),
-            order=choice(ORDERS, one_of("explore.outputs", "order", order, ORDERS)),
-            flatten=tick(flag("explore.outputs", "flatten", flatten)),
+            order=dropdown(ORDERS, one_of("explore.outputs", "order", order, ORDERS)),
+            flatten=checkbox(flag("explore.outputs", "flatten", flatten)),
         )
 
+    def _choose_feeds(self, feeds: object, *, is_sample: bool) -> Named:
+        if feeds is not None:
+            return self.given(feeds)
+        if is_sample:
+            return Named("tk.samples.digits().images[:4]", samples.digits().images[:4])
+        self.hint += " The feeds are made up."
+        return self.given(seeded_feeds(self._model.value.inputs))
+
     def draw(self, changed: str) -> Picture:
+        """Raw outputs are a call of `Model.run`, and anything else one of `tk.infer`."""
         names, fields = self.outputs.chosen, self.fields.chosen
         is_raw = fields == ["value"] and not self["flatten"]
         self.offer_only(order=len(fields) > 1 and not self["flatten"])

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike
 from tensorglass import show
 from tensorglass.explore.arguments import Named
 from tensorglass.explore.controls import (
-    choice,
-    counting,
-    field,
+    checkbox,
+    counting_tensor,
+    dropdown,
     integers,
-    offer,
+    set_options,
     slider,
     spelled,
-    tick,
+    text_box,
 )
 from tensorglass.explore.explorer import Explorer
 from tensorglass.scene.picture import Picture
@@ -30,7 +30,8 @@ from toolkit.ops.cat import listed
 from toolkit.ops.sizes import RULES
 
 LAYOUTS = {2: ["HW"], 3: ["CHW", "HWC"], 4: ["NCHW", "NHWC"]}
-MOST_STEPS, MOST_SHAPES, MOST_PARTS = 200, 100, 12
+MOST_STEPS, MOST_SHAPES = 200, 100
+MOST_PARTS = 12  # on the slider: as many as a picture draws
 
 
 class _AxisExplorer(Explorer):
@@ -45,8 +46,8 @@ class _AxisExplorer(Explorer):
         self._own_layout, self._axis, self._names = letters, number, names
         super().__init__(
             **controls,
-            layout=choice([], letters or None),
-            axis=choice([], letters[number] if letters else number),
+            layout=dropdown([], letters or None),
+            axis=dropdown([], letters[number] if letters else number),
             # The picture has a player of its own. This one is for programs: 1 is nothing copied.
             play=widgets.Play(max=1, layout={"display": "none"}),
         )
@@ -54,32 +55,37 @@ class _AxisExplorer(Explorer):
             raise self.error
 
     def axis_arguments(self, rank: int, changed: str) -> dict[str, Any]:
-        own = [self._own_layout] if len(self._own_layout) == rank else []
-        offer(
-            self.controls["layout"], list(dict.fromkeys([None, *LAYOUTS.get(rank, []), *own])), None
-        )
+        """Offer the layouts and axes that suit this `rank`, and return those that are chosen."""
+        layouts = [None, *LAYOUTS.get(rank, [])]
+        if len(self._own_layout) == rank and self._own_layout not in layouts:
+            layouts.append(self._own_layout)
+        set_options(self.controls["layout"], layouts, None)
         axes = list(self["layout"] or range(rank))
-        offer(self.controls["axis"], axes, axes[min(self._axis, rank - 1)])
+        set_options(self.controls["axis"], axes, axes[min(self._axis, rank - 1)])
         self._axis = axes.index(self["axis"])
         if changed != "play":
             self.controls["play"].value = 0
         return {"axis": self["axis"], "layout": self["layout"]}
 
-    def drawn_by(self, show_it: Callable[..., Picture], turn: int = 1) -> Callable[..., Picture]:
+    def drawn_by(
+        self, show_it: Callable[..., Picture], *, is_reversed: bool = False
+    ) -> Callable[..., Picture]:
         """`show_it`, with the arguments that the picture takes and the operation does not."""
 
         def draw(*args: object, **keywords: object) -> Picture:
             keywords["copied"] = self["play"] - 1 if self["play"] else None
-            if self.picture is None:
+            if self.picture is None:  # the first time, wrong names are the user's to hear of
                 return show_it(*args, **keywords, names=self._names)
+            names = self._names[::-1] if self._names and is_reversed else self._names
             try:
-                return show_it(*args, **keywords, names=self._names and self._names[::turn])
+                return show_it(*args, **keywords, names=names)
             except ToolkitError:  # the controls now give another number of pieces than of names
                 return show_it(*args, **keywords)
 
         return draw
 
     def count_steps(self, pieces: Sequence[Any]) -> None:
+        """Give the hidden player one step for each run that is copied."""
         runs = sum(prod(piece.shape[: self._axis]) for piece in pieces if piece.size)
         self.controls["play"].max = runs + 1 if runs <= MOST_STEPS else 0
 
@@ -98,29 +104,35 @@ class SplitExplorer(_AxisExplorer):
         form = next((name for name, value in forms.items() if value is not None), "parts")
         usual = len(names) if isinstance(names, list | tuple) else 3
         count = next(n for n in (parts, every, usual) if n is not None)
+        if axis is None:
+            axis = 0 if self._x else 1  # the operation's default; the example is clearer on 1
         super().__init__(
             self._x.value.shape if self._x else (3, 7),
-            (0 if self._x else 1) if axis is None else axis,
+            axis,
             layout,
             names,
-            **({} if self._x else {"shape": field("3, 7")}),
-            by=choice(forms, form),
+            **({} if self._x else {"shape": text_box("3, 7")}),
+            by=dropdown(forms, form),
             count=slider(whole_number("explore.split", "the count", count), 1, MOST_PARTS),
-            numbers=field(spelled(forms[form]) if form in ("sizes", "at") else "2, 5"),
-            rule=choice(RULES, one_of("explore.split", "rule", rule, RULES)),
-            copy=tick(flag("explore.split", "copy", copy)),
+            numbers=text_box(spelled(forms[form]) if form in ("sizes", "at") else "2, 5"),
+            rule=dropdown(RULES, one_of("explore.split", "rule", rule, RULES)),
+            copy=checkbox(flag("explore.split", "copy", copy)),
         )
 
     def draw(self, changed: str) -> Picture:
-        form, is_list = self["by"], self["by"] in ("sizes", "at")
+        """One slider serves both `parts` and `every`, and one text box both `sizes` and `at`."""
+        form = self["by"]
+        is_list = form in ("sizes", "at")
         self.offer_only(count=not is_list, numbers=is_list, rule=form == "parts")
-        x = self._x or counting(self["shape"])
+        x = self._x or counting_tensor(self["shape"])
         place = self.axis_arguments(x.value.ndim, changed)
         count = self.controls["count"]
-        count.description = "every" if form == "every" else "parts"
-        count.max = max(
-            MOST_PARTS, count.value, x.value.shape[self._axis] if form == "every" else 0
-        )
+        if form == "every":
+            count.description = "every"
+            count.max = max(MOST_PARTS, count.value, x.value.shape[self._axis])
+        else:
+            count.description = "parts"
+            count.max = max(MOST_PARTS, count.value)
         picture = self.call(
             "tk.split",
             self.drawn_by(show.split),
@@ -145,39 +157,43 @@ class CatExplorer(_AxisExplorer):
         arrays = [as_array("explore.cat", x, f"input {k}") for k, x in enumerate(own)]
         is_kept = isinstance(tensors, list | tuple)  # anything else may be readable only once
         self._tensors = self.given(tensors if is_kept else own, arrays) if own else None
+        if axis is None:
+            axis = 0 if own else 1  # the operation's default; the example is clearer on 1
         super().__init__(
             arrays[0].shape if own else (3, 2),
-            (0 if own else 1) if axis is None else axis,
+            axis,
             layout,
             names,
             **({} if own else self._example()),
-            reverse=tick(False),
+            reverse=checkbox(False),
         )
 
     @staticmethod
     def _example() -> dict[str, widgets.Widget]:
-        dtypes = choice(["int64", "float32"], "int64")
-        return {"shapes": field("3, 2; 3, 3", 240), "last_dtype": dtypes}
+        dtypes = dropdown(["int64", "float32"], "int64")
+        return {"shapes": text_box("3, 2; 3, 3", 240), "last_dtype": dtypes}
 
     def draw(self, changed: str) -> Picture:
         tensors = self._tensors or self._typed()
         if self["reverse"]:
-            is_tight = (spelling := repr(tensors)).isidentifier() or not self._tensors
-            spelling = spelling if is_tight else f"({spelling})"
+            spelling = repr(tensors)
+            if self._tensors and not spelling.isidentifier():  # as `a + b` needs
+                spelling = f"({spelling})"
             tensors = Named(f"{spelling}[::-1]", tensors.value[::-1])
         place = self.axis_arguments(max(x.ndim for x in tensors.value), changed)
-        drawn = self.drawn_by(show.cat, -1 if self["reverse"] else 1)
+        drawn = self.drawn_by(show.cat, is_reversed=self["reverse"])
         picture = self.call("tk.cat", drawn, tensors, **place)
         self.count_steps([] if picture.error else tensors.value)
         return picture
 
     def _typed(self) -> Named:
+        """Tensors of the typed shapes. Each counts on from the one before."""
         texts = self["shapes"].strip(" ;").split(";")
         if len(texts) > MOST_SHAPES:
             raise refusal("", f"that is {len(texts):,} shapes.", f"Type at most {MOST_SHAPES}.")
         made: list[Named] = []
         for text in texts:
-            made.append(counting(text, sum(x.value.size for x in made)))
+            made.append(counting_tensor(text, sum(x.value.size for x in made)))
         if (dtype := self["last_dtype"]) != type_name(made[-1].value.dtype):
             made[-1] = Named(f"tk.cast({made[-1]}, {dtype!r})", cast(made[-1].value, dtype))
         return Named(repr(made), [x.value for x in made])

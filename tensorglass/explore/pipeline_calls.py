@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorglass import show
 from tensorglass.explore.arguments import Named
-from tensorglass.explore.controls import button, choice, row, slider
+from tensorglass.explore.controls import button, dropdown, row, slider
 from tensorglass.explore.explorer import Explorer
 from tensorglass.scene.labels import label
 from tensorglass.scene.picture import Picture
@@ -15,7 +15,8 @@ from toolkit.errors import ToolkitError
 from toolkit.inference.pipeline import Pipeline
 
 CALLS = ("run", "schedule_run", "share_outputs", "release_outputs", "outputs", "reset")
-SECONDS_TO_WAIT, MOST_LISTED = 5, 12
+SECONDS_TO_WAIT = 5  # for the worker; after that, the picture is drawn with it still busy
+MOST_LISTED = 12  # kept batches, on one line
 READ_ONCE = "✗ A generator can be read only once, so this cannot start again. Pass a list."
 
 
@@ -40,7 +41,7 @@ class PipelineExplorer(Explorer):
         super().__init__(
             row(*self.buttons.values()),
             prefetch=slider(prefetch, 1, 4),
-            keep=choice(["views", "copies"], "views"),
+            keep=dropdown(["views", "copies"], "views"),
         )
 
     def _start(self, prefetch: int, keep: str) -> None:
@@ -51,9 +52,10 @@ class PipelineExplorer(Explorer):
         self._lines: list[str] = []
 
     def draw(self, changed: str) -> Picture:
+        """A call's button makes that call. Any other change starts a new pipeline."""
         self.hint = "Press run() a few times, or begin with schedule_run()."
         if changed in CALLS:
-            self.hint = self._make(changed)
+            self.hint = self._make_call(changed)
         elif changed and self._lines and isinstance(self._source.value, Iterator):
             self.hint = READ_ONCE
             self.controls["prefetch"].value = self._pipeline.value.prefetch
@@ -72,16 +74,20 @@ class PipelineExplorer(Explorer):
         self.code = "\n".join([made, *self._lines])
         return show.pipeline(self._pipeline.value)
 
-    def _make(self, call: str) -> str:
-        """Make the call, and write it down. Each waits for the worker, so a replay is the same."""
+    def _make_call(self, call: str) -> str:
+        """Make the call, write it down, and say what came of it.
+
+        Each line waits for the worker, so that a replay is the same.
+        """
         line = f"p.{call}()"
         try:
             outputs = getattr(self._pipeline.value, call)()
         except Exception as error:  # the user's own source or step may raise anything
             # A call that failed may have scheduled or released a batch first.
             self._lines += [f"try: {line}", "except Exception: p.wait()"]
-            cause = "" if isinstance(error, ToolkitError) else f"{type(error).__name__}. "
-            return f"✗ {call}() raised {cause}{error}" if cause else f"✗ {error}"
+            if isinstance(error, ToolkitError):
+                return f"✗ {error}"
+            return f"✗ {call}() raised {type(error).__name__}. {error}"
         if outputs and len(outputs[0]):
             sample, line = outputs[0].at(0), f"{line}[0].at(0)"
             if self._keep == "copies":

@@ -3,16 +3,16 @@
 from numpy.typing import ArrayLike
 
 from tensorglass import show
-from tensorglass.explore.arguments import Named
-from tensorglass.explore.controls import choice, field, tick, words
+from tensorglass.explore.controls import checkbox, dropdown, text_box, typed_tensor
 from tensorglass.explore.explorer import Explorer
 from tensorglass.scene.picture import Picture
 from toolkit.errors import one_of
 from toolkit.ops.arrays import as_array
-from toolkit.ops.cast import cast
 from toolkit.ops.quantize import SCALE_RULES, TARGETS, quantize, target_of
 
 EXAMPLE = "0.3, -0.5, 0.1, 9, -0.7, 0.4, -0.2, 0.6, 0.3, -0.5, 0.1, 0.8"
+EXAMPLE_BLOCK = 6  # two blocks, of which one has the outlier
+BLOCKS = {2, 4, 8, 16, 32, 64, 128}
 
 
 class QuantizeExplorer(Explorer):
@@ -25,22 +25,31 @@ class QuantizeExplorer(Explorer):
         self._x = None if x is None else self.given(x, as_array("explore.quantize", x))
         element, scheme = target_of("explore.quantize", to)
         one_of("explore.quantize", "scale_rule", scale_rule, SCALE_RULES)
-        sample = cast(words(EXAMPLE), "float32") if self._x is None else self._x.value
-        block = 6 if x is None and not scheme and axis is None and block is None else block
+        sample = (self._x or typed_tensor(EXAMPLE, "float32")).value
+        if x is None and not scheme and axis is None and block is None:
+            block = EXAMPLE_BLOCK
+        # The operation itself checks the arguments, and fills in their defaults for the controls.
         first = quantize(sample, to, axis=axis, block=block, symmetric=symmetric)
-        grouping = "block" if first.block else "tensor" if first.axis is None else "index"
+        if first.block:
+            grouping = "block"
+        elif first.axis is not None:
+            grouping = "index"
+        else:
+            grouping = "tensor"
+        block = first.block or 32
         axes = range(max(sample.ndim, 1))
         super().__init__(
-            **({"values": field(EXAMPLE, 430)} if x is None else {}),
-            to=choice(TARGETS, (scheme or element).name),
-            one_scale_per=choice(["tensor", "index", "block"], grouping),
-            axis=choice(axes, axes[-1] if first.axis is None else first.axis),
-            block=choice(sorted({2, 4, 8, 16, 32, 64, 128, first.block or 32}), first.block or 32),
-            symmetric=tick(first.zero_point is None),
-            scale_rule=choice(SCALE_RULES, scale_rule),
+            **({"values": text_box(EXAMPLE, 430)} if x is None else {}),
+            to=dropdown(TARGETS, (scheme or element).name),
+            one_scale_per=dropdown(["tensor", "index", "block"], grouping),
+            axis=dropdown(axes, axes[-1] if first.axis is None else first.axis),
+            block=dropdown(sorted(BLOCKS | {block}), block),
+            symmetric=checkbox(first.zero_point is None),
+            scale_rule=dropdown(SCALE_RULES, scale_rule),
         )
 
     def draw(self, changed: str) -> Picture:
+        """A block format fixes its own grouping, so its picture has fewer controls."""
         element, scheme = target_of("explore.quantize", self["to"])
         if scheme and changed == "to":
             self.controls["block"].value = scheme.block
@@ -53,10 +62,7 @@ class QuantizeExplorer(Explorer):
             symmetric=element.kind == "int",
             scale_rule=is_mx,
         )
-        x: Named | None = self._x
-        if x is None:
-            texts = words(self["values"])
-            x = Named(f"tk.cast({texts}, 'float32')", cast(texts, "float32"))
+        x = self._x or typed_tensor(self["values"], "float32")
         return self.call(
             "tk.quantize",
             show.quantize,

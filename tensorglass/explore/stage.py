@@ -16,7 +16,7 @@ from tensorglass.scene.picture import Picture
 from toolkit.tables import html_text
 
 REVIVE = "Run this cell for the controls."
-SECONDS_TO_SETTLE = 0.6
+SECONDS_TO_SETTLE = 0.6  # longer than the pauses while a slider is dragged
 STYLE = """<style>
 .tg-code pre { margin: 0; padding: 6px 10px; line-height: 1.4; border-left: 3px solid #8888;
   white-space: pre-wrap; word-break: normal; overflow-wrap: normal; overflow-x: auto;
@@ -66,7 +66,7 @@ class Still:
         display(bundle, metadata=metadata, raw=True, display_id=self.name, update=update)
         self._is_shown = True
 
-    def follow(self, picture: Picture, code: str) -> None:
+    def update_soon(self, picture: Picture, code: str) -> None:
         """Catch up once the controls have come to rest, since a PNG is too slow for each change."""
         if self._pending:
             self._pending.cancel()

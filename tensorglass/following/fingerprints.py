@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.explaining.closeness import row_of
+from tensorglass.explaining.closeness import number_format
 from tensorglass.explaining.conversions import Rule, rules_into
 from toolkit.formats import FORMATS
 
@@ -69,7 +69,7 @@ def possible_casts(source: np.dtype, runs: Runs) -> Iterator[Rule]:
     """
     if "c" in (source.kind, runs[0].dtype.kind):
         return
-    before, after = row_of(np.empty(0, source)), row_of(runs[0])
+    before, after = number_format(np.empty(0, source)), number_format(runs[0])
     stride = runs[0].size // CAST_SAMPLE + 1
     sample = np.stack([values.reshape(-1)[::stride] for values in runs[1:]]).astype(float)
     varies = (sample != sample[0]).any(axis=0)
@@ -112,11 +112,11 @@ def is_picked_by_value(runs: Runs, positions: NDArray[np.intp], source: Runs) ->
         values = canonical(runs[k].reshape(-1)[positions])
         values[values == 0] = np.nan  # arithmetic keeps zeros too, so they must match nothing
         other_turn = turn - 1
-        anywhere += np.sum(is_in_sorted(values, offered_sorted[turn]))
-        anywhere_by_chance += np.sum(is_in_sorted(values, offered_sorted[other_turn]))
+        anywhere += int(np.sum(is_in_sorted(values, offered_sorted[turn])))
+        anywhere_by_chance += int(np.sum(is_in_sorted(values, offered_sorted[other_turn])))
         if is_same_size:  # a match at the same position shows even among few values
-            in_place += np.sum(offered[turn][positions] == values)
-            in_place_by_chance += np.sum(offered[other_turn][positions] == values)
+            in_place += int(np.sum(offered[turn][positions] == values))
+            in_place_by_chance += int(np.sum(offered[other_turn][positions] == values))
     if _beats_chance(anywhere, anywhere_by_chance):
         return True
     return _beats_chance(in_place, in_place_by_chance)

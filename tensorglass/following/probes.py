@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from tensorglass.explaining.closeness import row_of
+from tensorglass.explaining.closeness import number_format
 from toolkit.ops.arrays import as_array, assign, is_torch, to_torch
 
 # What an input's random values may be: any of its type, within its "own" range, as token ids must
@@ -55,7 +55,7 @@ def _shared_bounds(array: NDArray[Any], arrays: Sequence[NDArray[Any]]) -> tuple
 
 def _random(like: NDArray[Any], within: Range, run: int, place: int) -> NDArray[Any]:
     """Values for the input at this `place` among the inputs, of the kind whose turn it is."""
-    kind, fmt, shape = KINDS[run % len(KINDS)], row_of(like), like.shape
+    kind, fmt, shape = KINDS[run % len(KINDS)], number_format(like), like.shape
     seed = run - 1 if kind == "opposite" else run  # it negates the values of the run before
     rng = np.random.default_rng([place, seed])
     if within == "own" or fmt.kind == "bool":

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorglass.explaining.closeness import row_of
+from tensorglass.explaining.closeness import number_format
 from tensorglass.following.limits import (
     MOST_ELEMENTS,
     MOST_LINES,
@@ -157,7 +157,7 @@ class _Runner:
         """
         arrays = {name: as_array("follow", x) for name, x in self.tensors.items()}
         for name, array in arrays.items():
-            if row_of(array).is_float:
+            if number_format(array).is_float:
                 self.ranges[name] = "any"
         for place, (name, array) in enumerate(arrays.items()):
             if self.ranges[name] != "held":

@@ -32,9 +32,6 @@ class Axes:
     owner: Callable[[int], int] | None = None
     tag: Callable[[int], str] = "#{}".format  # the short name of a piece
 
-    def name(self, axis: int) -> str:
-        return self.letters[axis] if self.letters else f"axis {axis}"
-
     def style(self, axis: int) -> tuple[float, str, str]:
         """The size, colour and face of the text that belongs to this axis."""
         if axis == self.marked:

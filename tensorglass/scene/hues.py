@@ -17,7 +17,7 @@ from toolkit.ops.arrays import Shape
 MOST_BANDS = len(theme.PIECES)
 FILLS = (*theme.PIECES, theme.PLAIN)  # by hue
 NO_HUE = -1  # which picks the last of those
-Hues = Callable[[NDArray[np.intp]], NDArray[np.intp]]  # from flat positions
+Hues = Callable[[NDArray[np.intp]], NDArray[np.integer]]  # from flat positions
 MOST_MAPPED = 1 << 20  # elements, which keeps the map quick to draw
 MAP_WIDTH, MAP_HEIGHT, WIDEST_ELEMENT = 300, 48, 12  # pixels
 

@@ -50,8 +50,12 @@ def _float_label(number: float, bits: int, digits: int) -> str:
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
+def type_label(dtype: np.dtype) -> str:
+    return type_name(dtype).replace("object", "string")
+
+
 def typed_shape(x: np.ndarray) -> str:
-    return f"{brief(tuple(x.shape))} {type_name(x.dtype).replace('object', 'string')}"
+    return f"{brief(tuple(x.shape))} {type_label(x.dtype)}"
 
 
 def axis_name(axis: int, letters: str) -> str:
