@@ -86,8 +86,9 @@ def histogram(x: np.ndarray, report: CastReport, target: Format) -> Canvas:
     width = across.pixel(octaves_per_bar) - across.pixel(0) - 1
     for octave, counts in bars.items():
         key = Key("bar", octave)
-        height = heights.pixel(np.log10(counts.sum()))
-        _draw_bar(canvas, across.pixel(octave), width, height, counts, key)
+        if counts.any():
+            height = heights.pixel(np.log10(counts.sum()))
+            _draw_bar(canvas, across.pixel(octave), width, height, counts, key)
         canvas.notes[key] = _bar_words(counts, octave, octave + octaves_per_bar, target)
     for decade in range(0, decades + 1, math.ceil(decades / MOST_Y_STEPS)):
         draw_y_tick(canvas, BOTTOM - heights.pixel(decade), label(10.0**decade))
