@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import signal
@@ -29,6 +30,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(item.get_closest_marker(name) for name in ("browser", "heavy", "notebooks")):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries are loaded by now, and need not be searched for garbage again
 
 
 @pytest.fixture(autouse=STAND_IN)

@@ -74,6 +74,7 @@ def test_a_planted_fault_is_found(name):
 
 
 @needs_the_compiler
+@pytest.mark.slow
 def test_the_real_compiler_refuses_just_what_we_do(tmp_path):
     table = {name: row[0] for name, row in (SOUND | REFUSED | UNSOUND).items()}
     refused = {
@@ -101,6 +102,7 @@ def test_a_sum_is_refused_unless_numba_cuda_really_builds_it(body):
         assert not faults and ptx_of(kernel_of(body), X, X)
 
 
+@pytest.mark.slow
 def test_in_the_simulator():
     chosen = (
         "jitable or device or butterfly or misaligned or astype or each or overlapping or decorat"

@@ -164,10 +164,11 @@ def test_a_rerun_cell_or_a_forgotten_pipeline_holds_no_thread(monkeypatch):
     assert workers_end() and [number(outputs) for outputs in pipeline] == list(range(1, 9))
 
 
-def test_memory_is_flat_over_100_000_batches():
+@pytest.mark.parametrize("count", [6000, pytest.param(100_000, marks=pytest.mark.slow)])
+def test_memory_is_flat_over_many_batches(count):
     blocks = []
-    for k, _ in enumerate(tk.Pipeline(itertools.repeat(np.ones((2, 3)), 100_000), prefetch=8)):
-        if k in (1000, 99_999):
+    for k, _ in enumerate(tk.Pipeline(itertools.repeat(np.ones((2, 3)), count), prefetch=8)):
+        if k in (1000, count - 1):
             blocks.append(sys.getallocatedblocks())
     assert blocks[1] - blocks[0] < 2000
 

@@ -135,10 +135,18 @@ def test_more_than_two_to_the_31_elements():
 
 
 @pytest.mark.heavy
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
 def test_twenty_processes_on_one_cold_cache(tmp_path):
-    for count in (20, 1):
-        students = [python(WORK, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(count)]
-        assert [student.communicate()[0] for student in students] == [ANSWER] * count
+    """They fork once Numba is loaded, which saves time, and makes them compile all at once."""
+    code = f"""
+import multiprocessing, numba, toolkit.kernels.cast, toolkit.kernels.copy
+numba.njit(lambda: 0)()
+students = [multiprocessing.get_context('fork').Process(target=exec, args=({WORK!r}, {{}})) for _ in range(20)]
+for student in students: student.start()
+for student in students: student.join()"""
+    environment = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONUNBUFFERED": ""}  # whole lines
+    assert python(code, **environment).communicate()[0] == ANSWER * 20
+    assert python(WORK, **environment).communicate()[0] == ANSWER
     assert len(list(tmp_path.rglob("*.nbc"))) == 2
 
 
@@ -153,6 +161,7 @@ def test_an_edit_recompiles_only_the_kernels_that_use_it(edited, recompiles, mon
     assert (digest("toolkit.kernels.cast") != before) == recompiles
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_is_compiled_again(tmp_path):
     code = "import toolkit as tk; print(tk.cast([1], 'int8'), tk.cast([2], 'float64'))"
     code += "; from toolkit.kernels.cast import cast_kernel as k; from toolkit.kernels import rules as r"
@@ -167,6 +176,7 @@ def test_a_damaged_cache_is_compiled_again(tmp_path):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
 @pytest.mark.parametrize("pause", [0.02, 0.5])
+@pytest.mark.slow
 def test_a_fork_while_another_thread_makes_the_first_cast(pause, tmp_path):
     code = f"""
 import os, threading, time, toolkit as tk
@@ -230,6 +240,7 @@ def test_strided_input_is_not_copied_first(view):
     assert same_bits(narrow, tk.cast(joined, "float16"))
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_write(tmp_path):
     """A file stands where each folder would go, which stops root too."""
     for package in ("toolkit", "tensorglass"):
@@ -250,6 +261,7 @@ def test_cuda_never_falls_back_to_the_cpu():
         tk.cast(X, "float16", device="cuda")
 
 
+@pytest.mark.slow
 def test_inside_dask():
     array, distributed = pytest.importorskip("dask.array"), pytest.importorskip("dask.distributed")
     with distributed.Client(

@@ -209,6 +209,7 @@ def test_an_unknown_operator_and_wrong_feeds():
         tk.inspect(tk.samples.DIGITS_MODEL, X)
 
 
+@pytest.mark.slow  # it downloads the models
 def test_the_attention_mask_and_the_int8_drift_of_minilm():
     hub = pytest.importorskip("huggingface_hub")
     try:

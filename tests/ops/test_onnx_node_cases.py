@@ -2,28 +2,35 @@
 
 import math
 import warnings
+from importlib import import_module
 
 import numpy as np
 import onnx
 import pytest
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case import node as node_cases
 
 import toolkit as tk
 from tests import exact
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    SINGLE = [
-        c
-        for c in collect_testcases(None)
-        if "expanded" not in c.name and len(c.model.graph.node) == 1
+MOVES = ("Cast", "CastLike", "BitCast", "Split", "Concat")
+SCALINGS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
+
+def cases_of(operators):
+    """onnx builds an operator's cases when its module is imported. All of them would take long."""
+    with warnings.catch_warnings(action="ignore"):
+        for operator in operators:
+            import_module(f"{node_cases.__name__}.{operator.lower()}")
+    return [
+        case
+        for case in node_cases._NodeTestCases
+        if "expanded" not in case.name
+        and len(case.model.graph.node) == 1
+        and case.model.graph.node[0].op_type in operators
     ]
-CASES = [
-    c
-    for c in SINGLE
-    if c.model.graph.node[0].op_type in ("Cast", "CastLike", "BitCast", "Split", "Concat")
-]
-SCALED = [c for c in SINGLE if c.model.graph.node[0].op_type.lower().endswith("quantizelinear")]
+
+
+CASES, SCALED = cases_of(MOVES), cases_of(SCALINGS)
 
 
 def as_array(value):

@@ -45,19 +45,25 @@ def test_integers_print_and_read_back(name):
     assert tk.cast(texts, name).tobytes() == x.tobytes()
 
 
-@pytest.mark.parametrize("name", ["float32", "float64", *exact.SMALL_FLOATS])
-def test_text_is_rounded_once_even_a_hair_from_a_tie(name):
+@pytest.fixture(scope="module")
+def near_ties():
+    """Decimal texts at ties and a hair from them, each with its exact value."""
     points = [v for v in exact.hard_inputs("float64")[::7].tolist() if 0 < abs(v) < math.inf]
     ties = [Fraction(v) + Fraction(math.ulp(v)) / 2 for v in points[::3]]
     texts = []
     for value in [*map(Fraction, points), *ties]:
         places = value.denominator.bit_length() + 25
         texts += [f"{int(value * 10**places) + hair}e-{places}" for hair in (-1, 0, 1)]
-    got = exact.values_of(tk.cast(np.array(texts, object), name))
+    return {text: Fraction(text) for text in texts}
+
+
+@pytest.mark.parametrize("name", ["float32", "float64", *exact.SMALL_FLOATS])
+def test_text_is_rounded_once_even_a_hair_from_a_tie(name, near_ties):
+    got = exact.values_of(tk.cast(np.array(list(near_ties), object), name))
     wrong = [
         text
-        for text, value in zip(texts, got, strict=True)
-        if not exact.same(value, exact.reference(Fraction(text), name))
+        for (text, number), value in zip(near_ties.items(), got, strict=True)
+        if not exact.same(value, exact.reference(number, name))
     ]
     assert not wrong
 
