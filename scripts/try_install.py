@@ -1,8 +1,9 @@
 """Tries an installed copy from an empty folder, as a new user would. Run it with that Python."""
 
 import contextlib
-import json
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,33 +13,64 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASES = {"c1ccea2": 11, "0dd6979": 13}  # with how many solved notebooks each has
 COMMAND = str(Path(sys.executable).with_name("tensorglass"))
+PRINTED_LINK = re.compile(r"(?P<server>http://(localhost|127\.0\.0\.1):\d+)/\S*token=\w+(?=\s)")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def try_imports() -> None:
+    """Both packages come from the wheel, and offer the same functions."""
+    import tensorglass
+    import toolkit
+
+    for package in (tensorglass, toolkit):
+        assert Path(package.__file__).is_relative_to(sys.prefix), package.__file__
+    assert all(getattr(tensorglass, name) is getattr(toolkit, name) for name in toolkit.__all__)
+    assert tensorglass.cast([470], "e4m3").tolist() == [448]
+
+
 def try_lab(place: Path) -> None:
-    runtime = place / "runtime"
-    environment = os.environ | {"JUPYTER_RUNTIME_DIR": str(runtime)}
-    with subprocess.Popen([COMMAND, "lab", "--no-browser"], cwd=place, env=environment) as lab:
-        while not (found := [p for p in runtime.glob("jpserver-*.json") if p.stat().st_size]):
-            assert lab.poll() is None, "JupyterLab did not start"
-            time.sleep(0.2)
-        server = json.loads(found[0].read_text())
+    """The link that `tensorglass lab` prints opens the tour, and needs its token."""
+    log = place / "lab.log"
+    private = {f"JUPYTER_{kind}_DIR": str(place / "jupyter") for kind in ("CONFIG", "RUNTIME")}
+    command = [COMMAND, "lab", "--no-browser"]
+    with (
+        log.open("w") as output,
+        subprocess.Popen(
+            command, cwd=place, env=os.environ | private, stdout=output, stderr=output
+        ) as lab,
+    ):
         try:
-            assert server["token"] and server["hostname"] in ("localhost", "127.0.0.1")
-            address = f"{server['url']}api/contents/00_tour.ipynb"
-            with DIRECT.open(f"{address}?token={server['token']}", timeout=60) as reply:
-                assert json.load(reply)["content"]["cells"]
+            while not (link := PRINTED_LINK.search(log.read_text("utf-8"))):
+                assert lab.poll() is None, log.read_text("utf-8")
+                time.sleep(0.2)
+            run_the_tour(link[0], link["server"])
             try:
-                DIRECT.open(address, timeout=60)
+                DIRECT.open(f"{link['server']}/api/contents/00_tour.ipynb", timeout=60)
                 raise AssertionError("the server answered without its token")
-            except urllib.error.HTTPError as refusal:
-                assert refusal.code == 403
+            except urllib.error.HTTPError as error:
+                assert error.code == 403
         finally:
-            os.kill(server["pid"], 15)
+            lab.terminate()
+
+
+def run_the_tour(link: str, server: str) -> None:
+    """In Chromium: the tour is open, and Run All brings up its controls."""
+    # By its path, since the clone must stay off sys.path.
+    helpers = SimpleNamespace(**runpy.run_path(str(ROOT / "tests/browser.py")))
+    with helpers.browser() as browser:
+        page = helpers.offline_page(browser, server, viewport={"width": 1024, "height": 4000})
+        page.set_default_timeout(180_000)
+        page.goto(link)
+        page.locator(".lm-TabBar-tab.jp-mod-current", has_text="00_tour.ipynb").wait_for()
+        page.get_by_text("| Idle").wait_for()
+        helpers.choose(page, "Run", "Run All Cells")
+        page.locator(".tg-explorer svg").first.wait_for(state="attached")
+        assert page.locator('[data-mime-type="application/vnd.jupyter.stderr"]').count() == 0
 
 
 def try_export(place: Path) -> None:
@@ -78,6 +110,7 @@ def run_strictly(notebook: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         place = Path(folder)
+        try_imports()
         for arguments in (["doctor"], ["lessons", "copy", "--solutions"], ["progress", "copy"]):
             subprocess.run([COMMAND, *arguments], check=True)
         tour = place / "copy/00_tour.ipynb"
