@@ -74,9 +74,10 @@ class AnswerKey:
             return as_python
         if is_njit(answer):
             compiled = list(self._measured(compiled_outcomes(self.task, answer)))
+            last = compiled[-1].got.failure
             python_raised = any(failure.kind == "error" for failure in failures)
-            if python_raised and any(trial.got.failure for trial in compiled):
-                return as_python  # both failed, and only Python's error has a line
+            if last and failures and (python_raised or last.kind == "error"):
+                return as_python  # both failed, and Python can say more: a line, or the values
             return compiled
         if failures or imported("numba").config.DISABLE_JIT:
             return as_python
