@@ -1,6 +1,7 @@
 """Judges one answer to one exercise, and puts what went wrong into words and a picture."""
 
 import dis
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import CodeType
@@ -23,6 +24,7 @@ from toolkit.errors import ToolkitError, counted
 from toolkit.on_demand import imported
 
 FEWEST_TELLING = 4  # elements: in fewer, one mistake looks like any other
+ENOUGH_FAILURES = 8  # to tell one mistake from another; the larger cases would only take time
 MOST_PRINTED_LINES = 12
 _NOTHING_WRITTEN = "Nothing was written. `out = ...` makes a new array: write `out[i] = ...`."
 _DOING_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "POP_TOP", "RETURN_CONST", "RETURN_VALUE"}
@@ -72,7 +74,7 @@ def judge(task: Exercise, answer: Any) -> Verdict:
         message = f"✗ Pass the function itself, {task.name}, without calling it."
         return Verdict(False, message, kind="not a function")
     key = key_to(task)
-    trials = list(key.trials(answer))
+    trials = _until_clear(task, key.trials(answer))
     failed = [trial for trial in trials if trial.failure]
     if not failed:
         return _right(key, trials)
@@ -83,6 +85,19 @@ def judge(task: Exercise, answer: Any) -> Verdict:
     mistake = key.named_mistake(trials)
     verdict = _wrong(key, failed, f"Not yet. {mistake}".strip(), may_explain=not mistake)
     return replace(verdict, mistake=mistake)
+
+
+def _until_clear(task: Exercise, trials: Iterator[Trial]) -> list[Trial]:
+    """All of a right answer's trials, and as many of a wrong one's as it takes to describe it."""
+    taken, failures = [], 0
+    for trial in trials:
+        taken.append(trial)
+        # After a wrong method it goes on, for a wrong value would matter more.
+        if trial.failure and trial.failure.kind != "method" and not _is_trivial(trial):
+            failures += 1
+        if task.generate and failures == ENOUGH_FAILURES:
+            break
+    return taken
 
 
 def _judge_prediction(key: AnswerKey, answer: object) -> Verdict:

@@ -12,8 +12,8 @@ import pytest
 from numba import cuda
 
 import toolkit as tk
-from tensorglass.course.outcomes import evaluate
-from tensorglass.course.source import exercises
+from tensorglass.course.cases import cases_of
+from tensorglass.course.source import evaluate, exercises
 from tensorglass.cuda_trace.findings import run_traced
 from tests.cuda_trace.kernel_table import REFUSED, SOUND, UNSOUND, X, kernel_of
 
@@ -88,7 +88,7 @@ def test_every_solution_really_compiles(tmp_path):
     tasks = [task for task in exercises().values() if task.is_cuda]
     assert len(tasks) >= 8
     for task in tasks:
-        arguments = evaluate(task.cases)[0][2:]
+        arguments = next(cases_of(task))[2:]
         assert really_builds(evaluate(task.solved, task.name), tmp_path, *arguments), task.name
 
 
