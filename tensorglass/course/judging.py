@@ -24,7 +24,9 @@ from toolkit.errors import ToolkitError, counted
 from toolkit.on_demand import imported
 
 FEWEST_TELLING = 4  # elements: in fewer, one mistake looks like any other
-ENOUGH_FAILURES = 8  # to tell one mistake from another; the larger cases would only take time
+# Enough failed cases, or traced threads in them, to tell one mistake from another. More would only
+# keep the learner waiting.
+ENOUGH_FAILURES, ENOUGH_THREADS = 8, 128
 MOST_PRINTED_LINES = 12
 _NOTHING_WRITTEN = "Nothing was written. `out = ...` makes a new array: write `out[i] = ...`."
 _DOING_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "POP_TOP", "RETURN_CONST", "RETURN_VALUE"}
@@ -89,13 +91,16 @@ def judge(task: Exercise, answer: Any) -> Verdict:
 
 def _until_clear(task: Exercise, trials: Iterator[Trial]) -> list[Trial]:
     """All of a right answer's trials, and as many of a wrong one's as it takes to describe it."""
-    taken, failures = [], 0
+    taken, failures, threads = [], 0, 0
     for trial in trials:
         taken.append(trial)
         # After a wrong method it goes on, for a wrong value would matter more.
-        if trial.failure and trial.failure.kind != "method" and not _is_trivial(trial):
-            failures += 1
-        if task.generate and failures == ENOUGH_FAILURES:
+        if not trial.failure or trial.failure.kind == "method" or _is_trivial(trial):
+            continue
+        failures += 1
+        if trace := trial.got.trace:
+            threads += trace.blocks * trace.block_size
+        if task.generate and (failures == ENOUGH_FAILURES or threads >= ENOUGH_THREADS):
             break
     return taken
 

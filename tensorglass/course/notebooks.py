@@ -2,7 +2,8 @@
 
 import base64
 import io
-from contextlib import ExitStack, suppress
+import json
+from contextlib import ExitStack
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Literal
@@ -24,6 +25,7 @@ from toolkit.on_demand import imported, uninterrupted
 
 Form = Literal["student", "solved", "page", "nbgrader"]
 TOUR = "00_tour"
+TOUR_STILLS = Path(__file__).parent / "tour_stills.json"  # by scripts/build_notebooks.py
 HOW_TO_RUN = (
     "*To run a cell, click it and press* **Shift+Enter**. *Go from the top, each time you open "
     "this notebook: a* `NameError` *means that a cell above has not been run.*"
@@ -33,16 +35,10 @@ import toolkit as tk
 from toolkit.course.source import adopt
 
 adopt("{}")"""
-_STILL = {"image/png", "text/plain"}
+_PREDICT = "**Predict"
 WIDGET = "application/vnd.jupyter.widget-view+json"
-PNG_BYTES = 350_000  # in one notebook
+PNG_BYTES = 350_000  # in one notebook, which then stays under 500 KB and opens on GitHub
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
-
-
-def shipped_folder() -> Path:
-    """The notebooks with their pictures, at the top of a clone. A wheel needs only the tour."""
-    package = Path(__file__).parent.parent
-    return (package if (package / "notebooks").is_dir() else package.parent) / "notebooks"
 
 
 def notebook(lesson: str, *, solved: bool = False) -> NotebookNode:
@@ -53,17 +49,7 @@ def notebook(lesson: str, *, solved: bool = False) -> NotebookNode:
 def made(name: str, form: Form, own: Lesson | None = None) -> NotebookNode:
     """Lesson `name` of the course, or else an instructor's `own`, which carries its checks."""
     parts = own or lessons(live=form != "page")[name]
-    cells, number = [], 0
-    for before, previous, part in zip(["", "", *parts], ["", *parts], parts, strict=False):
-        if isinstance(part, Exercise):
-            number += 1
-            cells += _exercise_cells(part, number, form)
-        elif isinstance(part, Code):
-            cells.append(v4.new_code_cell(part.text))
-        else:
-            is_outcome = isinstance(previous, Code) and "**Predict" in str(before)
-            is_hidden = is_outcome and form in ("student", "nbgrader")
-            cells.append(v4.new_markdown_cell(_folded(part) if is_hidden else part))
+    cells = _body(parts, form)
     opening = [] if form == "page" else [v4.new_markdown_cell(HOW_TO_RUN)]
     if own:
         checks = _CHECKS.format(for_adoption(exercises_in(own)))
@@ -77,7 +63,29 @@ def made(name: str, form: Form, own: Lesson | None = None) -> NotebookNode:
     return v4.new_notebook(cells=cells, metadata={"kernelspec": _KERNEL})
 
 
+def _body(parts: Lesson, form: Form) -> list[NotebookNode]:
+    """A cell for each part. On a learner's copy, what follows a prediction's code is folded."""
+    cells, number = [], 0
+    last_prose, follows_code = "", False
+    for part, following in zip(parts, [*parts[1:], ""], strict=True):
+        if isinstance(part, Exercise):
+            number += 1
+            cells += _exercise_cells(part, number, form)
+            last_prose = ""
+        elif isinstance(part, Code):
+            cells.append(v4.new_code_cell(part.text))
+        else:
+            is_hidden = follows_code and _PREDICT in last_prose and form in ("student", "nbgrader")
+            text = _folded(part, leads_to_code=isinstance(following, Code)) if is_hidden else part
+            cells.append(v4.new_markdown_cell(text))
+            last_prose = part
+        follows_code = isinstance(part, Code)
+    return cells
+
+
 def _exercise_cells(task: Exercise, number: int, form: Form) -> list[NotebookNode]:
+    """The question and its answer. A page also shows the bug, and nbgrader gets a locked test."""
+
     def cell(answer: str, option: str = "hint=0") -> NotebookNode:
         gap = "\n" if task.kind == "predict" else "\n\n\n"
         check = f'tk.check("{task.name}", {task.name}, {option})'
@@ -85,8 +93,8 @@ def _exercise_cells(task: Exercise, number: int, form: Form) -> list[NotebookNod
 
     ask = v4.new_markdown_cell(f"**Exercise {number}. {KINDS[task.kind]}.** {task.ask.strip()}")
     if form == "page" and task.kind == "mend":
-        mended = v4.new_markdown_cell(f"**Mended.** {task.wrong_answers[0][1]}")
-        return [ask, cell(task.starter, "strict=False"), mended, cell(task.solved)]
+        fixed = v4.new_markdown_cell(f"**Fixed.** {task.wrong_answers[0][1]}")
+        return [ask, cell(task.starter, "strict=False"), fixed, cell(task.solved)]
     if form != "nbgrader":
         return [ask, cell(task.starter if form == "student" else task.solved)]
     answer = cell(f"{task.starter}\n### BEGIN SOLUTION\n{task.solved}\n### END SOLUTION")
@@ -100,13 +108,24 @@ def _exercise_cells(task: Exercise, number: int, form: Form) -> list[NotebookNod
     return [ask, answer, test]
 
 
-def _folded(prose: str) -> str:
-    """The paragraph under a prediction's cell gives its result, so it waits for a click."""
-    first, _, rest = prose.partition("\n\n")
-    if first.startswith("#") or "**Predict" in first or "```" in first:
+def _folded(prose: str, leads_to_code: bool) -> str:
+    """The paragraphs that give a prediction's result wait for a click.
+
+    They run to the next heading or prediction, or else to the one that introduces the next cell.
+    """
+    paragraphs = prose.split("\n\n")
+    end = len(paragraphs) - 1 if leads_to_code and len(paragraphs) > 1 else len(paragraphs)
+    for place, paragraph in enumerate(paragraphs):
+        if paragraph.lstrip().startswith("#") or _PREDICT in paragraph or "```" in paragraph:
+            end = place
+            break
+    hidden, rest = "\n\n".join(paragraphs[:end]), "\n\n".join(paragraphs[end:]).strip()
+    if not hidden:
         return prose
-    summary = "<summary><b>Run the cell above, then click here to read why.</b></summary>"
-    return f"<details>{summary}\n\n{first}\n\n</details>\n\n{rest}".strip()
+    if rest and not rest.startswith("#"):
+        rest = f"---\n\n{rest}"  # or it would read as what the closed fold holds
+    summary = "<summary><b>Run the code above, then click here to read why.</b></summary>"
+    return f"<details>{summary}\n\n{hidden}\n\n</details>\n\n{rest}".strip()
 
 
 def _onward(name: str, form: Form) -> str:
@@ -119,20 +138,24 @@ def _onward(name: str, form: Form) -> str:
 
 
 def tour_with_pictures() -> NotebookNode:
-    """Only pictures are taken from the stored tour, which someone may have written in."""
-    book = notebook(TOUR)
-    with suppress(OSError, ValueError, nbformat.ValidationError):
-        stored = nbformat.read(shipped_folder() / f"{TOUR}.ipynb", 4).cells
-        outputs = {cell.source: cell.get("outputs", []) for cell in stored}
-        for cell in (cell for cell in book.cells if cell.cell_type == "code"):
-            cell.outputs = [
-                v4.new_output(
-                    "display_data", {k: out.data[k] for k in sorted(_STILL)}, metadata=out.metadata
-                )
-                for out in outputs.get(cell.source, [])
-                if out.get("data", {}).keys() >= _STILL
-            ]
+    """The tour as a learner first opens it: unrun, but with a still of each picture."""
+    book, stills = notebook(TOUR), json.loads(TOUR_STILLS.read_bytes())
+    for cell in book.cells:
+        if cell.cell_type == "code":
+            cell.outputs = nbformat.from_dict(stills.get(cell.source, []))
     return book
+
+
+def stills_in(book: NotebookNode) -> dict[str, list[NotebookNode]]:
+    """The pictures of a notebook that has been run, by their cell's code, for TOUR_STILLS."""
+    stills: dict[str, list[NotebookNode]] = {}
+    for cell in book.cells:
+        for output in cell.get("outputs", []):
+            if "image/png" in output.get("data", {}):
+                data = {kind: output.data[kind] for kind in ("image/png", "text/plain")}
+                still = v4.new_output("display_data", data, metadata=output.metadata)
+                stills.setdefault(cell.source, []).append(still)
+    return stills
 
 
 def executed(book: NotebookNode, *, live: bool = False) -> NotebookNode:

@@ -21,7 +21,7 @@ from toolkit.errors import ToolkitError, refusal, suggestion
 from toolkit.on_demand import imported
 
 LESSONS = Path(__file__).parent / "lessons"
-KINDS = {"predict": "Predict the result", "write": "Write the code", "mend": "Mend the bug"}
+KINDS = {"predict": "Predict the result", "write": "Write the code", "mend": "Fix the bug"}
 MOST_TRIES = 1000
 _FENCE = re.compile(r"^(`{3,}) *(\w*)[^`\n]*\n(.*?)(^\1`*[ \t]*$|\Z)", re.M | re.S)
 _NEEDED = ("name", "kind", "ask", "solution")
