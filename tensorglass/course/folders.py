@@ -56,6 +56,8 @@ def carry_over(tracked: Path, folder: Path) -> None:
 def _is_untouched(path: Path) -> bool:
     if _digest(path.read_bytes())[:8] in _RELEASED.split():
         return True
+    if path.name == "README.md":
+        return b"These notebooks are generated from" in path.read_bytes()
     if path.suffix != ".ipynb" or path.stem not in source.lessons():
         return False
     fresh = notebooks.notebook(path.stem).cells

@@ -28,6 +28,7 @@ FEWEST_TELLING = 4  # elements: in fewer, one mistake looks like any other
 # keep the learner waiting.
 ENOUGH_FAILURES, ENOUGH_THREADS = 8, 128
 MOST_PRINTED_LINES = 12
+_URGENCY = {"endless loop": 0, "method": 2}  # which failure to show first; the other kinds have 1
 _NOTHING_WRITTEN = "Nothing was written. `out = ...` makes a new array: write `out[i] = ...`."
 _DOING_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "POP_TOP", "RETURN_CONST", "RETURN_VALUE"}
 
@@ -127,7 +128,9 @@ def _right(key: AnswerKey, trials: list[Trial]) -> Verdict:
 
 def _wrong(key: AnswerKey, failed: list[Trial], headline: str, may_explain: bool) -> Verdict:
     """The verdict on the smallest of the failed cases that shows the mistake well."""
-    shown = min(failed, key=lambda trial: (_failure_of(trial).kind == "method", _is_trivial(trial)))
+    shown = min(
+        failed, key=lambda trial: (_URGENCY.get(_failure_of(trial).kind, 1), _is_trivial(trial))
+    )
     got, failure = shown.got, _failure_of(shown)
     lines = [f"✗ {headline}", _tried_with(key, shown), failure.words]
     if may_explain:  # else the library's advice could lead away from the mistake that was named

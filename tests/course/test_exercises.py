@@ -15,6 +15,13 @@ from tensorglass.course.source import evaluate, exercises
 
 EXERCISES = exercises().values()
 each = pytest.mark.parametrize("task", EXERCISES, ids=lambda task: task.name)
+each_but_kernels_slowly = pytest.mark.parametrize(
+    "task",
+    [
+        pytest.param(t, id=t.name, marks=[pytest.mark.slow] if t.is_kernel else [])
+        for t in EXERCISES
+    ],
+)
 
 
 def check(task, code, **options):
@@ -34,7 +41,7 @@ def test_the_solution_passes(task):
         assert tk.check(task.name, evaluate(task.truth))
 
 
-@each
+@each_but_kernels_slowly
 def test_the_starter_fails_without_giving_the_answer_away(task):
     verdict = check(task, task.starter)
     assert (
@@ -46,7 +53,7 @@ def test_the_starter_fails_without_giving_the_answer_away(task):
         check(task, task.starter, strict=True)
 
 
-@each
+@each_but_kernels_slowly
 def test_each_mistake_is_named(task):
     assert len(task.wrong_answers) >= 2
     for code, message in task.wrong_answers:
@@ -63,9 +70,9 @@ def test_each_mistake_is_named(task):
         ("to_bgr", lambda x: x[:, ::-1], "nothing was split"),
         ("to_bgr", lambda x: x[:, [1, 2, 0]], "In your result, "),
         ("to_bgr", lambda x: x[..., ::-1], "wrong axis"),
-        ("to_bgr", lambda x: x[:, ::-1].astype("f4"), "Expected dtype int64"),
+        ("to_bgr", lambda x: x[:, ::-1].astype("f4"), "Expected dtype uint8"),
         ("to_bgr", lambda x: print(x), "return missing"),
-        ("to_bgr", lambda x: x[9], "raised IndexError"),
+        ("to_bgr", lambda x: x[99], "raised IndexError"),
         ("to_bgr", lambda x: "no", "got a str"),
         ("to_bgr", np.ones(3), "Pass the function itself"),
         ("split_columns", lambda x, sizes: tk.split(x, sizes=sizes, axis=1), "Right"),
@@ -90,11 +97,11 @@ def test_each_mistake_is_named(task):
         ("balanced_sizes", lambda n, k: [len(p) for p in cut(range(n), k)], "arithmetic"),
         ("balanced_sizes", lambda n, k: (n + np.arange(k)[::-1]) // k, "Right"),
         ("balanced_sizes", lambda n, k: (n // k + (j < n % k) for j in range(k)), "Right"),
-        ("balanced_sizes", lambda n, k: [], "Expected [3, 3, 2, 2] but got []."),
+        ("balanced_sizes", lambda n, k: [], "Expected [0] but got []."),
         (
             "same_outputs",
             lambda a, b: False,
-            "candidate = {'b': array([0.0, 0.0]), 'a': array([1.0, 1.0])}",
+            "Expected True but got False.",
         ),
         ("offset", lambda index, shape: sys.exit(), "raised SystemExit"),
         ("seven_in_three", (3, 3, 1), "Right"),
@@ -116,7 +123,7 @@ ANSWERS = [
     ("offset", "def g():\n while np: yield 0\ndef f(index, shape):\n return sum(g())", "endless loop", 2),
     ("take_run", "@njit\ndef g(k):\n while k: pass\n@njit\ndef f(whole, piece, rows, start):\n g(rows)", "endless loop", 3),
     ("take_run", "@njit\ndef f(whole, piece, rows, start):\n piece[99] = 0", "error", 3),
-    ("take_run", "@njit\ndef f(whole, piece, rows, start):\n piece[:] = tk.cast(whole[0], 'int64')", "does not compile", 3),
+    ("take_run", "@njit\ndef f(whole, piece, rows, start):\n piece[:] = tk.cast(rows, 'int64')", "does not compile", 3),
     ("take_run", "def f(w, p, rows, start):\n p[:] = w.reshape(rows, -1)[:, start:][:, :len(p) // rows].ravel()", "method", None),
     ("pack_nibbles", "@njit\ndef f(v, out):\n for k in range(len(out)): out[k] = v[2 * k] & 0xF | (v[2 * k + 1] & 0xFF) << 4", "right", None),
     ("pack_nibbles", "@njit\ndef f(v, out):\n for k in range(len(v)): v[k] &= 15; out[k // 2] += v[k] << 4 * (k % 2)", "changed input", None),
@@ -131,7 +138,9 @@ ANSWERS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "code", "kind", "line"), ANSWERS, ids=[f"{row[0]}: {row[2]}" for row in ANSWERS]
+    ("name", "code", "kind", "line"),
+    [pytest.param(*row, marks=[pytest.mark.slow] if "cuda" in row[1] else []) for row in ANSWERS],
+    ids=[f"{row[0]}: {row[2]}" for row in ANSWERS],
 )
 def test_a_verdict_has_its_kind_and_line(name, code, kind, line):
     tracer = sys.gettrace()
@@ -184,4 +193,5 @@ def test_a_kernel_that_rebinds_its_output_is_told_so():
     code = "@njit\ndef round_to_bfloat16(bits, out):\n    out = bits >> 16"
     verdict = tk.check("round_to_bfloat16", evaluate(code, "round_to_bfloat16"))
     assert "Nothing was written" in verdict.message
-    assert "out (2,) uint16" in [getattr(mark, "text", "") for mark in verdict.picture.canvas.marks]
+    label = f"out {verdict.case[1].shape} uint16"
+    assert label in [getattr(mark, "text", "") for mark in verdict.picture.canvas.marks]

@@ -74,12 +74,11 @@ def test_lessons_never_overwrite_a_learners_work(capsys):
 
 def test_answers_in_a_clone_are_carried_over_once_and_never_handed_out(lab, monkeypatch):
     Path("toolkit/course").mkdir(parents=True)
-    tracked = shutil.copytree(notebooks.shipped_folder(), Path("notebooks").resolve())
-    monkeypatch.setattr(notebooks, "shipped_folder", lambda: tracked)
+    tracked = shutil.copytree(Path(__file__).parents[2] / "notebooks", Path("notebooks").resolve())
     for name in ("00_tour", "02_split"):
         write_in(tracked / f"{name}.ipynb", "my first answer")
     (tracked / "data.csv").write_text("1,2")
-    assert lab() == MINE.resolve()
+    assert lab() == MINE.resolve() and not (MINE / "README.md").exists()
     assert "my first answer" in (MINE / "02_split.ipynb").read_text("utf-8")
     assert (MINE / "data.csv").exists() and "image/png" not in (MINE / "01_memory.ipynb").read_text(
         "utf-8"

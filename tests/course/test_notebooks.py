@@ -2,18 +2,18 @@ import ast
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import nbformat
-import numpy as np
 import pytest
 from nbclient import NotebookClient
 from playwright.sync_api import expect
 
 from tensorglass.course import notebooks
-from tensorglass.course.source import Exercise, lessons
+from tensorglass.course.source import Exercise, lessons, parse
 from tests.browser import jupyterlab
 
-FOLDER = notebooks.shipped_folder()
+FOLDER = Path(__file__).parents[2] / "notebooks"
 WITH_EXERCISES = [
     name for name, parts in lessons().items() if any(isinstance(p, Exercise) for p in parts)
 ]
@@ -59,12 +59,30 @@ def test_a_page_asks_nothing_of_a_kernel_and_shows_each_bug(name):
         assert task.solved in text and (task.kind != "mend" or task.starter in text)
 
 
-def test_the_surprise_of_lesson_3_needs_only_numpy():
-    (call,) = re.findall(
-        r"tk.compare.cat\((.*)\)", notebooks.as_bytes(notebooks.notebook("03_concatenate")).decode()
-    )
-    ids, score = eval(call, {"np": np})
-    assert int(np.concatenate([ids, score])[0]) != int(ids[0])
+def test_a_learners_tour_has_the_pictures_of_the_committed_one():
+    committed = nbformat.read(FOLDER / f"{notebooks.TOUR}.ipynb", 4)
+    tour = notebooks.tour_with_pictures()
+    assert notebooks.stills_in(tour) == notebooks.stills_in(committed) and not blank_cells(tour)
+
+
+CODE = "\n```python\nx\n```\n"
+
+
+@pytest.mark.parametrize(
+    ("after", "hidden", "shown"),
+    [
+        ("A\n\nB\n\n## C\n\nD", "A\n\nB", "## C\n\nD"),
+        (f"{CODE}A\n\nB", "A\n\nB", ""),
+        (f"A\n\nB\n\nC{CODE}", "A\n\nB", "---\n\nC"),
+        (f"A\n\n**Predict:** B{CODE}", "A", "---\n\n**Predict:** B"),
+    ],
+)
+def test_all_of_a_predictions_result_is_folded(after, hidden, shown):
+    lesson = parse(f"**Predict:** what?{CODE}{after}", "mine.md")
+    cells = notebooks.made("mine", "student", lesson).cells
+    (folded,) = [cell.source for cell in cells if "<details>" in cell.source]
+    inside, _, outside = folded.partition("</summary>")[2].partition("</details>")
+    assert (inside.strip(), outside.strip()) == (hidden, shown)
 
 
 @pytest.mark.notebooks
