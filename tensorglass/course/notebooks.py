@@ -37,7 +37,7 @@ from toolkit.course.source import adopt
 adopt("{}")"""
 _PREDICT = "**Predict"
 WIDGET = "application/vnd.jupyter.widget-view+json"
-PNG_BYTES = 350_000  # in one notebook, which then stays under 500 KB and opens on GitHub
+PNG_BYTES = 340_000  # in one notebook, which then stays under 500 KB and opens on GitHub
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
