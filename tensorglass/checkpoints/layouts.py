@@ -24,6 +24,7 @@ from tensorglass.checkpoints.stored import (
     unknown_layout,
     unpack_codes,
 )
+from toolkit.errors import ToolkitError
 from toolkit.formats import FORMATS
 from toolkit.ops.arrays import Shape
 from toolkit.ops.bits import bitcast, unpack
@@ -70,14 +71,13 @@ def _gptq(
     bits = _code_width(outputs, zeros.shape[1], settings.get("bits"))
     inputs = words.shape[0] * 32 // bits
     _require(groups is None or groups.shape == (inputs,))
-    block = 1 if groups else _block_length(inputs, group_count, settings.get("group_size"))
+    block = _block_length(inputs, group_count, settings.get("group_size")) if groups is None else 1
     adds_one = _stores_zero_less_one(settings)
 
     def read() -> np.ndarray:
         codes = unpack_codes(words.read().T, bits, inputs)
-        zero = _gptq_zero_points(
-            unpack_codes(zeros.read(), bits, outputs), bits, adds_one, settings
-        )
+        stored_zeros = unpack_codes(zeros.read(), bits, outputs)
+        zero = _gptq_zero_points(stored_zeros, bits, adds_one, settings)
         return _by_groups(codes, scales.read().T, zero.T, block, groups)
 
     return StoredTensor((outputs, inputs), f"GPTQ int{bits}", read)
@@ -98,7 +98,8 @@ def _gptq_zero_points(
 ) -> np.ndarray:
     """A symmetric model's zero points are all the middle code, which shows its true format."""
     middle = 1 << (bits - 1)
-    if settings.get("sym", not settings):
+    may_be_symmetric = settings.get("sym") or not settings
+    if may_be_symmetric:
         for is_less_one, code in ((True, middle - 1), (False, middle)):
             if (stored == code).all():
                 if settings and is_less_one != adds_one:
@@ -185,7 +186,7 @@ def _by_groups(
     if groups is not None:
         group_of = groups.read()
         if group_of.min() < 0 or group_of.max() >= scales.shape[-1]:
-            raise unknown_layout("a weight", "its g_idx names a group that has no scale")
+            raise ToolkitError("its g_idx names a group that has no scale.")
         block = max(1, int(np.count_nonzero(group_of == 0)))
         is_in_runs = np.array_equal(group_of, np.arange(len(group_of)) // block)
         if not is_in_runs or group_of[-1] + 1 != scales.shape[-1]:

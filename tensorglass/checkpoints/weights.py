@@ -15,7 +15,7 @@ from tensorglass.checkpoints.layouts import decode_layouts
 from tensorglass.checkpoints.numpy_files import open_npz
 from tensorglass.checkpoints.safetensors_files import open_index, open_safetensors, require_shards
 from tensorglass.checkpoints.stored import DataFile, Tensors, pickle_error
-from toolkit.errors import brief, counted, flag, refusal, suggestion
+from toolkit.errors import ToolkitError, brief, counted, flag, refusal, suggestion
 from toolkit.on_demand import imported
 
 CALL = "load_weights"
@@ -43,7 +43,14 @@ class Weights(Mapping[str, np.ndarray]):
         if name not in self._tensors:
             hint = suggestion(str(name), self._tensors)
             raise KeyError(f"{self.path.name} has no tensor {name!r}.{hint}")
-        return self._tensors[name].read()
+        try:
+            return self._tensors[name].read()
+        except ToolkitError as error:
+            if error.call == CALL:
+                raise
+            cause = f"{name} cannot be decoded: {error.cause}"
+            fix = "Pass dequantize=False to see the stored tensors."
+            raise refusal(CALL, cause, fix) from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)

@@ -184,3 +184,15 @@ def test_the_config_matters_only_to_a_quantised_model(tmp_path):
     assert len(loaded(tmp_path, {"weight": FLOATS})) == 1
     with pytest.raises(tk.ToolkitError, match=r"config\.json is damaged"):
         loaded(tmp_path, gptq(*weight()[:3]))
+
+
+def test_a_weight_with_impossible_parts_is_named_when_it_is_read(tmp_path):
+    codes, scales, zeros, groups, _ = weight()
+    weights = loaded(tmp_path, gptq(codes, scales, zeros) | {"g_idx": groups + 1}, GPTQ)
+    with pytest.raises(tk.ToolkitError, match=r"up\.weight cannot be decoded: its g_idx"):
+        weights["up.weight"]
+    scales[3, 1] = np.inf
+    with pytest.raises(
+        tk.ToolkitError, match=r"up\.weight cannot be decoded: scale\[3, 1\] is inf"
+    ):
+        loaded(tmp_path, gptq(codes, scales, zeros), GPTQ)["up.weight"]

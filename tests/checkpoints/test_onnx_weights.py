@@ -92,6 +92,8 @@ def test_blocks(tmp_path, operator, how, bits, is_symmetric):
         "onnxruntime.quantization.matmul_nbits_quantizer", exc_type=ImportError
     )
     node, floats, x = MODELS[operator]
+    if bits == 2:
+        pytest.importorskip("onnxruntime", minversion="1.32")
     if how == "HQQ":  # its zero points are floats
         pytest.importorskip("torch")
         config = nbits.HQQWeightOnlyQuantConfig(32)
@@ -111,7 +113,7 @@ def test_blocks(tmp_path, operator, how, bits, is_symmetric):
 @pytest.mark.parametrize("zeros", [[], ["z"]])
 def test_a_table_packed_into_bytes(tmp_path, zeros):
     node = make_node("GatherBlockQuantized", ["w", "x", "s", *zeros], ["y"], domain="com.microsoft", block_size=16)  # fmt: skip
-    stored = {"w": RANDOM.integers(0, 256, (5, 24), "u1"), "s": W[:5, :3]}
+    stored = {"w": RANDOM.integers(0, 256, (5, 32), "u1"), "s": W[:5, :4]}
     stored |= {name: RANDOM.integers(0, 256, (5, 2), "u1") for name in zeros}
     weights = loaded(tmp_path, model_of([node], stored, np.arange(5)))
     assert np.allclose(weights["w"], run(tmp_path / "m.onnx", np.arange(5)))
