@@ -62,6 +62,7 @@ CALLS = {
     "audit": (tk.audit, RUN | {"to": "f16", "limit": 9999}),
     "diff": (tk.diff, {"reference": MODEL, "candidate": MODEL, "feeds": None, "tolerance": None}),
     "load": (tk.load, {"path": "x.npy", "dtype": None}),
+    "load_weights": (tk.load_weights, {"path": tk.samples.DIGITS_MODEL, "dequantize": True}),
     "trace": (lambda kernel, grid, block, x: tk.trace(kernel, grid, block, x), {"kernel": lambda x: x[0], "grid": 1, "block": 1, "x": X}),
     "check": (tk.check, {"exercise": "strides", "answer": 1, "hint": 0}),
     "check a result": (lambda x: tk.check("to_bgr", lambda _: x), {"x": X}),

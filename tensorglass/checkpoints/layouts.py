@@ -388,7 +388,7 @@ def decode_layouts(stored: Tensors, folder: Path) -> Tensors:
     narrow = [name for name, tensor in stored.items() if _may_hold_codes(tensor)]
     if not narrow:
         return stored
-    settings = _read_settings(folder)
+    settings = {key: value for key, value in _read_settings(folder).items() if value is not None}
     decoded: Tensors = {}
     used: set[str] = set()
     reasons: dict[str, str] = {}  # why each layout with the right names did not fit

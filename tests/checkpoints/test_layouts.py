@@ -82,6 +82,12 @@ def test_a_gptq_format_that_is_mislabelled_or_unlabelled(tmp_path):
         assert_is(loaded(tmp_path, gptq(codes, scales, zeros - 1)), "GPTQ int4", wanted)
 
 
+def test_a_null_setting_is_one_that_was_left_out(tmp_path):
+    codes, scales, zeros, _, wanted = weight()
+    settings = {"quant_method": None, "checkpoint_format": None, "bits": 4}
+    assert_is(loaded(tmp_path, gptq(codes, scales, zeros - 1), settings), "GPTQ int4", wanted)
+
+
 def test_awq(tmp_path):
     codes, scales, zeros, _, wanted = weight()
     order = np.arange(OUTPUTS).reshape(-1, 4, 2).transpose(0, 2, 1).ravel()
