@@ -1,4 +1,4 @@
-"""The result of matching two sets of outputs: the order, what is wrong, and the mend."""
+"""The result of matching two sets of outputs: the order, what is wrong, and the fix."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tensorglass.explaining.closeness import Closeness
-from tensorglass.explaining.explanation import Explanation
+from tensorglass.explaining.report import Explanation
 from tensorglass.nesting import flattened, names_of, top_level
 from toolkit.errors import brief, counted, refusal
 from toolkit.formats import Format
@@ -186,10 +186,10 @@ class Match(Report):
                 found.append(f"Output {self._name(i)} differs in column {index} of axis {axis}.")
         told = [(i, s) for i, s in self.suspects.items() if s.explanation.kind]
         for i, (j, explanation) in told or list(self.suspects.items())[:1]:
-            code = explanation.code_for(self.picks[j])
+            code = explanation.fix_for(self.picks[j])
             ours = self._name(i)
             found.append(f"In {self.picks[j]}, against the reference's {ours}, {explanation.what}.")
-            found += [f"To mend it: {code}."] if code else []
+            found += [f"To fix it: {code}."] if code else []
         if not told and all(near.share > 0.5 for near in measured.values()):
             found += self._last_resort
         return found

@@ -9,17 +9,21 @@ from collections.abc import Iterator
 from functools import cache
 from heapq import heappop, heappush
 from itertools import count, pairwise, permutations
-from math import inf, isqrt, log2, prod
+from math import isqrt, log2, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorglass.explaining.axis_moves import axis_move
 from toolkit.ops.arrays import Shape
 
-MOST_PIECES = 16
-MOST_TRIES = 60_000
+MOST_PIECES = 16  # that may be in any order. More must follow a pattern
+MOST_TRIES = 60_000  # digits added to partial orders: well under a second
+LONGEST_FLAT = 1 << 18  # elements of a tensor that is also read as one axis
+MOST_GROUPS = 256  # such as heads, into which an axis is cut
 Sums = dict[tuple[int, int], NDArray[Any]]  # by stride and extent
+Way = tuple[tuple[range, ...], float]  # a digit's runs, and how badly they fit: 1 is the limit
 
 
 class Digit(NamedTuple):
@@ -46,6 +50,16 @@ class Digit(NamedTuple):
 Order = tuple[Digit, ...]  # from expected's innermost digit outward
 
 
+def unmoved(size: int) -> Order:
+    return (Digit.whole(size, 1),)
+
+
+def runs_of(table: NDArray[np.intp]) -> tuple[range, ...]:
+    """Indices as stretches that each count up by one."""
+    cuts = [0, *(np.flatnonzero(np.diff(table) != 1) + 1).tolist(), len(table)]
+    return tuple(range(table[start], table[stop - 1] + 1) for start, stop in pairwise(cuts))
+
+
 def places(order: Order, flat: NDArray[np.intp]) -> NDArray[np.intp]:
     """Where in `got` the elements are that `expected` has at `flat`."""
     digits = zip(inner_sizes(order), order, strict=True)
@@ -62,26 +76,34 @@ def strides_of(shape: Shape) -> set[int]:
 
 
 class Search:
-    """Orders that fit the sums, simplest first. `noise` is how far one element's marks may be off.
+    """Orders that fit the sums, simplest first. Call `start`, and then iterate.
 
     A tensor's marks are its flat elements under a few functions, which are added up separately.
     """
 
-    def __init__(
-        self, marks: list[Iterator[NDArray[Any]]], shapes: tuple[Shape, Shape], noise: float
-    ) -> None:
-        self.size, self.noise = prod(shapes[0]), noise
+    def __init__(self, marks: list[Iterator[NDArray[Any]]], shapes: tuple[Shape, Shape]) -> None:
+        self.size = prod(shapes[0])
         low = [n for n in range(1, isqrt(self.size) + 1) if self.size % n == 0]
         self.divisors = sorted({*low, *(self.size // n for n in low)})
         self.primes = [n for n in self.divisors[1:] if all(n % k for k in low[1:] if k < n)]
         self.edges = [strides_of(shape) for shape in shapes]
         # Primes build every reshape. The rest may be in pieces: an axis, or a group such as a head.
-        axes = {*shapes[0], *shapes[1], self.size if self.size <= 1 << 18 else 1} - {1}
-        groups = {n for n in self.divisors[1:] for axis in axes if axis % n == 0 and n <= 256}
+        axes = {*shapes[0], *shapes[1], self.size if self.size <= LONGEST_FLAT else 1} - {1}
+        groups = {
+            n for n in self.divisors[1:] for axis in axes if axis % n == 0 and n <= MOST_GROUPS
+        }
         self.extents = {*self.primes, *axes, *groups, *range(2, MOST_PIECES + 1)}
         self.expected, self.got = (self._all_sums(side) for side in marks)
+
+    def start(self, noise: float, any_pattern: bool, most_cost: float) -> None:
+        """`noise` is how far one element's marks may be off. `most_cost` may be lowered later.
+
+        With `any_pattern`, a digit may be in any order that `axis_move` can name. That is slower,
+        and worth it only if a search without it has set `has_other_patterns`.
+        """
+        self.noise, self.any_pattern, self.most_cost = noise, any_pattern, most_cost
+        self.has_other_patterns = False
         self.digits_at = cache(self._digits_at)
-        self.most_cost = inf  # may be lowered as the search goes
 
     def _all_sums(self, marks: Iterator[NDArray[Any]]) -> Sums:
         each = [dict(self._sums(flat, self.size)) for flat in marks]
@@ -104,11 +126,7 @@ class Search:
         digits = []
         for extent in sorted(n for n in self.extents if (inner, n) in self.expected):
             wanted = self.expected[inner, extent]
-            spread = (
-                2 * (self.size / extent) ** 0.5
-                + min(1, 0.02 / (self.noise or 1)) * abs(wanted).max()
-            )
-            slack = self.noise * spread or 0.5  # exact marks are whole numbers
+            slack = self._slack(wanted)
             peak = wanted[0].max()
             for stride in self.divisors:
                 offered = self.got.get((stride, extent))
@@ -120,50 +138,77 @@ class Search:
                     or inner * extent in self.edges[0]
                     or stride * extent in self.edges[1]
                 )
-                for runs, misfit in _ways(wanted, offered, slack, is_likely):
-                    digits.append((Digit(extent, stride, runs), misfit))
+                ways = _ways(wanted, offered, slack, is_likely)
+                if is_likely and not ways:
+                    ways = self._patterned(wanted, offered, slack)
+                digits += [(Digit(extent, stride, runs), misfit) for runs, misfit in ways]
         return digits
+
+    def _slack(self, sums: NDArray[Any]) -> float:
+        """How far sums may differ. Random errors add up as a root, and a small bias in full."""
+        if not self.noise:
+            return 0.5  # exact marks are whole numbers
+        terms = self.size / sums.shape[1]
+        return 2 * self.noise * terms**0.5 + min(self.noise, 0.02) * abs(sums).max()
+
+    def _patterned(self, wanted: NDArray[Any], offered: NDArray[Any], slack: float) -> list[Way]:
+        """Sums paired by their rank, if that puts the digit in an order with a pattern."""
+        if wanted.shape[1] <= MOST_PIECES:
+            return []
+        table = np.empty(wanted.shape[1], np.intp)
+        table[wanted[0].argsort(kind="stable")] = offered[0].argsort(kind="stable")
+        if abs(offered[:, table] - wanted).max() > slack:
+            return []
+        self.has_other_patterns = True
+        return [(runs_of(table), 0.5)] if self.any_pattern and axis_move(table) else []
 
     def _cost(self, order: Order, inner: int, digit: Digit) -> float:
         """Roughly the bits needed to write the digit down. Cuts at real axes are the likeliest."""
         last = order[-1] if order else Digit.whole(1, 1)
-        cost = 0.0
+        off_our_axes = 0.0 if inner in self.edges[0] else 0.5
+        off_their_axes = 0.0 if digit.stride in self.edges[1] else 0.5
+        cost = off_our_axes
         if digit.stride != last.stride * last.extent:
-            cost += 2.5 - (inner in self.edges[0]) / 2 - (digit.stride in self.edges[1]) / 2
+            cost += 1.5 + off_our_axes + off_their_axes
         elif digit.step and digit.step == last.step:
             return 2.0 if digit.step < 0 and inner in self.edges[0] else 0.0  # a second flip
         if digit.step != 1:
-            cost += 2 + (len(digit.runs) - 1) * log2(digit.extent)
-        return cost + (inner not in self.edges[0]) / 2
+            cost += 2 + min(len(digit.runs) - 1, MOST_PIECES) * log2(digit.extent)
+        return cost
 
     def __iter__(self) -> Iterator[tuple[Order, float]]:
+        """Best first: a partial order ranks by its cost and misfit, and then by its length."""
         turns, seen = count(), set()
         waiting: list[tuple[float, int, int, float, Order]] = [(0, -1, 0, 0, ())]
         while waiting:
-            rank, done, _, cost, order = heappop(waiting)
+            rank, minus_done, _, cost, order = heappop(waiting)
             if order in seen or cost > self.most_cost:
                 continue
             seen.add(order)
-            if -done == self.size:
+            done = -minus_done
+            if done == self.size:
                 yield order, cost
-            for digit, misfit in self.digits_at(-done):
+            for digit, misfit in self.digits_at(done):
                 if (turn := next(turns)) > MOST_TRIES:
                     return
                 if self._is_free(order, digit):
-                    more = self._cost(order, -done, digit)
-                    step = (done * digit.extent, turn, cost + more, _joined(order, digit))
-                    heappush(waiting, (rank + more + 4 * misfit**2, *step))
+                    more = self._cost(order, done, digit)
+                    longer = (-done * digit.extent, turn, cost + more, joined(order, digit))
+                    heappush(waiting, (rank + more + 4 * misfit**2, *longer))
 
     def _is_free(self, order: Order, new: Digit) -> bool:
-        # Many pieces with few elements in each are a shuffle, and no pattern.
-        return (len(new.runs) <= 3 or self.size >= 4 * len(new.runs)) and all(
+        """Whether `new` takes a part of got's index that no digit has yet."""
+        # Pieces with few elements in each are a shuffle. Past the most, they have a pattern.
+        is_shuffle = 3 < len(new.runs) <= MOST_PIECES and self.size < 4 * len(new.runs)
+        return not is_shuffle and all(
             new.stride % (old.stride * old.extent) == 0
             or old.stride % (new.stride * new.extent) == 0
             for old in order
         )
 
 
-def _joined(order: Order, digit: Digit) -> Order:
+def joined(order: Order, digit: Digit) -> Order:
+    """With one more digit, which becomes part of the last if it only carries on from it."""
     if order and digit.step:
         last = order[-1]
         if (digit.step, digit.stride) == (last.step, last.stride * last.extent):
@@ -173,16 +218,15 @@ def _joined(order: Order, digit: Digit) -> Order:
 
 def _ways(
     wanted: NDArray[Any], offered: NDArray[Any], slack: float, may_be_in_pieces: bool
-) -> list[tuple[tuple[range, ...], float]]:
+) -> list[Way]:
     """Runs that put one digit's sums in the order of another's, each with its misfit."""
     whole = range(wanted.shape[1])
-    ways: list[tuple[tuple[range, ...], float]]
+    ways: list[Way]
     ways = [((whole[::k],), abs(offered[:, ::k] - wanted).max() / slack) for k in (1, -1)]
     if may_be_in_pieces and len(whole) <= 4:  # so few that ties and noise can be left to the test
         for table in list(permutations(whole))[1:-1]:
-            cuts = [k for k in whole if not k or table[k] != table[k - 1] + 1]
-            pieces = (range(table[a], table[b - 1] + 1) for a, b in pairwise([*cuts, len(whole)]))
-            ways.append((tuple(pieces), abs(offered[:, table] - wanted).max() / slack))
+            if (misfit := abs(offered[:, table] - wanted).max() / slack) <= 1:
+                ways.append((runs_of(np.array(table)), misfit))
     elif may_be_in_pieces and min(misfit for _, misfit in ways) > 1:
         rising, last = np.sort(wanted), len(whole) - 1
         # Along a long stretch of ties, any cut would do.

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorglass.explaining.closeness import differences, measure, numbers, typical_size
-from tensorglass.explaining.explanation import Explanation
 from tensorglass.explaining.orders import Order, inner_sizes, places
+from tensorglass.explaining.report import Explanation
 from tensorglass.explaining.wording import cut_at_axes
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, note, paragraph

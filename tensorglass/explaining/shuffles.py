@@ -2,16 +2,37 @@
 
 from collections.abc import Callable, Iterator
 from math import inf, isqrt, lgamma, log
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.explaining.closeness import measure, number_format, numbers, typical_size
+from tensorglass.explaining.closeness import (
+    HUGE,
+    MASKED,
+    measure,
+    number_format,
+    numbers,
+    rms,
+    typical_size,
+)
 from tensorglass.explaining.orders import Order, Search, places
 from toolkit.formats import STRING
 
-SAMPLED, MANY = 2048, 64
+SAMPLED = 2048  # elements on which an order is tried before the whole tensor is
+MANY = 64  # distinct values. With so many, no wrong order fits by chance
+MOST_FAILURES = 4  # orders that pass the sample and fail on the whole, before the search gives up
+RIVAL_BITS = 8  # an order that takes this much more to write down is no rival
+# The noise of a float32 factor, of 8 bits and of 4 bits, each with room to spare.
+NOISE_LEVELS = 1e-4, 0.03, 0.2
+LEAST_STANDARDISED = 24  # elements. Fewer could be scaled onto each other in some order by chance
+LEAST_FOR_NOISE = 128  # elements. With fewer, too many orders pass for a noisy search to end soon
+MOST_BY_CHANNEL = 1 << 22  # elements. Each pair of axes costs a pass over both tensors
+
+
+class Traced(NamedTuple):
+    order: Order
+    has_rivals: bool
 
 
 class Shuffle:
@@ -24,18 +45,25 @@ class Shuffle:
         first, second = self.sorted
         self.is_exact = bool(((first == second) | (first != first) & (second != second)).all())
         self.counts = min(map(_counts, self.sorted), key=len)
+        # A loose tolerance is set by the worst element, and the usual error is far below it.
+        self.noise_levels = [min(max(tolerance, 1e-5), 0.02 + tolerance / 5, 0.25)]
+
+    @property
+    def quantiles(self) -> list[NDArray[Any]]:
+        return [x[:: len(x) // 2**16 + 1] for x in self.sorted]
 
     @property
     def is_possible(self) -> bool:
+        """Whether the bags are alike: all but 1% of the ranks, within twice the tolerance."""
         if self.is_exact or not self.tolerance:
             return self.is_exact
-        first, second = (x[:: len(x) // 2**16 + 1] for x in self.sorted)
+        first, second = self.quantiles
         return measure(first, second, 2 * self.tolerance).share < 0.01
 
     @property
     def is_certain(self) -> bool:
         """Whether the bags alone prove a shuffle. Large samples of one source are alike too."""
-        if len(self.counts) < 5:
+        if len(self.counts) < 5:  # bags of so few distinct values are often equal by chance
             return False
         if self.is_exact:
             return True
@@ -50,38 +78,110 @@ class Shuffle:
     def evidence(self) -> float:
         """How unlikely it is, in bits, that a wrong order fits. Distinct values leave no doubt."""
         size = len(self.flat[0])
-        if len(counts := self.counts) == min(MANY, size):
+        if len(self.counts) == min(MANY, size):
             return inf
-        arrangements = (lgamma(size + 1) - sum(lgamma(n + 1) for n in counts)) / log(2)
-        return arrangements - (2 if len(counts) > 3 else 8)
+        arrangements = (lgamma(size + 1) - sum(lgamma(n + 1) for n in self.counts)) / log(2)
+        is_mask = len(self.counts) <= 3  # and unrelated masks often hold the same bag
+        return arrangements - (8 if is_mask else 2)
 
-    def order(self, mends: Callable[[Order], bool]) -> tuple[Order, bool] | None:
-        """The simplest order that `mends`, and whether another seems to fit as well."""
-        # A loose tolerance is set by the worst element, and the usual error is far below it.
-        noise = (
-            0 if self.is_exact else min(max(self.tolerance, 1e-5), 0.02 + self.tolerance / 5, 0.25)
-        )
-        typical = 1 if self.is_exact else typical_size(*self.sorted) or 1
-        firsts = [_hashed(x) if self.is_exact else _squeezed(x, typical) for x in self.flat]
+    def order(self, fixes: Callable[[Order], bool]) -> Traced | None:
+        """The simplest order that `fixes` the tensor, at the least noise that gives one."""
+        keys: list[NDArray[Any]]
+        if self.is_exact:
+            keys = [_hashed(x) for x in self.flat]
+        else:
+            typical = typical_size(*self.sorted) or 1
+            keys = [_squeezed(x, typical) for x in self.flat]
         sample = _telling_places(self.flat[0], self.sorted[0][len(self.sorted[0]) // 2])
-        wanted = firsts[0][sample].astype(float)
-        best, best_places, failures = None, sample[:0], 0
-        search = Search([_marks(x) for x in firsts], self.shapes, noise)
-        search.most_cost = self.evidence
-        for order, cost in search:
-            if failures == 4:
+        search = Search([_marks(x) for x in keys], self.shapes)
+        for noise in [0.0] if self.is_exact else self.noise_levels:
+            for any_pattern in (False, True):
+                search.start(noise, any_pattern, self.evidence)
+                if found := _first_that_fixes(search, keys, sample, fixes):
+                    return found
+                if not search.has_other_patterns:
+                    break
+        return None
+
+
+def _first_that_fixes(
+    search: Search,
+    keys: list[NDArray[Any]],
+    sample: NDArray[np.intp],
+    fixes: Callable[[Order], bool],
+) -> Traced | None:
+    """The search goes on a little way past the first, to see if it has a rival."""
+    wanted = keys[0][sample].astype(float)
+    most_error = min(2 * search.noise, wanted.std() / 2)
+    best, best_places, failures = None, sample[:0], 0
+    for order, cost in search:
+        found = places(order, sample)
+        if rms(keys[1][found] - wanted) > most_error or np.array_equal(found, best_places):
+            continue
+        if not fixes(order):
+            failures += 1
+            if failures == MOST_FAILURES:
                 break
-            found = places(order, sample)
-            error = np.sqrt(np.mean((firsts[1][found] - wanted) ** 2))
-            if error > min(2 * noise, wanted.std() / 2) or np.array_equal(found, best_places):
-                continue
-            if not mends(order):
-                failures += 1
-            elif best is None:
-                best, best_places, search.most_cost = order, found, cost + 8
-            else:
-                return best, True
-        return None if best is None else (best, False)
+        elif best is None:
+            best, best_places, search.most_cost = order, found, cost + RIVAL_BITS
+        else:
+            return Traced(best, has_rivals=True)
+    return None if best is None else Traced(best, has_rivals=False)
+
+
+def standardised_shuffles(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[Shuffle]:
+    """The two with any factor and offset taken out, in each way that makes their bags alike."""
+    if got.size < LEAST_STANDARDISED:
+        return
+    for ours, theirs, levels in _standardised_pairs(numbers(expected), numbers(got)):
+        shuffle = Shuffle(ours, theirs, 0)
+        distance = rms(np.subtract(*shuffle.quantiles))
+        levels = levels if got.size >= LEAST_FOR_NOISE else levels[:2]
+        shuffle.noise_levels = [noise for noise in levels if distance <= noise]
+        if shuffle.noise_levels and len(shuffle.counts) > 3:
+            yield shuffle
+
+
+def _standardised_pairs(
+    expected: NDArray[Any], got: NDArray[Any]
+) -> Iterator[tuple[NDArray[Any], NDArray[Any], tuple[float, ...]]]:
+    """For one factor; for a negative one; and for one of any sign for each index of an axis."""
+    ours, theirs = _standardised(expected, None), _standardised(got, None)
+    yield ours, theirs, NOISE_LEVELS
+    if got.size > MOST_BY_CHANNEL:
+        return
+    yield ours, -theirs, NOISE_LEVELS
+    for axis, length in enumerate(expected.shape):
+        their_axes = [k for k, n in enumerate(got.shape) if n == length]
+        if length == 1 or got.size < 8 * length or not their_axes:
+            continue
+        ours = abs(_standardised(expected, axis))
+        for their_axis in their_axes:
+            theirs = abs(_standardised(got, their_axis))
+            # Each channel's mean size outlasts any move, and varies by about this much by chance.
+            by_chance = 0.6 * (length / got.size) ** 0.5
+            gaps = _channel_means(ours, axis) - _channel_means(theirs, their_axis)
+            if rms(gaps) < by_chance / 20:
+                yield ours, theirs, NOISE_LEVELS[:2]
+
+
+def _channel_means(x: NDArray[Any], axis: int) -> NDArray[Any]:
+    return np.sort(x.mean(tuple(k for k in range(x.ndim) if k != axis), float))
+
+
+def _standardised(x: NDArray[Any], axis: int | None) -> NDArray[np.float32]:
+    """With a mean of 0 and a spread of 1, over all or at each index. Masks and NaN become 0."""
+    others = tuple(k for k in range(x.ndim) if k != axis)
+    is_ordinary = (x > MASKED) & (x < HUGE)
+    if np.count_nonzero(is_ordinary) < x.size / 4 or x.max(initial=0, where=is_ordinary) > -MASKED:
+        is_ordinary = abs(x) < HUGE  # at this scale, a large negative is no mask
+    counts = np.maximum(is_ordinary.sum(others, keepdims=True), 1)
+    x = np.where(is_ordinary, x, 0)
+    x -= (x.sum(others, float, keepdims=True) / counts).astype(x.dtype)
+    x *= is_ordinary
+    spread = np.sqrt(np.square(x).sum(others, float, keepdims=True) / counts)
+    x /= np.where(spread > 0, spread, 1).astype(x.dtype)
+    return x.astype(np.float32, copy=False)
 
 
 def _counts(rising: NDArray[Any]) -> list[int]:
@@ -128,6 +228,7 @@ def _squeezed(flat: NDArray[Any], typical: float) -> NDArray[np.float32]:
 
 
 def _marks(first: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """What the search adds up: hashes, or three smooth functions, whose sums seldom all tie."""
     if first.dtype.kind == "u":
         yield first
         return

@@ -3,13 +3,18 @@
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tensorglass.explaining.orders import Digit, Order, inner_sizes, strides_of
+from tensorglass.explaining.axis_moves import NARROWEST_SHARD, axis_move
+from tensorglass.explaining.orders import MOST_PIECES, Digit, Order, inner_sizes, strides_of
 from toolkit.ops.arrays import Shape
 
+_FLAT = "the flattened tensor"
 _ORDINALS = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth"]
+FEW_PIECES = 5  # a reader takes in so many as a list. More are better told as a pattern
 
 
 def cut_at_axes(order: Order, shape: Shape, of_got: bool = False) -> Order:
@@ -75,7 +80,13 @@ def code(order: Order, expected: Shape, got: Shape, for_torch: bool) -> str:
     return min(ways, key=lambda way: way.count("("))
 
 
+def has_pattern(order: Order) -> bool:
+    """Whether its code says more than where each index went."""
+    return all(len(digit.runs) <= MOST_PIECES or axis_move(digit.table) for digit in order)
+
+
 def _code(order: Order, expected: Shape, got: Shape, for_torch: bool) -> str:
+    """Reshape got into its digits, put each in order, permute them, and reshape again."""
     wanted, lying = _axes(order, expected, got)
     if wanted == lying and all(digit.step == 1 for digit in order):
         return f"got.reshape({_listed(expected)})"
@@ -92,7 +103,7 @@ def _code(order: Order, expected: Shape, got: Shape, for_torch: bool) -> str:
             text = call("roll", f"{-_shift(runs)}, {axis}")
         else:
             before = "..., " if 1 < axis == len(lying) - 1 else ":, " * axis
-            text += f"[{before}{_index(runs)}]"
+            text += f"[{before}{_index(lying[axis])}]"
     permutation = tuple(map(lying.index, wanted))
     if len(moved := _where(k != axis for k, axis in enumerate(permutation))) == 2:
         text += f".swapaxes({moved[0]}, {moved[1]})"
@@ -110,24 +121,59 @@ def _shift(runs: tuple[range, ...]) -> int:
     return min(len(runs[1]), -len(runs[0]), key=abs)
 
 
-def _index(runs: tuple[range, ...]) -> str:
-    if sum(map(len, runs)) <= 3 * len(runs):
-        return str([k for run in runs for k in run])
+def _index(digit: Digit) -> str:
+    """The shortest way to write the digit's table."""
+    runs = digit.runs
     slices = (f"{run.start}:{run.stop}" + (":-1" if run.step < 0 else "") for run in runs)
-    return f"np.r_[{', '.join(slices)}]"
+    text = f"np.r_[{', '.join(slices)}]"
+    if digit.extent <= 3 * len(runs):
+        text = str(digit.table.tolist())
+    move = axis_move(digit.table) if len(runs) > FEW_PIECES else None
+    return min(text, move.index_code, key=len) if move else text
 
 
-def words(order: Order, expected: Shape, got: Shape) -> str:
-    """What was done to `expected`, in terms of its own axes."""
+def words(order: Order, values: NDArray[Any], got: Shape) -> str:
+    """What was done to the expected `values`, in terms of their own axes."""
+    expected = values.shape
+    if expected == got and (tiled := tiling(order, values)):
+        return tiled
     order = cut_at_axes(order, expected)
     digits = list(zip(inner_sizes(order), order, strict=True))
     clauses = [_reordered(d, inner, expected) for inner, d in digits[::-1] if d.step != 1]
     if moved := [(inner, digit) for inner, digit in digits if digit.stride != inner]:
         clauses.append(_permuted(order, moved, expected, got))
     elif expected != got:
-        right = "" if clauses else "the elements are in the right order, but "
-        clauses.append(f"{right}the shape is {got} in place of {expected}")
+        reshaped = f"the shape is {got} in place of {expected}"
+        ours, theirs = ([n for n in shape if n > 1] for shape in (expected, got))
+        if clauses:
+            clauses.append(reshaped)
+        elif ours != theirs and sorted(ours) == sorted(theirs):
+            return f"it is only reshaped, where the shapes suggest a transpose: {reshaped}"
+        else:
+            return f"the elements are in the right order, but {reshaped}"
     return "; then ".join(clauses)
+
+
+def tiling(order: Order, expected: NDArray[Any]) -> str | None:
+    """Words, if the move only exchanges two digits of one axis, and one of them counts copies."""
+    order = cut_at_axes(order, expected.shape)
+    digits = zip(inner_sizes(order), order, strict=True)
+    moved = [(inner, digit) for inner, digit in digits if digit.stride != inner]
+    if len(moved) != 2 or any(digit.step != 1 for digit in order):
+        return None
+    (inner, fast), (middle, slow) = moved
+    axis, stride, groups = _within(inner, middle * slow.extent, expected.shape)
+    if middle != inner * fast.extent or (axis == _FLAT and expected.ndim > 1):
+        return None
+    blocks = expected.reshape(-1, slow.extent, fast.extent, inner)
+    each = "index" if inner == stride else f"piece of {inner // stride}"
+    if (blocks == blocks[:, :, :1]).all():
+        return f"{axis} is tiled {fast.extent} times{groups}, where each {each} should be repeated"
+    if (blocks == blocks[:, :1]).all():
+        return (
+            f"{axis} has each {each} repeated {slow.extent} times{groups}, where it should be tiled"
+        )
+    return None
 
 
 def _within(inner: int, outer: int, shape: Shape) -> tuple[str, int, str]:
@@ -138,11 +184,12 @@ def _within(inner: int, outer: int, shape: Shape) -> tuple[str, int, str]:
             name = "the last axis" if axis == len(shape) - 1 else f"axis {axis}"
             break
     else:
-        name, stride, extent = "the flattened tensor", 1, prod(shape)
+        name, stride, extent = _FLAT, 1, prod(shape)
     return name, stride, f" within each {outer // stride}" if outer < stride * extent else ""
 
 
 def _reordered(digit: Digit, inner: int, shape: Shape) -> str:
+    """Words for a digit that is reversed or in pieces."""
     axis, stride, groups = _within(inner, inner * digit.extent, shape)
     size, runs = inner // stride, digit.runs
     pieces = "elements" if size == 1 else f"pieces of {size}"
@@ -158,6 +205,10 @@ def _reordered(digit: Digit, inner: int, shape: Shape) -> str:
         return f"{axis} has its {first} and {second} {pieces} exchanged{groups}"
     if digit.step:
         return f"{axis} has its {digit.extent} {pieces} in reverse order{groups}"
+    if len(runs) > FEW_PIECES and (pattern := _pattern(digit, size)):
+        return f"along {axis}{groups}, {pattern}"
+    if len(runs) > MOST_PIECES:
+        return f"{axis} has its {pieces} in other places{groups}, in no pattern found"
     starts = [0, *accumulate(len(run) * size for run in runs)]
     spans = [
         f"{starts[k]}:{starts[k + 1]}" + (" backwards" if runs[k].step < 0 else "")
@@ -166,7 +217,19 @@ def _reordered(digit: Digit, inner: int, shape: Shape) -> str:
     return f"{axis} has its pieces in the order {', '.join(spans)}{groups}"
 
 
+def _pattern(digit: Digit, size: int) -> str | None:
+    """Words that are shorter than a list of the digit's runs. Each index stands for `size`."""
+    table = (digit.table[:, None] * size + np.arange(size)).ravel()
+    done, undone = axis_move(table.argsort()), axis_move(table)
+    if undone and undone.shards > 1 and not (done and done.shards > 1):
+        return (
+            f"{undone.shards} shards are joined piece by piece, where expected has each one whole"
+        )
+    return done.words() if done and len(done.pieces) < len(digit.runs) else None
+
+
 def _permuted(order: Order, moved: list[tuple[int, Digit]], expected: Shape, got: Shape) -> str:
+    """Words for digits that changed places: as axes if they are, or else as one axis's layout."""
     wanted, lying = _axes(order, expected, got)
     permutation = tuple(map(wanted.index, lying))
     changed = _where(k != axis for k, axis in enumerate(permutation))
@@ -177,7 +240,7 @@ def _permuted(order: Order, moved: list[tuple[int, Digit]], expected: Shape, got
         return how
     inner, outer = moved[0][0], moved[-1][0] * moved[-1][1].extent
     axis, stride, groups = _within(inner, outer, expected)
-    if expected == got and (len(expected) == 1 or axis != "the flattened tensor"):
+    if expected == got and (len(expected) == 1 or axis != _FLAT):
         extents = [digit.extent for _, digit in moved]
         if len(moved) == 2 and inner == stride and 2 in extents:
             if extents[1] == 2:
@@ -187,7 +250,10 @@ def _permuted(order: Order, moved: list[tuple[int, Digit]], expected: Shape, got
         inside = [digit for at, digit in pairs if stride <= at < outer]
         has, wants = (_shape([d for d in axes if d in inside]) for axes in (lying, wanted))
         if has != wants:
-            return f"{axis} is laid out as {has} where {wants} was expected{groups}"
+            layout = f"{axis} is laid out as {has} where {wants} was expected{groups}"
+            if len(has) == 3 and has[2] == wants[2] >= NARROWEST_SHARD and not groups:
+                layout += f", as when {has[0]} shards are joined whole, not piece by piece"
+            return layout
     if _shape(wanted) != expected:
         how = f"with expected read as {_shape(wanted)}, {how}"
     if _shape(lying) == got:

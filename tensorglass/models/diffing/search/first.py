@@ -199,8 +199,8 @@ def _explained(
 
 
 def _advice(explanation: Explanation, suspects: Sequence[str]) -> str:
-    if explanation.code:
-        return f"If `got` is that tensor, it should be {explanation.code}."
+    if fix := explanation.fix_for("got"):
+        return f"If `got` is that tensor, it should be {fix}."
     if explanation.through:
         return f"Keep it in a type that is wider than {explanation.through.name}."
     which = "this node" if len(suspects) == 1 else "those nodes"
