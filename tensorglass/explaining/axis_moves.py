@@ -167,6 +167,8 @@ def axis_move(sources: ArrayLike, length: int | None = None) -> AxisMove | None:
 
 def _cut(indices: NDArray[Any], budget: int) -> tuple[Piece, ...]:
     """The cheapest pieces that make up `indices`, as a shortest path. Empty past `budget`."""
+    if len(np.unique(np.diff(indices))) > 2 * budget:  # a loop or a cut adds one kind of step
+        return ()
     waiting: list[tuple[int, int, tuple[Piece, ...]]] = [(0, 0, ())]
     seen = set()
     while waiting:

@@ -22,7 +22,7 @@ from tensorglass.explaining.closeness import (
 from tensorglass.explaining.conversions import Cast, narrowing
 from tensorglass.explaining.orders import Order
 from tensorglass.explaining.report import Explanation, Kind
-from tensorglass.explaining.rounding import find_rounding
+from tensorglass.explaining.rounding import Rounding, find_rounding
 from tensorglass.explaining.scalings import Fit, Scaling, fits
 from tensorglass.explaining.shuffles import Shuffle
 from toolkit.formats import STRING, Format
@@ -65,10 +65,15 @@ class Pair:
             return False
         return measure(*_sample(self.expected, self.got), self.tolerance).share > 0.5
 
-    def is_mostly_in_place(self, noise: float) -> bool:
-        """Whether the two are so near that no move of the whole can be what parts them."""
+    @property
+    def is_mostly_in_place(self) -> bool:
+        """Whether the two are so near, or so often equal, that no move of the whole can be what parts them."""
         expected, got = _ordinary(*_sample(self.expected, self.got))
-        return bool(rms(got - expected) <= noise * expected.std()) if len(got) else False
+        if not expected.any():
+            return False
+        errors = abs(got - expected)
+        usual, spread = np.median(errors[expected != 0]), expected.std()
+        return bool(rms(errors) <= MOST_NOISE * spread or usual <= spread / 100)
 
     @cached_property
     def precision(self) -> Format | None:
@@ -109,22 +114,23 @@ class Pair:
         kinds: tuple[Kind, ...],
         what: str = "",
         code: str | None = None,
-        *,
         noise: float | None = None,
-        through: Format | None = None,
-        order: Order | None = None,
+        **details: Any,
     ) -> Explanation:
         """`noise` is by default the error between the two as they are."""
         if noise is None:
             noise = self.closeness.rms if self.is_aligned else np.inf
-        return Explanation(
-            self.expected, self.got, kinds, what, code, noise, through, order, self.tolerance
-        )
+        expected, got, tolerance = self.expected, self.got, self.tolerance
+        return Explanation(expected, got, kinds, what, code, noise, tolerance=tolerance, **details)
 
 
-class _Cause(NamedTuple):
+class _Loss(NamedTuple):
+    """What no code can undo."""
+
     kind: Kind | None  # None for noise
     what: str
+    through: Format | None = None
+    rounding: Rounding | None = None
 
 
 class Causes:
@@ -166,18 +172,17 @@ class Causes:
         pair = self.pair
         is_strict = pair.tolerance is not None  # then every element must come within it
         if self.order and not is_strict and (cast := narrowing(pair.expected, self.moved_back)):
-            cause = _Cause("cast", cast.what)
-            return self._explained(None, cause, self._noise(None), cast.through)
+            return self._explained(None, _Loss("cast", cast.what, cast.through), self._noise(None))
         if pair.formats[0].kind == pair.formats[1].kind == "bool":
             return self._inverted()
-        tried = []
+        closest = None
         for fit in fits(pair.expected, self.moved_back):
-            tried.append(fit)
+            closest = fit
             for scaling in fit.exact_scalings():
                 if near := pair.agreement(self._code(scaling)):
                     rounding = self._rounding(scaling, 0) if near.rms > FINEST_GRID else None
                     return self._explained(scaling, rounding, near.rms)
-        return None if is_strict else self._rounded(tried) or self._noisy(tried)
+        return None if is_strict else self._rounded(closest) or self._noisy(closest)
 
     def _inverted(self) -> Explanation | None:
         code = f"~{self.move_code}"
@@ -188,17 +193,18 @@ class Causes:
             return None
         return self.pair.explained(("scaled",), "every element is inverted", code, noise=0.0)
 
-    def _rounded(self, tried: list[Fit]) -> Explanation | None:
-        attempts = [(None, 0.0), *(attempt for fit in tried for attempt in fit.noisy_scalings())]
+    def _rounded(self, fit: Fit | None) -> Explanation | None:
+        """Rounding alone, or else under the closest fit: a looser one could pass for it too."""
+        attempts = [(None, 0.0), *(fit.noisy_scalings() if fit else ())]
         for scaling, leeway in attempts:
             if rounding := self._rounding(scaling, leeway):
                 return self._explained(scaling, rounding, self._noise(scaling))
         return None
 
-    def _rounding(self, scaling: Scaling | None, leeway: float) -> _Cause | None:
+    def _rounding(self, scaling: Scaling | None, leeway: float) -> _Loss | None:
         for when, before, after in self._stages(scaling):
             if found := find_rounding(before, after, leeway):
-                return _Cause("rounded", f"{when}the values are {found}")
+                return _Loss("rounded", f"{when}the values are {found}", rounding=found)
         return None
 
     def _stages(self, scaling: Scaling | None) -> Iterator[tuple[str, NDArray[Any], NDArray[Any]]]:
@@ -211,12 +217,12 @@ class Causes:
         if scaling:
             yield "before that, ", expected, self.pair.run(self._code(scaling))
 
-    def _noisy(self, tried: list[Fit]) -> Explanation | None:
+    def _noisy(self, fit: Fit | None) -> Explanation | None:
         """Noise is no cause, but a move may stand out from it."""
         if self.order is None:
             return None
         expected = numbers(self.pair.expected)
-        scaling = min(tried, key=lambda fit: fit.error).noisy_scalings()[-1][0] if tried else None
+        scaling = fit.noisy_scalings()[-1][0] if fit else None
         fixed = numbers(self.pair.run(self._code(scaling)))
         if not _is_mere_noise(expected, fixed):
             return None
@@ -229,7 +235,7 @@ class Causes:
         least = max(LEAST_CHANGE, LEAST_CHANGE_IN_ALL / max(1, len(changes)) ** 0.5) * usual
         if not len(changes) or rms(changes) < least:
             return None
-        return self._explained(scaling, _Cause(None, "something unknown adds noise"), noise)
+        return self._explained(scaling, _Loss(None, "something unknown adds noise"), noise)
 
     def _code(self, scaling: Scaling | None) -> str:
         if scaling is None:
@@ -239,14 +245,8 @@ class Causes:
     def _noise(self, scaling: Scaling | None) -> float:
         return measure(self.pair.expected, self.pair.run(self._code(scaling))).rms
 
-    def _explained(
-        self,
-        scaling: Scaling | None,
-        last: _Cause | None,
-        noise: float,
-        through: Format | None = None,
-    ) -> Explanation:
-        """One sentence for all the causes. `last` is the one that no code can undo."""
+    def _explained(self, scaling: Scaling | None, loss: _Loss | None, noise: float) -> Explanation:
+        """One sentence for all the causes."""
         pair, order = self.pair, self.order
         kinds: list[Kind] = []
         clauses = []
@@ -255,15 +255,18 @@ class Causes:
             clauses.append(wording.words(order, pair.expected, pair.got.shape))
         if scaling:
             kinds.append("scaled")
-            clauses.append(scaling.words)
+            clauses.append(scaling.words(after_a_move=order is not None))
         what = "; then ".join(clauses)
-        if last:
-            kinds += [last.kind] if last.kind else []
-            what += f"; {last.what}" if what else last.what
-            if last.kind != "cast":
-                what += f", which leaves a relative RMS error of {noise:.2g}"
         code = self._code(scaling) if wording.has_pattern(order or ()) else None
-        return pair.explained(tuple(kinds), what, code, noise=noise, through=through, order=order)
+        if loss is None:
+            return pair.explained(tuple(kinds), what, code, noise, order=order)
+        if loss.kind:
+            kinds.append(loss.kind)
+        what = f"{what}; {loss.what}" if what else loss.what
+        if loss.kind != "cast":
+            what += f", which leaves a relative RMS error of {noise:.2g}"
+        details = {"order": order, "through": loss.through, "rounding": loss.rounding}
+        return pair.explained(tuple(kinds), what, code, noise, **details)
 
 
 def _sample(expected: NDArray[Any], got: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

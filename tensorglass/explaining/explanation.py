@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tensorglass.explaining import wording
-from tensorglass.explaining.causes import MOST_NOISE, Causes, Pair
+from tensorglass.explaining.causes import Causes, Pair
 from tensorglass.explaining.closeness import (
     check_tolerance,
     default_tolerance,
@@ -165,7 +165,7 @@ def _moved_and_changed(pair: Pair) -> Explanation | None:
     for order in looked_up_orders(pair.expected, pair.got):
         if explained := check(order):
             return explained
-    if pair.is_aligned and pair.is_mostly_in_place(MOST_NOISE):
+    if pair.is_aligned and pair.is_mostly_in_place:
         return None
     for shuffle in standardised_shuffles(pair.expected, pair.got):
         if found := shuffle.order(lambda order: bool(check(order))):

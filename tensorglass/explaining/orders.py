@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from heapq import heappop, heappush
 from itertools import count, pairwise, permutations
-from math import isqrt, log2, prod
+from math import inf, isqrt, log2, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from tensorglass.explaining.axis_moves import axis_move
 from toolkit.ops.arrays import Shape
 
 MOST_PIECES = 16  # that may be in any order. More must follow a pattern
-MOST_TRIES = 60_000  # digits added to partial orders: well under a second
 LONGEST_FLAT = 1 << 18  # elements of a tensor that is also read as one axis
 MOST_GROUPS = 256  # such as heads, into which an axis is cut
 Sums = dict[tuple[int, int], NDArray[Any]]  # by stride and extent
@@ -75,6 +74,17 @@ def strides_of(shape: Shape) -> set[int]:
     return {prod(shape[k:]) for k in range(len(shape) + 1)}
 
 
+class Effort(NamedTuple):
+    """When a search gives up. Under much noise, the sums of unrelated tensors keep half fitting."""
+
+    tries: int  # digits added to partial orders
+    cuts: float  # attempts to cut a digit into runs, each as slow as a few hundred tries
+    longest_cut: float  # the extent of such a digit
+
+
+THOROUGH, QUICK = Effort(60_000, inf, inf), Effort(4000, 10, 256)
+
+
 class Search:
     """Orders that fit the sums, simplest first. Call `start`, and then iterate.
 
@@ -95,13 +105,14 @@ class Search:
         self.extents = {*self.primes, *axes, *groups, *range(2, MOST_PIECES + 1)}
         self.expected, self.got = (self._all_sums(side) for side in marks)
 
-    def start(self, noise: float, any_pattern: bool, most_cost: float) -> None:
+    def start(self, noise: float, any_pattern: bool, most_cost: float, effort: Effort) -> None:
         """`noise` is how far one element's marks may be off. `most_cost` may be lowered later.
 
         With `any_pattern`, a digit may be in any order that `axis_move` can name. That is slower,
         and worth it only if a search without it has set `has_other_patterns`.
         """
         self.noise, self.any_pattern, self.most_cost = noise, any_pattern, most_cost
+        self.effort, self.cuts = effort, 0
         self.has_other_patterns = False
         self.digits_at = cache(self._digits_at)
 
@@ -138,9 +149,7 @@ class Search:
                     or inner * extent in self.edges[0]
                     or stride * extent in self.edges[1]
                 )
-                ways = _ways(wanted, offered, slack, is_likely)
-                if is_likely and not ways:
-                    ways = self._patterned(wanted, offered, slack)
+                ways = self._ways(wanted, offered, slack, is_likely)
                 digits += [(Digit(extent, stride, runs), misfit) for runs, misfit in ways]
         return digits
 
@@ -150,6 +159,27 @@ class Search:
             return 0.5  # exact marks are whole numbers
         terms = self.size / sums.shape[1]
         return 2 * self.noise * terms**0.5 + min(self.noise, 0.02) * abs(sums).max()
+
+    def _ways(
+        self, wanted: NDArray[Any], offered: NDArray[Any], slack: float, may_be_in_pieces: bool
+    ) -> list[Way]:
+        """Runs that put one digit's sums in the order of another's."""
+        whole = range(wanted.shape[1])
+        ways: list[Way] = []
+        for step in (1, -1):
+            if (misfit := abs(offered[:, ::step] - wanted).max() / slack) <= 1:
+                ways.append(((whole[::step],), misfit))
+        if may_be_in_pieces and len(whole) <= 4:  # so few that every order can be tried
+            for table in list(permutations(whole))[1:-1]:
+                if (misfit := abs(offered[:, table] - wanted).max() / slack) <= 1:
+                    ways.append((runs_of(np.array(table)), misfit))
+        elif may_be_in_pieces and not ways:
+            is_affordable = self.cuts < self.effort.cuts and len(whole) <= self.effort.longest_cut
+            if is_affordable and _may_be_cut(wanted, offered, slack):
+                self.cuts += 1
+                ways = _both_cuts(wanted, offered, slack)
+            ways = ways or self._patterned(wanted, offered, slack)
+        return ways
 
     def _patterned(self, wanted: NDArray[Any], offered: NDArray[Any], slack: float) -> list[Way]:
         """Sums paired by their rank, if that puts the digit in an order with a pattern."""
@@ -189,7 +219,7 @@ class Search:
             if done == self.size:
                 yield order, cost
             for digit, misfit in self.digits_at(done):
-                if (turn := next(turns)) > MOST_TRIES:
+                if (turn := next(turns)) > self.effort.tries:
                     return
                 if self._is_free(order, digit):
                     more = self._cost(order, done, digit)
@@ -216,27 +246,20 @@ def joined(order: Order, digit: Digit) -> Order:
     return (*order, digit)
 
 
-def _ways(
-    wanted: NDArray[Any], offered: NDArray[Any], slack: float, may_be_in_pieces: bool
-) -> list[Way]:
-    """Runs that put one digit's sums in the order of another's, each with its misfit."""
-    whole = range(wanted.shape[1])
-    ways: list[Way]
-    ways = [((whole[::k],), abs(offered[:, ::k] - wanted).max() / slack) for k in (1, -1)]
-    if may_be_in_pieces and len(whole) <= 4:  # so few that ties and noise can be left to the test
-        for table in list(permutations(whole))[1:-1]:
-            if (misfit := abs(offered[:, table] - wanted).max() / slack) <= 1:
-                ways.append((runs_of(np.array(table)), misfit))
-    elif may_be_in_pieces and min(misfit for _, misfit in ways) > 1:
-        rising, last = np.sort(wanted), len(whole) - 1
-        # Along a long stretch of ties, any cut would do.
-        is_telling = last < 256 or rising[0, last * 7 // 8] - rising[0, last // 8] > slack / 8
-        if is_telling and abs(np.sort(offered) - rising).max() <= slack:
-            # A tie can carry a run past its true end, but seldom from both directions.
-            mirrored = _runs(wanted[:, ::-1], offered[:, ::-1], slack)[::-1]
-            back = tuple(range(last - r[-1], last - r[0] + r.step, r.step) for r in mirrored)
-            ways += [(runs, 0.5) for runs in (_runs(wanted, offered, slack), back) if runs]
-    return [way for way in ways if way[1] <= 1]
+def _both_cuts(wanted: NDArray[Any], offered: NDArray[Any], slack: float) -> list[Way]:
+    """A tie can carry a run past its true end, but seldom from both directions."""
+    last = wanted.shape[1] - 1
+    mirrored = _runs(wanted[:, ::-1], offered[:, ::-1], slack)[::-1]
+    from_the_end = tuple(range(last - r[-1], last - r[0] + r.step, r.step) for r in mirrored)
+    return [(runs, 0.5) for runs in (_runs(wanted, offered, slack), from_the_end) if runs]
+
+
+def _may_be_cut(wanted: NDArray[Any], offered: NDArray[Any], slack: float) -> bool:
+    """Whether the sums are the same bag, and not mostly ties, where any cut would do."""
+    rising, extent = np.sort(wanted), wanted.shape[1]
+    middle_spread = rising[0, (extent - 1) * 7 // 8] - rising[0, (extent - 1) // 8]
+    is_telling = extent <= MOST_GROUPS or middle_spread > slack / 8
+    return is_telling and abs(np.sort(offered) - rising).max() <= slack
 
 
 def _runs(wanted: NDArray[Any], offered: NDArray[Any], slack: float) -> tuple[range, ...]:
@@ -261,7 +284,9 @@ def _runs(wanted: NDArray[Any], offered: NDArray[Any], slack: float) -> tuple[ra
 
     while (done := sum(map(len, runs))) < extent:
         run, backward = longest(done, 1), longest(done, -1)
-        if not run or len(runs) == MOST_PIECES:
+        # Several scraps in a row are chance matches, unless the digit is too short to have more.
+        are_scraps = len(runs) >= 4 and extent > MOST_PIECES and max(map(len, runs[-4:])) <= 2
+        if not run or len(runs) == MOST_PIECES or are_scraps:
             return ()
         runs.append(run := backward if len(backward) > max(2, len(run)) else run)
         is_free[min(run[0], run[-1]) : max(run[0], run[-1]) + 1] = False

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tensorglass.explaining.closeness import over_tolerance
 from tensorglass.explaining.orders import Order, runs_of
+from tensorglass.explaining.rounding import Rounding
 from toolkit.formats import Format
 from toolkit.on_demand import imported
 
@@ -32,6 +33,7 @@ class Explanation:
     noise: float = np.inf  # the relative RMS error that is left. Infinite if it cannot be measured
     through: Format | None = None  # the type of a cast
     order: Order | None = None  # of a move that was traced
+    rounding: Rounding | None = None
     tolerance: float | None = None  # as given
 
     @property

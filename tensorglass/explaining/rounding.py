@@ -7,7 +7,7 @@ of `got` lies on a level, and that level is the nearest one to the value in `exp
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from math import log2, prod
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ MOST_CLIPPED, MOST_CLIPPED_IN_A_GROUP = 0.02, 0.25
 LEAST_EVIDENCE = 32  # bits: how unlikely it must be that the values lie on the grid by chance
 MOST_BITS_EACH = 4  # numbers that people type lie on grids far more often than random ones
 PROBED = 48  # elements of one group, on which every scale is tried
+SHOWN = 200  # elements of one group, for a picture
 CHUNK = 1 << 16  # elements checked at a time, so that the work stays in the cache
 
 
@@ -45,6 +46,7 @@ class Rounding:
     block: Shape  # the same as a shape: (1, 32) for blocks of 32 along the rows of a matrix
     noise: float  # the relative RMS error
     clipped: int  # how many elements lay more than a step beyond the grid's ends
+    example: tuple[Floats, Floats] = field(repr=False, compare=False)  # one group, before and after
 
     def __str__(self) -> str:
         clipped = f", with {counted(self.clipped, 'element')} clipped" if self.clipped else ""
@@ -88,12 +90,17 @@ def find_rounding(
             window = tuple(
                 slice(k - k % n, k - k % n + n) for k, n in zip(place, block, strict=True)
             )
-            probe = _Groups.of(before[window], after[window], block=before[window].shape).probe(0)
+            group = _Groups.of(before[window], after[window], block=before[window].shape)
+            probe = group.probe(0)
             for grid in _grids():
                 if not len(_fitting_scales(probe, grid, precision)):
                     continue
+                if not _scales_of(_corner(before, after, block), grid, precision):
+                    continue
                 if found := _fit(_Groups.of(before, after, block), grid, precision):
-                    return Rounding(found[0], words, block, noise, found[1])
+                    shown = group.part(slice(1), slice(None, None, group.got.size // SHOWN + 1))
+                    example = shown.expected[0].copy(), shown.got[0].copy()
+                    return Rounding(found[0], words, block, noise, found[1], example)
     return None
 
 
@@ -118,7 +125,8 @@ def _storage_error(got: Floats) -> tuple[float, float]:
     """By the narrowest type that holds the values, whatever their dtype is now."""
     flat = got.ravel()
     sample = flat[:: len(flat) // CHUNK | 1]
-    for fmt in HALVES:
+    # Small whole numbers fit every type, and none had to round them.
+    for fmt in HALVES if (sample != np.rint(sample)).any() else ():
         if (sample.astype(fmt.dtype).astype(np.float32) == sample).all():
             # Half a last place for the value, and half for the extreme that gives the scale.
             return 2.0**-fmt.mantissa_bits, fmt.tiniest
@@ -182,6 +190,14 @@ class _Groups(NamedTuple):
     @property
     def peak(self) -> Floats:
         return np.maximum(self.high, -self.low)
+
+
+def _corner(expected: Floats, got: Floats, block: Shape) -> _Groups:
+    """The first few groups along each axis, or a part of the first if groups are large."""
+    count = 4 if prod(block) <= CHUNK // 16 else 1
+    corner = tuple(slice(count * size) for size in block)
+    groups = _Groups.of(expected[corner], got[corner], block)
+    return groups if count > 1 else groups.probe(0)
 
 
 def _as_rows(x: Floats, block: Shape) -> Floats:
@@ -261,15 +277,18 @@ def _place(groups: _Groups, grid: _Grid, ways: Any, precision: _Precision) -> _P
     step = steps * scale
     is_on_grid = abs(levels - np.rint(levels)) * step <= slack
 
-    gap = abs(expected - got)
+    gap, stored = abs(expected - got), abs(got) * (precision.relative / 2) + precision.absolute
     beyond_half = size * SCALE_ERROR + (groups.peak * precision.leeway + step / 64)
-    is_nearest = gap <= step / 2 + np.minimum(beyond_half, step / 2) + slack
+    is_nearest = gap <= step / 2 + np.minimum(beyond_half, step / 2) + stored
+    is_amiss = is_on_grid & ~is_nearest
+    if not is_amiss.any():
+        return _Placed(is_on_grid, is_amiss, slack, step)
     is_outside = ((got == high) & (expected > high)) | ((got == low) & (expected < low))
     # A symmetric grid ends as far out on both sides, give or take a level.
     is_at_end = (grid.by_span[ways, None] > 0) | (abs(got) >= groups.peak - 1.5 * step)
     is_cut_off = is_outside & is_at_end & (high > low)
     fits = is_on_grid & (is_nearest | is_cut_off)
-    return _Placed(fits, is_cut_off & (gap > step + slack), slack, step)
+    return _Placed(fits, is_amiss & is_cut_off & (gap > step + beyond_half + slack), slack, step)
 
 
 def _fitting_scales(probe: _Groups, grid: _Grid, precision: _Precision) -> NDArray[np.intp]:
@@ -280,7 +299,21 @@ def _fitting_scales(probe: _Groups, grid: _Grid, precision: _Precision) -> NDArr
 
 
 def _fit(groups: _Groups, grid: _Grid, precision: _Precision) -> tuple[str, int] | None:
-    """The grid's name and how many elements are clipped, if every group has a scale that fits.
+    """The grid's name and how many elements are clipped, if the fit is no accident."""
+    if not (found := _scales_of(groups, grid, precision)):
+        return None
+    ways, clipped = found
+    if clipped > MOST_CLIPPED * groups.got.size:
+        return None
+    if _evidence(groups, grid, ways, precision) < LEAST_EVIDENCE:
+        return None
+    return _name(groups, grid, ways), clipped
+
+
+def _scales_of(
+    groups: _Groups, grid: _Grid, precision: _Precision
+) -> tuple[NDArray[np.intp], int] | None:
+    """Each group's way to its scale, and how many elements are clipped, if every group has one.
 
     The first group that is left suggests a way to its scale, which is then tried on all the rest.
     """
@@ -297,11 +330,7 @@ def _fit(groups: _Groups, grid: _Grid, precision: _Precision) -> tuple[str, int]
                 break
         else:
             return None
-    if clipped > MOST_CLIPPED * groups.got.size:
-        return None
-    if _evidence(groups, grid, ways, precision) < LEAST_EVIDENCE:
-        return None
-    return _name(groups, grid, ways), clipped
+    return ways, clipped
 
 
 def _try_way(

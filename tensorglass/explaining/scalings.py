@@ -51,8 +51,7 @@ class Scaling:
             x = operate(x, by.reshape(self.shape).astype(x.dtype))
         return x
 
-    @property
-    def words(self) -> str:
+    def words(self, after_a_move: bool) -> str:
         clauses = []
         for sign, by in self.operations:
             verb = {"*": "multiplied", "/": "divided", "+": "raised"}[sign]
@@ -62,7 +61,8 @@ class Scaling:
         done = " and then ".join(clauses)
         if self.axis is None:
             return f"every element is {done}"
-        return f"the indices of axis {self.axis} are {done}"
+        whose = "expected's " if after_a_move else ""
+        return f"the values at each index of {whose}axis {self.axis} are {done}"
 
     def code(self, text: str, fmt: Format, for_torch: bool) -> str:
         """What undoes it, given the code `text` for an array whose elements are `fmt`."""
@@ -163,7 +163,8 @@ class Fit:
         """
         size = rms(np.sqrt(self.points.mean(self.points.before**2)))
         leeway = float(self.error / size) * (self._chance + 0.1)
-        return [(self._roundest(0.3), 0.0), (self._roundest(self._chance / 2), leeway)]
+        near, rounder = self._roundest(self._chance / 2), self._roundest(0.3)
+        return [(s, 0.0) for s in self._distinct([near, rounder])] + [(near, leeway)]
 
     @property
     def _chance(self) -> float:

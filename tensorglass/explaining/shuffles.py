@@ -16,7 +16,7 @@ from tensorglass.explaining.closeness import (
     rms,
     typical_size,
 )
-from tensorglass.explaining.orders import Order, Search, places
+from tensorglass.explaining.orders import QUICK, THOROUGH, Order, Search, places
 from toolkit.formats import STRING
 
 SAMPLED = 2048  # elements on which an order is tried before the whole tensor is
@@ -95,8 +95,11 @@ class Shuffle:
         sample = _telling_places(self.flat[0], self.sorted[0][len(self.sorted[0]) // 2])
         search = Search([_marks(x) for x in keys], self.shapes)
         for noise in [0.0] if self.is_exact else self.noise_levels:
+            # Noise that no tolerance vouches for is a long shot.
+            is_long_shot = not self.tolerance and noise > NOISE_LEVELS[0]
+            effort = QUICK if is_long_shot else THOROUGH
             for any_pattern in (False, True):
-                search.start(noise, any_pattern, self.evidence)
+                search.start(noise, any_pattern, self.evidence, effort)
                 if found := _first_that_fixes(search, keys, sample, fixes):
                     return found
                 if not search.has_other_patterns:
