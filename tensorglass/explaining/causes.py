@@ -67,7 +67,7 @@ class Pair:
 
     @property
     def is_mostly_in_place(self) -> bool:
-        """Whether the two are so near, or so often equal, that no move of the whole can be what parts them."""
+        """Whether they are so near, or so often equal, that no move of the whole parts them."""
         expected, got = _ordinary(*_sample(self.expected, self.got))
         if not expected.any():
             return False

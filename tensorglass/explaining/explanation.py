@@ -162,15 +162,13 @@ def _moved_and_changed(pair: Pair) -> Explanation | None:
         causes = Causes(pair, order)
         return causes.move_alone() or causes.with_changes()
 
-    for order in looked_up_orders(pair.expected, pair.got):
-        if explained := check(order):
-            return explained
-    if pair.is_aligned and pair.is_mostly_in_place:
-        return None
+    looked_up = next(filter(None, map(check, looked_up_orders(pair.expected, pair.got))), None)
+    if (looked_up and looked_up.code) or (pair.is_aligned and pair.is_mostly_in_place):
+        return looked_up
     for shuffle in standardised_shuffles(pair.expected, pair.got):
         if found := shuffle.order(lambda order: bool(check(order))):
             return _with_rivals(check(found.order), found.has_rivals)
-    return None
+    return looked_up
 
 
 def _shuffled(pair: Pair) -> Explanation | None:

@@ -21,6 +21,7 @@ from toolkit.ops.arrays import Shape
 MOST_PIECES = 16  # that may be in any order. More must follow a pattern
 LONGEST_FLAT = 1 << 18  # elements of a tensor that is also read as one axis
 MOST_GROUPS = 256  # such as heads, into which an axis is cut
+LEAST_LIKENESS, LEAST_BITS = 0.7, 10  # for two digits' sums: a cosine, and odds against chance
 Sums = dict[tuple[int, int], NDArray[Any]]  # by stride and extent
 Way = tuple[tuple[range, ...], float]  # a digit's runs, and how badly they fit: 1 is the limit
 
@@ -132,6 +133,27 @@ class Search:
             if prime <= most and len(flat) % prime == 0:
                 yield from self._sums(flat.reshape(prime, -1).sum(0, flat.dtype), prime)
 
+    def shows_a_relation(self) -> bool:
+        """Whether some digit's sums are more like one of got's than chance would make them.
+
+        Nearly every move leaves some digit whole, so this spares unrelated tensors a long search.
+        """
+        for extent in sorted(self.extents - {2}, reverse=True):
+            ours, theirs = (
+                np.array([x for (_, n), x in sums.items() if n == extent])
+                for sums in (self.expected, self.got)
+            )
+            if not len(ours):
+                continue
+            theirs = np.concatenate([theirs, theirs[..., ::-1]])
+            likeness = np.nanmax(_unit_rows(ours) @ _unit_rows(theirs).T, initial=0)
+            # A random direction falls within an angle of another with a chance of sin(angle) to the
+            # power of their dimension. The marks are related, so the three count as two.
+            bits = -log2(max(1 - likeness**2, 1e-12)) * (extent - 1)
+            if likeness > LEAST_LIKENESS and bits > log2(len(ours) * len(theirs)) + LEAST_BITS:
+                return True
+        return False
+
     def _digits_at(self, inner: int) -> list[tuple[Digit, float]]:
         """What may lie just outside `inner` elements of expected, and how badly its sums fit."""
         digits = []
@@ -187,7 +209,8 @@ class Search:
             return []
         table = np.empty(wanted.shape[1], np.intp)
         table[wanted[0].argsort(kind="stable")] = offered[0].argsort(kind="stable")
-        if abs(offered[:, table] - wanted).max() > slack:
+        is_irregular = len(np.unique(np.diff(table))) > len(table) / 2
+        if is_irregular or abs(offered[:, table] - wanted).max() > slack:
             return []
         self.has_other_patterns = True
         return [(runs_of(table), 0.5)] if self.any_pattern and axis_move(table) else []
@@ -235,6 +258,11 @@ class Search:
             or old.stride % (new.stride * new.extent) == 0
             for old in order
         )
+
+
+def _unit_rows(x: NDArray[Any]) -> NDArray[Any]:
+    rows = x.reshape(len(x), -1)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
 def joined(order: Order, digit: Digit) -> Order:

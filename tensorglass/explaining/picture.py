@@ -133,6 +133,8 @@ def _coloured(
     drawing = grid(window, cell)
     if len(window.shown[axis]) < x.shape[axis]:
         text = f"{window.size:,} of {x.size:,} cells. All {x.shape[axis]:,} indices of axis {axis}:"
+        if np.count_nonzero(np.diff(lines[axis])) > theme.ROOM / 3:
+            text = f"{text[:-1]}, whose stripes are so fine that they blend:"
         drawing.below(note(text).below(_strip(lines[axis]), 2), 4)
     else:
         drawing.below(window_note(window, x.size), 4)

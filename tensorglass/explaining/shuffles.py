@@ -97,6 +97,8 @@ class Shuffle:
         for noise in [0.0] if self.is_exact else self.noise_levels:
             # Noise that no tolerance vouches for is a long shot.
             is_long_shot = not self.tolerance and noise > NOISE_LEVELS[0]
+            if is_long_shot and not search.shows_a_relation():
+                break
             effort = QUICK if is_long_shot else THOROUGH
             for any_pattern in (False, True):
                 search.start(noise, any_pattern, self.evidence, effort)
