@@ -20,7 +20,7 @@ from tensorglass.explaining.closeness import (
     shared_masks,
 )
 from tensorglass.explaining.conversions import Cast, narrowing
-from tensorglass.explaining.orders import Order
+from tensorglass.explaining.orders import Order, inner_sizes
 from tensorglass.explaining.report import Explanation, Kind
 from tensorglass.explaining.rounding import Rounding, find_rounding
 from tensorglass.explaining.scalings import Fit, Scaling, fits
@@ -34,8 +34,9 @@ FINEST_GRID = 5e-4  # a relative RMS error. Eight bits leave more, and a cast to
 MOST_NOISE = 0.3  # it is under this share of the values' own spread;
 MOST_UNEVEN = 8  # no element is off by more than this many times the usual;
 MOST_ALIKE = 0.5  # neighbours' errors are not correlated beyond this, as a curve's would be;
+LEAST_STEP = 2  # neighbours' values differ by this many times the noise;
 LEAST_CHANGE = 3  # and moving an element changes its value by this many times the noise,
-LEAST_CHANGE_IN_ALL = 10  # or this many as a root sum of squares, which a lucky swap does not reach
+LEAST_IN_ALL = 10  # and this many as a root sum of squares, which a lucky swap does not reach
 
 
 class Pair:
@@ -229,13 +230,24 @@ class Causes:
         noise = self._noise(scaling)
         if not measure(expected, fixed, MOST_UNEVEN * noise).agrees:
             return None
-        before, after = _ordinary(expected.ravel(), self.moved(expected).ravel())
-        changes = (after - before)[after != before]
-        usual = rms(np.subtract(*_ordinary(*_sample(expected, fixed))))
-        least = max(LEAST_CHANGE, LEAST_CHANGE_IN_ALL / max(1, len(changes)) ** 0.5) * usual
-        if not len(changes) or rms(changes) < least:
+        if not self._stands_out(
+            self.order, rms(np.subtract(*_ordinary(*_sample(expected, fixed))))
+        ):
             return None
         return self._explained(scaling, _Loss(None, "something unknown adds noise"), noise)
+
+    def _stands_out(self, order: Order, noise: float) -> bool:
+        """Whether noise of this RMS could neither pass for the move, nor hide a similar one."""
+        flat = numbers(self.pair.expected).ravel()
+        for inner in inner_sizes(order):
+            neighbours = _ordinary(*_sample(flat[inner:], flat[:-inner]))
+            if not rms(np.subtract(*neighbours)) >= LEAST_STEP * noise:
+                return False
+        before, after = _ordinary(flat, self.moved(flat.reshape(self.pair.expected.shape)).ravel())
+        changes = (after - before)[after != before]
+        if not len(changes):
+            return False
+        return bool(rms(changes) >= noise * max(LEAST_CHANGE, LEAST_IN_ALL / len(changes) ** 0.5))
 
     def _code(self, scaling: Scaling | None) -> str:
         if scaling is None:
@@ -255,7 +267,7 @@ class Causes:
             clauses.append(wording.words(order, pair.expected, pair.got.shape))
         if scaling:
             kinds.append("scaled")
-            clauses.append(scaling.words(after_a_move=order is not None))
+            clauses.append(scaling.words(after_a_move=order is not None, is_rough=loss is not None))
         what = "; then ".join(clauses)
         code = self._code(scaling) if wording.has_pattern(order or ()) else None
         if loss is None:

@@ -1,11 +1,11 @@
 """Proposes a move by looking each slice of one tensor up among the slices of the other.
 
-That finds any order of one axis, with the axes transposed or not. A slice has many elements, so its
+That finds any order of one axis, with the axes transposed, reshaped or neither. A slice has many elements, so its
 nearest neighbour is still the right one after rounding to 4 bits.
 """
 
 from collections.abc import Callable, Iterator
-from itertools import islice, permutations
+from itertools import permutations
 from math import prod
 from typing import Any
 
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tensorglass.explaining.axis_moves import axis_move
 from tensorglass.explaining.closeness import MASKED, numbers, rms
 from tensorglass.explaining.orders import Digit, Order, joined, runs_of
+from toolkit.ops.arrays import Shape
 
 Rows = NDArray[np.float32]
 
@@ -41,23 +42,29 @@ def sampled_slices(
 
 
 def looked_up_orders(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[Order]:
-    """Orders that transpose the axes and reorder one of them. Each still has to be checked."""
-    shape = tuple(n for n in expected.shape if n > 1)
-    expected, got = numbers(expected).reshape(shape), numbers(got).squeeze()
-    if sorted(shape) != sorted(got.shape) or not 1 < len(shape) <= MOST_AXES:
-        return
+    """Orders that reorder one axis, and transpose or reshape. Each still has to be checked."""
+    expected, got = numbers(expected).squeeze(), numbers(got).squeeze()
     if len(np.unique(expected.flat[:: expected.size // 4096 | 1])) < LEAST_ELEMENTS:
         return
-    fitting = (
-        axes for axes in permutations(range(len(shape))) if got.transpose(axes).shape == shape
-    )
     seen = set()
-    for axes in islice(fitting, MOST_TRANSPOSES):
-        strides = [prod(got.shape[k + 1 :]) for k in axes]
-        for axis, table in _tables(expected, got.transpose(axes)):
-            if (order := _order(shape, strides, axis, table)) not in seen:
+    for lying, axes in _layouts(expected.shape, got.shape):
+        turned = got.reshape(lying).transpose(axes)
+        strides = [prod(lying[k + 1 :]) for k in axes]
+        for axis, table in _tables(expected.reshape(turned.shape), turned):
+            if (order := _order(turned.shape, strides, axis, table)) not in seen:
                 seen.add(order)
                 yield order
+
+
+def _layouts(expected: Shape, got: Shape) -> list[tuple[Shape, tuple[int, ...]]]:
+    """Shapes to read got in, each with a transpose that may line its axes up with expected's."""
+    layouts = []
+    if sorted(expected) == sorted(got) and len(got) <= MOST_AXES:
+        for axes in permutations(range(len(got))):
+            if tuple(got[k] for k in axes) == expected:
+                layouts.append((got, axes))
+    reshapes = [(shape, tuple(range(len(shape)))) for shape in (expected, got)]
+    return list(dict.fromkeys(layouts[:MOST_TRANSPOSES] + reshapes))
 
 
 def _tables(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]:
@@ -144,7 +151,7 @@ def _labels(
     return None
 
 
-def _order(shape: tuple[int, ...], strides: list[int], axis: int, table: NDArray[np.intp]) -> Order:
+def _order(shape: Shape, strides: list[int], axis: int, table: NDArray[np.intp]) -> Order:
     order: Order = ()
     for k in reversed(range(len(shape))):
         digits = _digits(table, strides[k]) if k == axis else [Digit.whole(shape[k], strides[k])]

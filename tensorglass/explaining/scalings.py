@@ -51,13 +51,15 @@ class Scaling:
             x = operate(x, by.reshape(self.shape).astype(x.dtype))
         return x
 
-    def words(self, after_a_move: bool) -> str:
+    def words(self, after_a_move: bool, is_rough: bool) -> str:
+        """Under noise the numbers are rough: others near them would fit as well."""
         clauses = []
         for sign, by in self.operations:
             verb = {"*": "multiplied", "/": "divided", "+": "raised"}[sign]
             if sign == "+" and (by <= 0).all():
                 verb, by = "lowered", abs(by)
-            clauses.append(f"{verb} by {_spelled(by)}")
+            about = "about " if is_rough and len(by) <= MOST_SPELLED else ""
+            clauses.append(f"{verb} by {about}{_spelled(by)}")
         done = " and then ".join(clauses)
         if self.axis is None:
             return f"every element is {done}"
@@ -164,7 +166,7 @@ class Fit:
         size = rms(np.sqrt(self.points.mean(self.points.before**2)))
         leeway = float(self.error / size) * (self._chance + 0.1)
         near, rounder = self._roundest(self._chance / 2), self._roundest(0.3)
-        return [(s, 0.0) for s in self._distinct([near, rounder])] + [(near, leeway)]
+        return [(s, 0.0) for s in self._distinct([rounder, near])] + [(near, leeway)]
 
     @property
     def _chance(self) -> float:
