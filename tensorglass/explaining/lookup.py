@@ -1,7 +1,7 @@
 """Proposes a move by looking each slice of one tensor up among the slices of the other.
 
-That finds any order of one axis, with the axes transposed, reshaped or neither. A slice has many elements, so its
-nearest neighbour is still the right one after rounding to 4 bits.
+That finds any order of one axis, with the axes transposed, reshaped or neither. A slice has many
+elements, so its nearest neighbour is still the right one after rounding to 4 bits.
 """
 
 from collections.abc import Callable, Iterator

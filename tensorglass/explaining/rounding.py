@@ -45,7 +45,7 @@ class Rounding:
     groups: str  # what shares a scale, in words
     block: Shape  # the same as a shape: (1, 32) for blocks of 32 along the rows of a matrix
     noise: float  # the relative RMS error
-    clipped: int  # how many elements lay more than a step beyond the grid's ends
+    clipped: int  # how many elements lay well over a step beyond the grid's ends
     example: tuple[Floats, Floats] = field(repr=False, compare=False)  # one group, before and after
 
     def __str__(self) -> str:
@@ -269,15 +269,17 @@ def _place(groups: _Groups, grid: _Grid, ways: Any, precision: _Precision) -> _P
     """Round again: the test of each element, in each group or else by each of several ways."""
     expected, got, low, high = groups
     scale = grid.scales(groups, ways)
-    size = 2 * groups.peak if grid.has_offset else abs(got)
-    slack = size * precision.relative + precision.absolute
-    levels = (got - low if grid.has_offset else got) / scale
+    size, from_origin = abs(got), got - low if grid.has_offset else got
+    slack = (2 * groups.peak if grid.has_offset else size) * precision.relative + precision.absolute
+    levels = from_origin / scale
     steps = grid.steps(levels)
     levels /= steps
     step = steps * scale
     is_on_grid = abs(levels - np.rint(levels)) * step <= slack
 
-    gap, stored = abs(expected - got), abs(got) * (precision.relative / 2) + precision.absolute
+    gap, stored = abs(expected - got), size * (precision.relative / 2) + precision.absolute
+    if grid.has_offset:  # which is rounded too, but to float16
+        size = from_origin + abs(low) / 4
     beyond_half = size * SCALE_ERROR + (groups.peak * precision.leeway + step / 64)
     is_nearest = gap <= step / 2 + np.minimum(beyond_half, step / 2) + stored
     is_amiss = is_on_grid & ~is_nearest
@@ -358,9 +360,10 @@ def _evidence(groups: _Groups, grid: _Grid, ways: NDArray[np.intp], precision: _
     sample = groups.part(rows, slice(None, None, groups.got.shape[1] // CHUNK | 1))
     placed = _place(sample, grid, ways[rows], precision)
     bits = np.log2(placed.step / (2 * placed.slack)).clip(0, MOST_BITS_EACH)
-    # The extremes set the scale, and a value that did not change was not rounded.
+    # The extremes set the scale. A value that did not change, or by a whole step, was not rounded.
     is_telling = (sample.low < sample.got) & (sample.got < sample.high) & (sample.got != 0)
-    is_telling &= sample.got != sample.expected
+    gaps = abs(sample.got - sample.expected)
+    is_telling &= (gaps > 0) & (gaps < 0.75 * placed.step)
     kinds = len(np.unique(ways[rows]))
     choices = kinds * log2(len(grid.by_peak)) + len(sample.got) * log2(kinds)
     return float((bits * is_telling).sum()) - choices

@@ -40,7 +40,7 @@ def sharded(x, count):
         (W, np.roll(MXFP4(W.T).T, 5, 0), "moved rounded", "before the move, the values are rounded to float4_e2m1fn in blocks of 32 along axis 0"),
         (W, Q4(W), "rounded", "rounded to int4 in blocks of 32 along axis 1, which leaves a relative RMS error of 0.1."),
         (W, Q4(W * 8), "scaled rounded", "multiplied by about 8; then the values are rounded"),
-        (W, Q8(W * RNG.uniform(0.5, 2, 64).astype("f4")), "scaled rounded", "each index of axis 1 are multiplied by a number each"),
+        (W, Q8(W * RNG.uniform(0.5, 2, 64).astype("f4")), "scaled rounded", "each index of axis 1 are divided by a number each"),
         (W, MXFP4(W.T / 4), "moved scaled rounded", "exchanged; then every element is divided by about 4; then"),
         (W, rotary(W) + 0.01 * RNG.standard_normal(W.shape, "f4"), "moved", "something unknown adds noise"),
         (W * 99, np.trunc(W * 99).T, "moved cast", "exchanged; the values went through an integer type"),
