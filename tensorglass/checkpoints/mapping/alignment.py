@@ -27,12 +27,12 @@ from tensorglass.checkpoints.mapping.patterns import Mask, settle
 Floats = NDArray[np.float32]
 
 SKETCH = 128  # long lines are compared through a random projection to this many numbers
-PROBES = 4  # lines to look up in the index at a time
+PROBES = 3  # lines to look up in the index at a time
 WORST_ERROR = 0.4  # a line with more has no source; rounding to 4 bits gives about 0.01
 CHANCE = 0.02  # how often a line with no source may be given one, for the check to throw out
 FLOAT_ERROR = 1e-6  # float32 cannot tell smaller errors apart
 CLEARLY_WORSE = 2.0  # a rival with this many times the error is no rival
-MANY_PAIRS = 1 << 22  # of lines: worth trying first whether they lie in the same order
+MANY_PAIRS = 1 << 16  # of lines: worth trying first whether they lie in the same order
 FAINT = 0.5  # of the usual size: a line so small may have been rounded to nothing
 APART = 1 << 40  # between the sources' lines, when all are numbered in one table
 

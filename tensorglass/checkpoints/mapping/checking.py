@@ -21,6 +21,7 @@ from toolkit.formats import format_of
 FLOAT32 = np.dtype(np.float32)
 HALVES = [np.dtype(ml_dtypes.bfloat16), np.dtype(np.float16)]  # fewest digits first
 FLOAT32_ERROR = 1e-6  # a few roundings, in the converter's arithmetic and in ours
+COARSEST_PLACE = 2.0**-7  # bfloat16's
 SHORTEST_BLOCK = 16  # of the elements that share a scale in any stored layout
 # Rounding to the nearest level leaves 0.29 of a step, and GPTQ's error feedback somewhat more.
 MOST_STEPS, MOST_STEPS_IN_A_LINE = 0.45, 1.0
@@ -248,7 +249,7 @@ class Checker:
             return replace(recipe, finish=(*recipe.finish, *casts))
         noise = distance(made, got)
         if _is_float(got.dtype):
-            words = "" if leeway else _float_rounding(made, got)
+            words = _float_rounding(made, got) if not leeway and noise < COARSEST_PLACE else ""
             if words or (leeway and _is_float_arithmetic(recipe, made, got, leeway)):
                 casts = [] if made.dtype == got.dtype else [Cast(got.dtype)]
                 return replace(recipe, finish=(*recipe.finish, *casts), noise=noise, rounding=words)

@@ -18,7 +18,7 @@ BITS = 256
 # Unrelated lines differ in half of their bits, give or take 0.03. Wild factors on each column flip
 # up to a quarter.
 FARTHEST = 0.3
-FIRST_WORD_FARTHEST = 0.36  # 64 bits are less sure; this passes 3 in 100 unrelated lines
+FIRST_WORD_SLACK = 8  # bits: the nearest line by all words need not be the nearest by the first
 NEARLY_AS_NEAR = 0.02
 MOST_RIVALS = 3  # tensors to try for one line
 FEW_ELEMENTS = 1 << 17  # so few that trying every tensor is quick, and short lines need that
@@ -63,24 +63,31 @@ class _Shelf:
         self.sources: list[Source] = []
         self.ends: list[int] = []
         self.parts: list[Words] = []
+        self._answers: dict[bytes, list[Nominee]] = {}
 
     def add(self, source: Source, lines: Array) -> None:
+        self._answers.clear()
         self.sources.append(source)
         self.ends.append(len(lines) + (self.ends[-1] if self.ends else 0))
         self.parts.append(fingerprints(lines))
 
     def nearest(self, greater: Words, untied: Words) -> list[Nominee]:
         """The few tensors that hold the lines nearest to one fingerprint."""
+        key = greater.tobytes() + untied.tobytes()
+        if key not in self._answers:
+            self._answers[key] = self._search(greater, untied) if untied.any() else []
+        return self._answers[key]
+
+    def _search(self, greater: Words, untied: Words) -> list[Nominee]:
         if len(self.parts) > 1:
             self.parts = [np.concatenate(self.parts, axis=1)]
-        words = self.parts[0]
-        counts = np.bitwise_count(untied).astype(int)
-        if not counts.any():
-            return []
+        words, counts = self.parts[0], np.bitwise_count(untied)
         # One word rules out nearly every line.
-        differing = np.bitwise_count((words[0] ^ greater[0]) & untied[0])
-        limit = int(FIRST_WORD_FARTHEST * counts[0])
-        kept = np.flatnonzero((differing <= limit) | (differing >= int(counts[0]) - limit))
+        differing = np.empty(words.shape[1], np.uint8)
+        for part in chunks(len(differing), 4):
+            np.bitwise_count((words[0, part] ^ greater[0]) & untied[0], out=differing[part])
+        np.minimum(differing, counts[0] - differing, out=differing)
+        kept = np.flatnonzero(differing <= differing.min() + FIRST_WORD_SLACK)
         differing = np.bitwise_count((words[:, kept] ^ greater[:, None]) & untied[:, None]).sum(0)
         shares = differing / counts.sum()
         distances = np.minimum(shares, 1 - shares)

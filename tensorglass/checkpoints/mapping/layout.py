@@ -159,7 +159,8 @@ def _axis_steps(
         return None
     if source.shape[line_axis] < view.width:
         return None
-    coordinates = np.unravel_index(table, outer)
+    # Flat, since NumPy 2.4 unravels a column of over 8,192 indices wrongly.
+    coordinates = [each.reshape(table.shape) for each in np.unravel_index(table.ravel(), outer)]
     start = source.view.start or 0
     if len(outer) > len(other_axes):  # the axis was cut: all must come from the same cut
         if _varying_axes(coordinates[-1]):

@@ -4,11 +4,12 @@ A strip is the one axis along which things were moved. Pieces keep their source'
 moves them down. An order too fine to draw is shown by its first few indices.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tensorglass.checkpoints.mapping.lines import NOWHERE, Indices
 from tensorglass.checkpoints.mapping.recipe import Part, Recipe, short_names
@@ -22,7 +23,7 @@ from toolkit.errors import counted
 MOST_RECIPES = 4
 MOST_PIECES = 24
 ZOOMED = 12  # indices
-LEFT, GAP, DROP = 118, 10, 30  # for the strips' labels; between sources; between the strips
+LEFT, GAP, DROP = 104, 10, 30  # for the strips' labels; between sources; between the strips
 STRIP, HEIGHT = theme.ROOM - LEFT - 2, theme.CELL_HEIGHT - 3
 
 
@@ -45,12 +46,17 @@ class _Trace(NamedTuple):
     axes: tuple[str, str]  # in words: the sources' and the result's
 
 
+class _Span(NamedTuple):
+    left: float
+    width: float
+
+
 class _Piece(NamedTuple):
-    source: int
-    start: int  # in the source
-    stop: int
-    at: int  # in the result
-    length: int  # there
+    above: _Span | None  # None for padding
+    below: _Span
+    fill: str
+    labels: list[str]  # the longest first
+    place: str  # in the result
 
 
 def _axis_name(axis: int | None, rank: int) -> str:
@@ -104,102 +110,123 @@ def _trace(recipe: Recipe) -> _Trace:
     return _Trace(list(sources), list(sources.values()), next(tables), next(tables), axes)
 
 
-def _pieces(trace: _Trace) -> tuple[list[_Piece], int | None]:
-    """The pieces to draw; and if they hide a finer order, the place where that begins."""
-    changes_source = np.diff(trace.source_of) != 0
-    jumps = changes_source | (np.diff(trace.index_of) != 1)
-    cuts = next((each for each in (jumps, changes_source) if each.sum() < MOST_PIECES), None)
-    count = len(trace.source_of)
-    if cuts is None:  # finely interleaved: even stripes stand for it
-        edges = np.linspace(0, count, MOST_PIECES + 1).astype(int)
-        owners = np.resize(
-            trace.source_of[np.append(0, np.flatnonzero(changes_source) + 1)], MOST_PIECES
-        )
-        pieces = []
-        for owner, (start, stop) in zip(owners.tolist(), pairwise(edges.tolist()), strict=True):
-            whole = trace.lengths[owner] / count
-            pieces.append(_Piece(owner, int(start * whole), int(stop * whole), start, stop - start))
-        return pieces, int(jumps.argmax())
-    pieces = []
-    for start, stop in pairwise([0, *(np.flatnonzero(cuts) + 1).tolist(), count]):
+def _runs(trace: _Trace, is_cut: NDArray[np.bool_]) -> Iterator[tuple[int, int, int, int, int]]:
+    """For each run of the result: its source, its span there, and its own span."""
+    for start, stop in pairwise([0, *(np.flatnonzero(is_cut) + 1).tolist(), len(is_cut) + 1]):
         indices = trace.index_of[start:stop]
-        span = int(indices.min()), int(indices.max()) + 1
-        pieces.append(_Piece(int(trace.source_of[start]), *span, start, stop - start))
-    return pieces, None if cuts is jumps else int((jumps & ~cuts).argmax())
+        yield int(trace.source_of[start]), int(indices.min()), int(indices.max()) + 1, start, stop
 
 
-def _colour(source: int) -> str:
-    return theme.PLAIN if source == NOWHERE else theme.piece_colour(source)
+def _fill(trace: _Trace, source: int, rank: int) -> str:
+    """By source; or, if there is only one, by the piece's `rank` in it."""
+    if source == NOWHERE:
+        return theme.PLAIN
+    return theme.piece_colour(source if len(trace.sources) > 1 else rank)
 
 
-def _bar(
-    canvas: Canvas, x: float, y: float, width: float, fill: str, labels: Sequence[str], key: Key
-) -> None:
-    """With the first of the labels that fits."""
-    canvas.add(Box(x, y, max(width - 1, 1), HEIGHT, fill, key=key))
-    label = next((text for text in labels if width_of(text, theme.SMALL) < width - 4), "")
-    canvas.text(x + width / 2, y + HEIGHT / 2, label, theme.SMALL, align=0.5, key=key)
-
-
-def _strips(number: int, panel: Panel) -> Canvas:
-    """The sources above, the result below, and a line from each piece to where it went."""
-    trace = _trace(panel.recipe)
-    pieces, zoom_at = _pieces(trace)
+def _whole_pieces(trace: _Trace, is_cut: NDArray[np.bool_]) -> tuple[list[_Piece], list[_Span]]:
+    """The pieces to scale, and the outline of each source."""
     names = short_names(trace.sources)
-    canvas, low = Canvas(), HEIGHT + DROP
     gap = min(GAP, STRIP / 4 / len(names))
     scale = (STRIP - gap * (len(names) - 1)) / max(sum(trace.lengths), len(trace.source_of))
-    lefts = np.cumsum([0, *trace.lengths]) * scale + gap * np.arange(len(names) + 1) + LEFT
-    for y, text in ((0, f"from {trace.axes[0]}"), (low, f"to {trace.axes[1]}")):
-        canvas.text(0, y + HEIGHT / 2, text, theme.SMALL, theme.MUTED)
-    for left, length in zip(lefts[:MOST_PIECES], trace.lengths, strict=False):
-        canvas.add(Box(left, 0, length * scale - 1, HEIGHT, theme.PAPER, theme.RULE))
+    lefts = np.cumsum([0, *trace.lengths]) * scale + gap * np.arange(len(names) + 1)
+    runs = list(_runs(trace, is_cut))
+    starts = sorted({start for source, start, *_ in runs if source != NOWHERE})
+    pieces = []
+    for source, start, stop, at, end in runs:
+        below = _Span(at * scale, (end - at) * scale)
+        if source == NOWHERE:
+            pieces.append(_Piece(None, below, theme.PLAIN, ["padding", "0"], f"{at}:{end}"))
+            continue
+        name, span = names[source], f"{start}:{stop}"
+        labels = [name] if stop - start == trace.lengths[source] else [f"{name}[{span}]", span]
+        above = _Span(lefts[source] + start * scale, (stop - start) * scale)
+        fill = _fill(trace, source, starts.index(start))
+        pieces.append(_Piece(above, below, fill, [*labels, name[:1]], f"{at}:{end}"))
+    outlines = [_Span(left, n * scale) for left, n in zip(lefts, trace.lengths, strict=False)]
+    return pieces, outlines
+
+
+def _close_up(trace: _Trace, start: int) -> list[_Piece]:
+    """A few single indices from `start` on. Above, they lie in their sources' order."""
+    names = short_names(trace.sources)
+    places = [k for k in range(start, len(trace.source_of)) if trace.source_of[k] != NOWHERE]
+    origins = {k: (int(trace.source_of[k]), int(trace.index_of[k])) for k in places[:ZOOMED]}
+    ordered = sorted(set(origins.values()))
+    is_after_gap = [(a, i + 1) != (b, j) for (a, i), (b, j) in pairwise(ordered)]
+    run_of = np.cumsum([False, *is_after_gap]).tolist()
+    width = (STRIP - GAP * run_of[-1]) / max(len(origins), ZOOMED // 2)
+    pieces = []
+    for k, (place, (source, index)) in enumerate(origins.items()):
+        rank = ordered.index((source, index))
+        above = _Span(rank * width + GAP * run_of[rank], width)
+        labels = [f"{names[source]}[{index}]", f"{names[source][:1]} {index}", str(index)]
+        fill = _fill(trace, source, run_of[rank])
+        shown = labels if len(names) > 1 else labels[-1:]
+        pieces.append(_Piece(above, _Span(k * width, width), fill, shown, str(place)))
+    return pieces
+
+
+def _bar(canvas: Canvas, span: _Span, y: float, piece: _Piece, key: Key) -> None:
+    """With the first of the piece's labels that fits."""
+    x, width = LEFT + span.left, span.width
+    canvas.add(Box(x, y, max(width - 2, 1), HEIGHT, piece.fill, key=key))
+    label = next((text for text in piece.labels if width_of(text, theme.SMALL) < width - 6), "")
+    canvas.text(x + width / 2 - 1, y + HEIGHT / 2, label, theme.SMALL, align=0.5, key=key)
+
+
+def _strips(
+    name: str, axes: tuple[str, str], pieces: list[_Piece], outlines: Sequence[_Span] = ()
+) -> Canvas:
+    """The sources above, the result below, and a line from each piece to where it went."""
+    canvas, low = Canvas(), HEIGHT + DROP
+    for y, text in ((0, f"from {axes[0]}"), (low, f"to {axes[1]}")):
+        canvas.text(0, y + HEIGHT / 2, text, theme.SMALL, theme.MUTED, room=LEFT - 6)
+    for left, width in outlines:
+        canvas.add(Box(LEFT + left, 0, width - 2, HEIGHT, theme.PAPER, theme.RULE))
     moves = []
     for k, piece in enumerate(pieces):
-        above, below = Key(("from", number), k), Key(("to", number), k)
-        name = "padding" if piece.source == NOWHERE else names[piece.source]
-        span = f"{piece.start}:{piece.stop}"
-        is_whole = (
-            piece.source == NOWHERE or piece.stop - piece.start == trace.lengths[piece.source]
-        )
-        labels = [name, name[:1]] if is_whole else [f"{name}[{span}]", span, name[:1]]
-        x, width = LEFT + piece.at * scale, piece.length * scale
-        _bar(canvas, x, low, width, _colour(piece.source), labels, below)
-        canvas.notes[below] = f"{trace.axes[1]} {piece.at}:{piece.at + piece.length}: {labels[0]}"
-        if piece.source != NOWHERE:
-            left, size = (
-                lefts[piece.source] + piece.start * scale,
-                (piece.stop - piece.start) * scale,
-            )
-            _bar(canvas, left, 0, size, _colour(piece.source), labels, above)
-            canvas.line([(left + size / 2, HEIGHT), (x + width / 2, low)], theme.MUTED, 1)
-            canvas.notes[above] = f"{trace.sources[piece.source]}, {trace.axes[0]} {span}"
+        above, below = Key(("from", name), k), Key(("to", name), k)
+        _bar(canvas, piece.below, low, piece, below)
+        canvas.notes[below] = f"{axes[1]} {piece.place} of the result: {piece.labels[0]}"
+        if piece.above:
+            _bar(canvas, piece.above, 0, piece, above)
+            top, bottom = (LEFT + s.left + s.width / 2 - 1 for s in (piece.above, piece.below))
+            canvas.line([(top, HEIGHT), (bottom, low)], theme.MUTED, 1)
+            canvas.notes[above] = f"{piece.labels[0]} goes to {axes[1]} {piece.place}"
             canvas.link(above, below)
             moves.append((above, below))
-    canvas.steps.append(PlayStep(panel.heading, moves))
-    return canvas if zoom_at is None else canvas.below(_zoom(trace, names, zoom_at), 5)
-
-
-def _zoom(trace: _Trace, names: list[str], start: int) -> Canvas:
-    canvas, width = Canvas(), STRIP / ZOOMED
-    canvas.text(0, HEIGHT / 2, f"close up, at {start}", theme.SMALL, theme.MUTED, room=LEFT - 4)
-    places = range(start, min(start + ZOOMED, len(trace.source_of)))
-    for k, place in enumerate(places):
-        source = int(trace.source_of[place])
-        initial = names[source][:1] + " " if len(names) > 1 else ""
-        label = "pad" if source == NOWHERE else f"{initial}{trace.index_of[place]}"
-        canvas.cell(LEFT + k * width, 0, width, label, _colour(source), size=theme.SMALL)
+    canvas.steps.append(PlayStep(name, moves))
     return canvas
 
 
-def picture_of_map(panels: Sequence[Panel], verdict: str, result: object) -> Picture:
+def _drawing(panel: Panel) -> Canvas:
+    """Every run, if they are few. Else the sources whole, if that tells anything, and a close-up."""
+    trace = _trace(panel.recipe)
+    changes_source = np.diff(trace.source_of) != 0
+    jumps = changes_source | (np.diff(trace.index_of) != 1)
+    if jumps.sum() < MOST_PIECES:
+        return _strips(panel.heading, trace.axes, *_whole_pieces(trace, jumps))
+    canvas = Canvas()
+    if 0 < changes_source.sum() < MOST_PIECES:
+        canvas = _strips(panel.heading, trace.axes, *_whole_pieces(trace, changes_source))
+        jumps &= ~changes_source
+    start = max(0, int(jumps.argmax()) - 2)
+    canvas.below(note(f"Close up, from index {start} of the result:"), 4)
+    return canvas.below(
+        _strips(f"{panel.heading}, close up", trace.axes, _close_up(trace, start)), 2
+    )
+
+
+def picture_of_map(panels: Sequence[Panel], total: int, verdict: str, result: object) -> Picture:
+    """`total` counts the recipes that are not among the panels too."""
     drawing = Canvas()
-    for number, panel in enumerate(panels[:MOST_RECIPES]):
+    for panel in panels[:MOST_RECIPES]:
         heading = f"✗ {panel.heading}" if panel.is_odd else panel.heading
         colour = theme.ALARM if panel.is_odd else theme.INK
         part = paragraph(heading, colour=colour, face="bold").below(note(panel.words), 0)
-        drawing.below(part.below(_strips(number, panel), 6), 18)
-    if (more := len(panels) - MOST_RECIPES) > 0:
+        drawing.below(part.below(_drawing(panel), 6), 18)
+    if (more := total - len(panels[:MOST_RECIPES])) > 0:
         drawing.below(note(f"The report has {counted(more, 'more recipe')}."), 12)
     if not panels:
         drawing.below(note("There is no recipe to draw."))

@@ -15,7 +15,7 @@ from tensorglass.checkpoints.mapping.lines import Array
 from tensorglass.checkpoints.mapping.recipe import listed
 from tensorglass.checkpoints.mapping.script import write_script
 from tensorglass.checkpoints.mapping.search import Search, percent
-from tensorglass.checkpoints.mapping.steps import Arithmetic, Take
+from tensorglass.checkpoints.mapping.steps import Arithmetic, Take, Transpose
 from toolkit.errors import brief, counted, refusal
 from toolkit.progress import progress
 from toolkit.tables import html_table, html_text, printable
@@ -139,15 +139,22 @@ class WeightMap:
             cuts = len(recipe.parts) + sum(isinstance(step, Take) for step in recipe.steps)
             return bool(group.fellows), len(recipe.shape) > 1, cuts, bool(recipe.moves)
 
-        # An odd layer is drawn above its fellows, for comparison.
+        # An odd layer is drawn above its fellows. Recipes that look alike are drawn once.
         ranked = sorted(self._groups, key=interest, reverse=True)
-        drawn = {g.names[0]: g for group in ranked for g in (group, group.fellows) if g}
-        panels = []
-        for name, group in drawn.items():
-            entry = self._entry(group._replace(fellows=None))
-            words = f"From {entry.sources}: {entry.words}."
-            panels.append(Panel(self.recipes[name], entry.candidate, words, bool(group.fellows)))
-        return picture_of_map(panels, self.verdict, self)
+        panels: dict[str, Panel] = {}
+        for group in [each for group in ranked for each in (group, group.fellows) if each]:
+            recipe, entry = self.recipes[group.names[0]], self._entry(group._replace(fellows=None))
+            is_compared = any(group is odd or group is odd.fellows for odd in ranked if odd.fellows)
+            if (
+                is_compared
+                or not panels
+                or any(isinstance(s, Take | Transpose) for s in recipe.steps)
+                or len(recipe.parts) > 1
+            ):
+                words = f"From {entry.sources}: {recipe.moves or 'not moved'}."
+                panel = Panel(recipe, entry.candidate, words, bool(group.fellows))
+                panels.setdefault(entry.candidate if is_compared else recipe.moves, panel)
+        return picture_of_map(list(panels.values()), len(ranked), self.verdict, self)
 
     def _entry(self, group: Group) -> Entry:
         recipes = [self.recipes[name] for name in group.names]
