@@ -29,8 +29,10 @@ Floats = NDArray[np.float32]
 SKETCH = 128  # long lines are compared through a random projection to this many numbers
 PROBES = 3  # lines to look up in the index at a time
 WORST_ERROR = 0.4  # a line with more has no source; rounding to 4 bits gives about 0.01
+WORST_PROBE_ERROR = 0.12  # for a source to be looked into. Trained rows are often fairly alike
 CHANCE = 0.02  # how often a line with no source may be given one, for the check to throw out
 FLOAT_ERROR = 1e-6  # float32 cannot tell smaller errors apart
+CAST_ERROR = 1e-4  # lines with more are not equal, even after a cast to 16 bits
 CLEARLY_WORSE = 2.0  # a rival with this many times the error is no rival
 MANY_PAIRS = 1 << 16  # of lines: worth trying first whether they lie in the same order
 FAINT = 0.5  # of the usual size: a line so small may have been rounded to nothing
@@ -150,17 +152,20 @@ class Alignment:
     def inexact(self) -> Indices:
         return np.flatnonzero((self.error > 0) & ~self.wanted.is_blank)
 
-    def would_gain(self, probes: Indices, offered: Lines) -> bool:
-        """Whether any of these few lines would fit clearly better, or just as they are."""
+    def consider(self, offered: Lines, probes: Indices) -> bool:
+        """Offer a source only if one of these few lines would gain by it."""
         least = 1 - offered.correlations(_unit(self.wanted.centred(probes))).max(0)
         is_better = (CLEARLY_WORSE * least < self.error[probes]) | (self.table[probes] == NOWHERE)
-        is_possible = least < min(offered.chance_error, WORST_ERROR)
-        return bool(((is_better & is_possible) | (least <= FLOAT_ERROR)).any())
+        is_possible = least < min(offered.chance_error, WORST_PROBE_ERROR)
+        if not ((is_better & is_possible) | (least <= FLOAT_ERROR)).any():
+            return False
+        return self.offer(offered, may_be_equal=least.min() <= CAST_ERROR)
 
-    def offer(self, offered: Lines) -> bool:
+    def offer(self, offered: Lines, may_be_equal: bool = True) -> bool:
         """Take the lines of one more source that are the best so far. Say whether any were."""
         self.offered.append(offered)
-        self._take_equal()
+        if may_be_equal:
+            self._take_equal()
         places = self.inexact
         if len(places) * offered.count > MANY_PAIRS:
             places = np.setdiff1d(places, self._take_in_order(places), assume_unique=True)
@@ -250,19 +255,16 @@ def align(
     """Where `lines` came from. Each round looks up those that fit worst, to find a new source."""
     alignment = Alignment(Lines(lines, levelled))
     sources: list[Source] = []
-    tried: set[Source] = set()
     is_gaining = True
     while is_gaining and len(probes := alignment.worst_lines()):
         is_gaining = False
         for _, source in index.nominees(lines[probes]):
-            if source in tried or not alignment.error[probes].any():
+            if source in sources or not alignment.error[probes].any():
                 continue
             offered = Lines(source.view.lines(read(source.name)), levelled)
-            if alignment.would_gain(probes, offered):
-                tried.add(source)
-                if alignment.offer(offered):
-                    sources.append(source)
-                    is_gaining = True
+            if alignment.consider(offered, probes):
+                sources.append(source)
+                is_gaining = True
     if not sources:
         return None
     table = alignment.settled()

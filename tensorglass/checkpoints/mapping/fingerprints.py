@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from tensorglass.checkpoints.mapping.lines import Array, Indices, Source, chunks
 
 BITS = 256
-# Unrelated lines differ in half of their bits, give or take 0.03. Wild factors on each column flip
-# up to a quarter.
-FARTHEST = 0.3
+# Unrelated lines differ in half of their bits, give or take 0.03. Even wild factors on each column
+# flip under a quarter.
+FARTHEST = 0.25
 FIRST_WORD_SLACK = 8  # bits: the nearest line by all words need not be the nearest by the first
 NEARLY_AS_NEAR = 0.02
 MOST_RIVALS = 3  # tensors to try for one line

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tensorglass.checkpoints.mapping.recipe import Recipe
+from tensorglass.checkpoints.mapping.recipe import MOST_LISTED, Recipe, listed
 from tensorglass.checkpoints.mapping.steps import Spelling
 
 MOST_SPANS = 4  # of numbers between the braces
@@ -33,13 +33,22 @@ class Group(NamedTuple):
     sources: list[Template]
     fellows: "Group | None" = None  # if it is odd: the group that it ought to be in
 
+    @property
+    def title(self) -> str:
+        return ", ".join(folded(self.names))
+
+    def origin(self, recipes: Mapping[str, Recipe]) -> str:
+        """The names of all the group's sources, in short."""
+        slots = zip(*(recipes[name].sources for name in self.names), strict=True)
+        return braced([name for slot in slots for name in folded(slot)])
+
 
 def _split(name: str) -> list[str]:
     """Text and numbers in turn. A number with a leading zero stays text."""
     return re.split(r"(?<![0-9])(0|[1-9][0-9]{0,8})(?![0-9])", name)
 
 
-def _skeleton(name: str) -> tuple[str, ...]:
+def skeleton_of(name: str) -> tuple[str, ...]:
     return tuple(_split(name)[::2])
 
 
@@ -84,7 +93,7 @@ def group_layers(recipes: Mapping[str, Recipe]) -> list[Group]:
     """Odd groups first, and the rest in the order of their names."""
     by_skeleton = defaultdict(list)
     for name in recipes:
-        by_skeleton[_skeleton(name)].append(name)
+        by_skeleton[skeleton_of(name)].append(name)
     families: dict[Hashable, dict[Hashable, Group]] = defaultdict(dict)
     for skeleton, names in by_skeleton.items():
         fields = _layer_fields(names, recipes)
@@ -98,7 +107,7 @@ def group_layers(recipes: Mapping[str, Recipe]) -> list[Group]:
                 family, layers = (target, prod(recipe.shape)), [layer]
             else:  # such as an exporter's MatMul_1234: the sources' names must say what it is
                 target, sources, layers = Template(name), [], []
-                family = (skeleton, *map(_skeleton, recipe.sources), prod(recipe.shape))
+                family = (skeleton, *map(skeleton_of, recipe.sources), prod(recipe.shape))
             key = (*sources, _steps_key(recipe))
             group = families[family].setdefault(key, Group([], [], target, sources))
             group.names.append(name)
@@ -130,7 +139,7 @@ def folded(names: Sequence[str]) -> list[str]:
     """
     by_skeleton = defaultdict(list)
     for name in dict.fromkeys(names):
-        by_skeleton[_skeleton(name)].append(name)
+        by_skeleton[skeleton_of(name)].append(name)
     written = []
     for alike in by_skeleton.values():
         columns = zip(*map(_numbers, alike), strict=True)
@@ -145,6 +154,28 @@ def folded(names: Sequence[str]) -> list[str]:
             numbers[before, after].append(number)
         written += [f"{a}{_spans(sorted(each))}{b}" for (a, b), each in numbers.items()]
     return written
+
+
+def braced(names: Sequence[str]) -> str:
+    """Several names in their order, with the words that all begin and end with written once.
+
+    >>> braced(["h.{0..3}.q_proj.weight", "h.{0..3}.k_proj.weight"])
+    'h.{0..3}.{q_proj, k_proj}.weight'
+    """
+    split = [re.findall(r"\{[^{}]*\}|[^./{]+|.", name, re.DOTALL) for name in names]
+    shortest = min(map(len, split))
+    start = end = 0
+    while start < shortest - 1 and len({words[start] for words in split}) == 1:
+        start += 1
+    while start + end < shortest - 1 and len({words[-1 - end] for words in split}) == 1:
+        end += 1
+    if len(names) == 1 or start + end < 2:
+        return listed(names)
+    middles = ["".join(words[start : len(words) - end]) for words in split]
+    if len(middles) > MOST_LISTED:
+        middles[3:-1] = ["..."]
+    before, after = "".join(split[0][:start]), "".join(split[0][len(split[0]) - end :])
+    return f"{before}{{{', '.join(middles)}}}{after}"
 
 
 def _spans(numbers: list[int]) -> str:

@@ -4,13 +4,14 @@ A strip is the one axis along which things were moved. Pieces keep their source'
 moves them down. An order too fine to draw is shown by its first few indices.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorglass.checkpoints.mapping.layers import Group
 from tensorglass.checkpoints.mapping.lines import NOWHERE, Indices
 from tensorglass.checkpoints.mapping.recipe import Part, Recipe, short_names
 from tensorglass.checkpoints.mapping.steps import Reshape, Take, Transpose
@@ -27,13 +28,9 @@ LEFT, GAP, DROP = 104, 10, 30  # for the strips' labels; between sources; betwee
 STRIP, HEIGHT = theme.ROOM - LEFT - 2, theme.CELL_HEIGHT - 3
 
 
-class Panel(NamedTuple):
-    """One recipe to draw, under a heading and a sentence."""
-
-    recipe: Recipe
-    heading: str
-    words: str
-    is_odd: bool = False
+class _Panel(NamedTuple):
+    group: Group
+    other: Group | None = None  # an odd layer's fellows, or the other way round
 
 
 class _Trace(NamedTuple):
@@ -140,6 +137,8 @@ def _whole_pieces(trace: _Trace, is_cut: NDArray[np.bool_]) -> tuple[list[_Piece
             continue
         name, span = names[source], f"{start}:{stop}"
         labels = [name] if stop - start == trace.lengths[source] else [f"{name}[{span}]", span]
+        if (np.diff(trace.index_of[at:end]) != 1).any():
+            labels = [f"{labels[0]}, reordered", f"{name[:1]}, reordered", f"{name[:1]} ⇄"]
         above = _Span(lefts[source] + start * scale, (stop - start) * scale)
         fill = _fill(trace, source, starts.index(start))
         pieces.append(_Piece(above, below, fill, [*labels, name[:1]], f"{at}:{end}"))
@@ -200,33 +199,61 @@ def _strips(
     return canvas
 
 
-def _drawing(panel: Panel) -> Canvas:
-    """Every run, if they are few. Else the sources whole, if that tells anything, and a close-up."""
-    trace = _trace(panel.recipe)
+def _drawing(heading: str, recipe: Recipe, compared: Recipe | None) -> Canvas:
+    """Every run, if they are few. Else the sources whole, and a close-up of what matters."""
+    trace = _trace(recipe)
     changes_source = np.diff(trace.source_of) != 0
     jumps = changes_source | (np.diff(trace.index_of) != 1)
     if jumps.sum() < MOST_PIECES:
-        return _strips(panel.heading, trace.axes, *_whole_pieces(trace, jumps))
+        return _strips(heading, trace.axes, *_whole_pieces(trace, jumps))
     canvas = Canvas()
     if 0 < changes_source.sum() < MOST_PIECES:
-        canvas = _strips(panel.heading, trace.axes, *_whole_pieces(trace, changes_source))
+        canvas = _strips(heading, trace.axes, *_whole_pieces(trace, changes_source))
         jumps &= ~changes_source
-    start = max(0, int(jumps.argmax()) - 2)
+    if compared and len((other := _trace(compared)).index_of) == len(trace.index_of):
+        differs = trace.index_of != other.index_of
+        jumps = differs[1:] if differs.any() else jumps
+    start = int(jumps.argmax())
     canvas.below(note(f"Close up, from index {start} of the result:"), 4)
-    return canvas.below(
-        _strips(f"{panel.heading}, close up", trace.axes, _close_up(trace, start)), 2
-    )
+    return canvas.below(_strips(f"{heading}, close up", trace.axes, _close_up(trace, start)), 2)
 
 
-def picture_of_map(panels: Sequence[Panel], total: int, verdict: str, result: object) -> Picture:
-    """`total` counts the recipes that are not among the panels too."""
-    drawing = Canvas()
-    for panel in panels[:MOST_RECIPES]:
-        heading = f"✗ {panel.heading}" if panel.is_odd else panel.heading
-        colour = theme.ALARM if panel.is_odd else theme.INK
-        part = paragraph(heading, colour=colour, face="bold").below(note(panel.words), 0)
-        drawing.below(part.below(_drawing(panel), 6), 18)
-    if (more := total - len(panels[:MOST_RECIPES])) > 0:
+def _panels(recipes: Mapping[str, Recipe], groups: Sequence[Group]) -> list[_Panel]:
+    """Odd layers, each above its fellows; then the weights that were cut the most, once each."""
+
+    def interest(group: Group) -> tuple[bool, int, bool]:
+        recipe = recipes[group.names[0]]
+        cuts = len(recipe.parts) - 1 + sum(isinstance(step, Take) for step in recipe.steps)
+        return len(recipe.shape) > 1, cuts, any(isinstance(s, Transpose) for s in recipe.steps)
+
+    panels: dict[str, _Panel] = {}
+    for group in groups:
+        if group.fellows:
+            panels[group.title] = _Panel(group, group.fellows)
+            panels.setdefault(group.fellows.title, _Panel(group.fellows, group))
+    drawn = {recipes[panel.group.names[0]].moves for panel in panels.values()}
+    for group in sorted(groups, key=interest, reverse=True):
+        moves = recipes[group.names[0]].moves
+        if moves not in drawn and (any(interest(group)[1:]) or not panels):
+            drawn.add(moves)
+            panels[group.title] = _Panel(group)
+    return list(panels.values())[:MOST_RECIPES]
+
+
+def picture_of_map(
+    recipes: Mapping[str, Recipe], groups: Sequence[Group], verdict: str, result: object
+) -> Picture:
+    drawing, panels = Canvas(), _panels(recipes, groups)
+    for group, other in panels:
+        recipe = recipes[group.names[0]]
+        if group.fellows:
+            part = paragraph(f"✗ {group.title}", colour=theme.ALARM, face="bold")
+        else:
+            part = paragraph(group.title, face="bold")
+        part.below(note(f"From {group.origin(recipes)}: {recipe.moves or 'not moved'}."), 0)
+        compared = recipes[other.names[0]] if other else None
+        drawing.below(part.below(_drawing(group.title, recipe, compared), 6), 18)
+    if more := len(groups) - len(panels):
         drawing.below(note(f"The report has {counted(more, 'more recipe')}."), 12)
     if not panels:
         drawing.below(note("There is no recipe to draw."))

@@ -15,7 +15,7 @@ from tensorglass.checkpoints.mapping.lines import Array
 from tensorglass.checkpoints.mapping.recipe import listed
 from tensorglass.checkpoints.mapping.script import write_script
 from tensorglass.checkpoints.mapping.search import Search, percent
-from tensorglass.checkpoints.mapping.steps import Arithmetic, Take, Transpose
+from tensorglass.checkpoints.mapping.steps import Arithmetic
 from toolkit.errors import brief, counted, refusal
 from toolkit.progress import progress
 from toolkit.tables import html_table, html_text, printable
@@ -132,34 +132,12 @@ class WeightMap:
     @cached_property
     def picture(self) -> "Picture":
         """Each recipe as coloured pieces that move from the sources into the result."""
-        from tensorglass.checkpoints.mapping.picture import Panel, picture_of_map  # matplotlib
+        from tensorglass.checkpoints.mapping.picture import picture_of_map  # needs matplotlib
 
-        def interest(group: Group) -> tuple[bool, bool, int, bool]:
-            recipe = self.recipes[group.names[0]]
-            cuts = len(recipe.parts) + sum(isinstance(step, Take) for step in recipe.steps)
-            return bool(group.fellows), len(recipe.shape) > 1, cuts, bool(recipe.moves)
-
-        # An odd layer is drawn above its fellows. Recipes that look alike are drawn once.
-        ranked = sorted(self._groups, key=interest, reverse=True)
-        panels: dict[str, Panel] = {}
-        for group in [each for group in ranked for each in (group, group.fellows) if each]:
-            recipe, entry = self.recipes[group.names[0]], self._entry(group._replace(fellows=None))
-            is_compared = any(group is odd or group is odd.fellows for odd in ranked if odd.fellows)
-            if (
-                is_compared
-                or not panels
-                or any(isinstance(s, Take | Transpose) for s in recipe.steps)
-                or len(recipe.parts) > 1
-            ):
-                words = f"From {entry.sources}: {recipe.moves or 'not moved'}."
-                panel = Panel(recipe, entry.candidate, words, bool(group.fellows))
-                panels.setdefault(entry.candidate if is_compared else recipe.moves, panel)
-        return picture_of_map(list(panels.values()), len(ranked), self.verdict, self)
+        return picture_of_map(self.recipes, self._groups, self.verdict, self)
 
     def _entry(self, group: Group) -> Entry:
         recipes = [self.recipes[name] for name in group.names]
-        slots = zip(*(recipe.sources for recipe in recipes), strict=True)
-        sources = [name for slot in slots for name in folded(slot)]
         roundings = Counter(recipe.rounding for recipe in recipes if recipe.rounding)
         clauses = [recipes[0].moves, " or ".join(words for words, _ in roundings.most_common(2))]
         if roundings:
@@ -170,10 +148,19 @@ class WeightMap:
             some = "" if len(doubts) == len(recipes) else f" in {len(doubts)} of them"
             words += f". A guess{some}: {doubts[0]}"
         if group.fellows:
-            usual = self._entry(group.fellows)
-            moves = self.recipes[group.fellows.names[0]].moves or "not moved"
-            words += f". But {usual.candidate} are from {usual.sources}: {moves}"
-        return Entry(", ".join(folded(group.names)), listed(sources), words)
+            words += f". {self._contrast(group, group.fellows)}"
+        return Entry(group.title, group.origin(self.recipes), words)
+
+    def _contrast(self, odd: Group, usual: Group) -> str:
+        """What the other layers have that the odd one has not."""
+        own, theirs = (self.recipes[group.names[0]].moves.split("; ") for group in (odd, usual))
+        lacking = [clause for clause in theirs if clause and clause not in own]
+        extra = [clause for clause in own if clause and clause not in theirs]
+        if lacking:
+            return f"But in {usual.title}: {'; '.join(lacking)}"
+        if extra:
+            return f"But not in {usual.title}: {'; '.join(extra)}"
+        return f"But {usual.title} are from {usual.origin(self.recipes)}"
 
     def _sections(self) -> Iterator[tuple[str, list[Entry]]]:
         """Headings and their entries. What may be a mistake comes first."""

@@ -27,16 +27,21 @@ def _comment(text: str) -> list[str]:
     return textwrap.wrap(plain, WIDTH - 8, initial_indent="# ", subsequent_indent="# ")
 
 
+def _quoted(text: str) -> str:
+    literal = ascii(text)
+    return literal if '"' in literal else f'"{literal[1:-1]}"'
+
+
 def _literal(template: Template) -> str:
     if template.after is None:
-        return ascii(template.before)
+        return _quoted(template.before)
     before, after = (
         re.sub("[{}]", r"\g<0>\g<0>", text) for text in (template.before, template.after)
     )
     layer = (
         f"i {'+' if template.shift > 0 else '-'} {abs(template.shift)}" if template.shift else "i"
     )
-    return "f" + ascii(f"{before}{{{layer}}}{after}")
+    return "f" + _quoted(f"{before}{{{layer}}}{after}")
 
 
 def _variables(recipe: Recipe) -> list[str]:
@@ -110,7 +115,9 @@ class _Writer:
         if all(np.array_equal(first, table) for table in each.values()):
             self.tables.append(f"{constant} = {_array_code(first)}")
             return constant
-        entries = (f"{constant}[{name!a}] = {_array_code(table)}" for name, table in each.items())
+        entries = (
+            f"{constant}[{_quoted(name)}] = {_array_code(table)}" for name, table in each.items()
+        )
         self.tables.append("\n".join([f"{constant} = {{}}", *entries]))
         return f"{constant}[{target}]"
 
@@ -119,7 +126,7 @@ class _Writer:
         recipe = self.recipes[group.names[0]]
         head: list[str] = []
         if len(group.names) == 1:
-            target, sources = ascii(group.names[0]), [ascii(name) for name in recipe.sources]
+            target, sources = _quoted(group.names[0]), [_quoted(name) for name in recipe.sources]
         elif group.layers:
             target, sources = _literal(group.target), [_literal(each) for each in group.sources]
             start, stop = group.layers[0], group.layers[-1] + 1
@@ -157,12 +164,15 @@ def write_script(
 ) -> str:
     writer = _Writer(recipes)
     body = ['"""Takes a dict of NumPy arrays in the reference\'s layout."""', "out = {}"]
-    was_plain = False
+    copies: dict[str, list[str]] = {}  # those that need no comment, gathered under their loop
     for group in groups:
-        lines = writer.group(group)
-        is_plain = not lines[0].startswith("#")
-        body += lines if is_plain and was_plain else ["", *lines]
-        was_plain = is_plain
+        *head, last = lines = writer.group(group)
+        if len(head) > 1 or lines[0].startswith("#"):
+            body += ["", *lines]
+        else:
+            copies.setdefault("".join(head), head).append(last)
+    for lines in copies.values():
+        body += ["", *lines]
     if left_out:
         body += [
             "",

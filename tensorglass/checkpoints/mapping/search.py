@@ -4,6 +4,7 @@ Weights go first, by the quick search. Those that are left get the slower search
 to look only at what no recipe has used. Vectors go last, since they follow their weights.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from tensorglass.checkpoints.mapping.checking import Checker, Miss
 from tensorglass.checkpoints.mapping.checkpoint import Checkpoint, Held, has_real_numbers
 from tensorglass.checkpoints.mapping.crossed import CrossedSearch
 from tensorglass.checkpoints.mapping.fingerprints import FARTHEST, FingerprintIndex
+from tensorglass.checkpoints.mapping.layers import skeleton_of
 from tensorglass.checkpoints.mapping.layout import draft
 from tensorglass.checkpoints.mapping.lines import (
     NOWHERE,
@@ -31,7 +33,7 @@ from tensorglass.checkpoints.mapping.lines import (
     spread_over,
 )
 from tensorglass.checkpoints.mapping.recipe import Recipe, listed
-from tensorglass.checkpoints.mapping.steps import Pad
+from tensorglass.checkpoints.mapping.steps import Pad, Take
 from tensorglass.checkpoints.mapping.vectors import Proposal, VectorSearch
 from toolkit.errors import counted
 from toolkit.formats import FORMATS
@@ -41,6 +43,8 @@ from toolkit.progress import progress
 NEAR = 0.35  # relative RMS error. Anything further off is not worth a mention
 SHORTEST_LINE = 4  # shorter lines are recognised only by chance
 TELLING_VALUES = 3  # a tensor with fewer distinct values says little about where it came from
+MOST_FAILURES = 3
+FEW = 0.1  # of the elements: if no more differ, the rest is said to be equal
 SMALL = 64  # elements. A larger tensor, such as a mask, can tell by its pattern
 
 Proposer = Callable[[str, Array, Held], Iterator[Proposal]]
@@ -74,16 +78,29 @@ class Search:
         lost = self._lost(weights)
         self.catalog.cut_index(width for name in lost for width in self._widths(name))
         for proposer in (self._cut, self._crossed):
-            for name in progress(self._lost(weights), "Searching further", "tensors"):
-                self._solve(name, self.candidate[name], proposer)
+            self._search_further(self._lost(weights), proposer)
         for name in self._lost(weights):
             self._solve_without_border(name, self.candidate[name])
         for name in progress(vectors, "Mapping vectors", "tensors"):
             self._solve(name, self.candidate[name], self._vector)
-        if not self._is_backed:  # any two models have norms of ones and biases of zeros
+        # Any two models have norms of ones and biases of zeros. Those alone relate nothing.
+        if not self._is_backed and len(self.recipes) < len(self.shapes):
             self.notes |= dict.fromkeys(self.recipes, "its values are too plain to tell")
             self.recipes = {}
         self.recipes = {name: self.recipes[name] for name in self.shapes if name in self.recipes}
+
+    def _search_further(self, names: list[str], proposer: Proposer) -> None:
+        """A slow search that has failed on the same tensor in a few layers is spared the rest."""
+        failures: Counter[tuple[object, Shape]] = Counter()
+        successes = set()
+        for name in progress(names, "Searching further", "tensors"):
+            kind = (skeleton_of(name), self.shapes[name])
+            if failures[kind] < MOST_FAILURES or kind in successes:
+                self._solve(name, self.candidate[name], proposer)
+                if name in self.recipes:
+                    successes.add(kind)
+                else:
+                    failures[kind] += 1
 
     def _lost(self, names: list[str]) -> list[str]:
         """Those with no recipe, and with nothing near either."""
@@ -106,6 +123,9 @@ class Search:
                 self._keep(name, got, match, replace(found, doubt=doubt))
                 return
             self._note_miss(name, got, found)
+            is_in_order = not any(isinstance(step, Take) for step in found.recipe.steps)
+            if found.distance <= NEAR and is_in_order and match.view.width > 1:
+                return  # any other search would come to the same place
 
     def _stored_as(self, name: str) -> str:
         """The layout, if the file holds this tensor quantised."""
@@ -114,7 +134,8 @@ class Search:
 
     def _keep(self, name: str, got: Array, match: Match, recipe: Recipe) -> None:
         if _is_telling(got):
-            self._is_backed = True
+            # Any two models may share a mask, or a list of positions.
+            self._is_backed |= not _is_index(got)
         elif not recipe.doubt:
             recipe = replace(recipe, doubt="so few distinct values could be equal by chance")
         if match.has_ties and not recipe.doubt:
@@ -148,7 +169,7 @@ class Search:
         moves = f"({miss.recipe.moves})" if miss.recipe.moves else ""
         nearest = " ".join(filter(None, [listed(miss.recipe.sources), moves]))
         note = f"{percent(miss.distance)} away from {nearest}, and not by rounding"
-        if 2 * miss.differing < got.size:
+        if FEW * got.size > miss.differing or miss.differing == 1:
             note = f"equal to {nearest} in all but {counted(miss.differing, 'element')}"
         self._note(name, miss.distance, note)
 
@@ -254,6 +275,14 @@ def _is_telling(tensor: Array) -> bool:
         return bool((tensor != tensor.flat[0]).any())
     values = np.unique(finite(tensor))
     return len(values) >= TELLING_VALUES or bool((values != values.round(4)).any())
+
+
+def _is_index(tensor: Array) -> bool:
+    """Whether it is a mask, or a vector that counts from 0."""
+    sample = finite(tensor.flat[: SMALL**2])
+    return len(np.unique(sample)) <= 2 < sample.size or (
+        is_vector(tensor.shape) and np.array_equal(sample, np.arange(sample.size))
+    )
 
 
 def percent(share: float) -> str:

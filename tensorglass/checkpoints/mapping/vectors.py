@@ -66,6 +66,7 @@ class VectorSearch:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self._tables: dict[int, dict[bytes, _Table]] = defaultdict(dict)
+        self._pools: dict[np.dtype, tuple[Array, Indices]] = {}
         self._names: dict[int, list[str]] = defaultdict(list)
         for name, vector in catalog.vectors.items():
             self._names[len(vector)].append(name)
@@ -144,15 +145,22 @@ class VectorSearch:
                 is_sibling = _stem(weight) == _stem(name)
                 yield Proposal(match, max(doubts), max(errors)), is_sibling
 
+    def _pool(self, dtype: np.dtype) -> tuple[Array, Indices]:
+        """All the vectors' values as that type would hold them, and a number for each place."""
+        if dtype not in self._pools:
+            vectors = self.catalog.vectors.values()
+            with np.errstate(all="ignore"):
+                pool = np.concatenate([x.astype(dtype).astype(np.float64) for x in vectors])
+            numbers = [k * APART + np.arange(len(x)) for k, x in enumerate(vectors)]
+            self._pools[dtype] = pool, np.concatenate(numbers)
+        return self._pools[dtype]
+
     def _by_values(self, got: Array) -> Iterator[Proposal]:
         """Exact values, wherever they lie in the reference's vectors."""
         names = list(self.catalog.vectors)
         if not names:
             return
-        vectors = [self.catalog.vectors[name] for name in names]
-        with np.errstate(all="ignore"):
-            pool = np.concatenate([x.astype(got.dtype).astype(np.float64) for x in vectors])
-        numbers = np.concatenate([k * APART + np.arange(len(x)) for k, x in enumerate(vectors)])
+        pool, numbers = self._pool(got.dtype)
         values = got.ravel().astype(np.float64)
         for trace in (_in_runs, _one_by_one):
             if (table := trace(values, pool, numbers)) is not None:
