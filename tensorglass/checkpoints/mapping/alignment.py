@@ -35,6 +35,7 @@ FLOAT_ERROR = 1e-6  # float32 cannot tell smaller errors apart
 CAST_ERROR = 1e-4  # lines with more are not equal, even after a cast to 16 bits
 CLEARLY_WORSE = 2.0  # a rival with this many times the error is no rival
 MANY_PAIRS = 1 << 16  # of lines: worth trying first whether they lie in the same order
+USUAL_SPREAD = 3.0  # times the usual error: rounding treats some lines worse than others
 FAINT = 0.5  # of the usual size: a line so small may have been rounded to nothing
 APART = 1 << 40  # between the sources' lines, when all are numbered in one table
 
@@ -212,7 +213,7 @@ class Alignment:
         places = places[(places + shift >= 0) & (places + shift < offered.count)]
         error = errors(self.wanted, places, offered, places + shift)
         usual = max(np.median(anchor_errors[shifts == shift]), FLOAT_ERROR)
-        fits = error <= min(CLEARLY_WORSE * usual, WORST_ERROR / 4)
+        fits = error <= min(USUAL_SPREAD * usual, WORST_ERROR)
         if 2 * fits.sum() < len(places):
             return places[:0]
         self._take(places, places + shift, error, fits)

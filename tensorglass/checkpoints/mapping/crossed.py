@@ -9,7 +9,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorglass.checkpoints.mapping.alignment import Alignment, Lines, errors, nearest
+from tensorglass.checkpoints.mapping.alignment import (
+    USUAL_SPREAD,
+    WORST_PROBE_ERROR,
+    Alignment,
+    Lines,
+    errors,
+    nearest,
+)
 from tensorglass.checkpoints.mapping.catalog import Catalog
 from tensorglass.checkpoints.mapping.lines import (
     Array,
@@ -28,7 +35,7 @@ SEEDS = 512  # lines to pair by their profiles
 PROBES = 64
 MOST_SOURCES = 2
 ROUNDS = 3  # of pairing the columns by the lines, and then the lines by the columns
-HOPELESS_ERROR = 0.6  # the lines' median after a round. Chance gives about 0.8
+HOPELESS_ERROR = 0.6  # of the best tenth of the lines, after a round. Chance gives about 0.7
 
 
 def _profiles(lines: Array) -> Array:
@@ -87,18 +94,21 @@ class CrossedSearch:
 def _column_order(sample: Array, offered: Array, partners: Indices) -> Indices | None:
     """`partners` is a first guess at the line of `offered` that each of `sample` is."""
     width = sample.shape[1]
-    kept, wanted = np.arange(len(sample)), Lines(sample)
+    some = sample[:, spread_over(np.arange(width), SEEDS)]
+    everyone = kept = np.arange(len(sample))
+    wanted = Lines(some)
     for _ in range(ROUNDS):
-        ours, theirs = (_unit_columns(x) for x in (sample[kept], offered[partners[kept]]))
-        order = nearest(ours, theirs)[0]
+        order = nearest(_unit_columns(some[kept]), _unit_columns(offered[partners[kept]]))[0]
         moved = Lines(offered[:, order])
-        everyone = np.arange(len(sample))
         partners = nearest(wanted.sketches(everyone), moved.sketches(np.arange(moved.count)))[0]
         error = errors(wanted, everyone, moved, partners)
         good = np.quantile(error, 0.1)
         if good > HOPELESS_ERROR:
             return None
-        kept = np.flatnonzero(error <= (good + max(error.max(), 4 * good)) / 2)
+        # The lines of a fused weight's other sources fit badly, and are left out.
+        kept = np.flatnonzero(error <= max((good + error.max()) / 2, USUAL_SPREAD * good))
+    if good > WORST_PROBE_ERROR or (np.diff(order) > 0).all():
+        return None
     alignment = Alignment(Lines(sample[kept].T))
     alignment.offer(Lines(offered[partners[kept]].T))
     order = alignment.settled()

@@ -39,6 +39,11 @@ class _Model(NamedTuple):
     offsets: dict[int | None, Array]
 
     @property
+    def erases(self) -> bool:
+        """A factor of zero would make any tensor a source."""
+        return not all(factor.all() for factor in self.factors.values())
+
+    @property
     def size(self) -> int:
         return sum(numbers.size for numbers in (*self.factors.values(), *self.offsets.values()))
 
@@ -112,7 +117,7 @@ def _best_fitter(made: Array, got: Array) -> Fitter | None:
     errors = {
         fitter: _error(model, made, got)
         for fitter, model in models.items()
-        if model.size * LEAST_PER_NUMBER <= got.size
+        if model.size * LEAST_PER_NUMBER <= got.size and not model.erases
     }
     good_enough = ABOUT_AS_GOOD * min(errors.values()) + FLOAT32_NOISE * _rms(got)
     best = next(fitter for fitter, error in errors.items() if error <= good_enough)
@@ -178,8 +183,8 @@ def fit(made: Array, got: Array, find_vector: VectorFinder) -> Iterator[Fit]:
     model, size = fitter(made, got), _rms(got)
     error = _error(model, made, got)
     noise = error / size if size else 0.0
-    if not all(factor.all() for factor in model.factors.values()):
-        return  # a factor of zero would make any tensor a source
+    if model.erases:
+        return
     # Rounding also shrinks a fitted factor, by about the square of the noise.
     leeway = SIGMAS * noise * sqrt(model.size / got.size) + 2 * noise**2 + FLOAT32_NOISE
     for is_tidy in (True, False):

@@ -7,11 +7,11 @@ those whose names differ only in a layer's number.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from math import prod
 from typing import NamedTuple
 
 from tensorglass.checkpoints.mapping.recipe import MOST_LISTED, Recipe, listed
 from tensorglass.checkpoints.mapping.steps import Spelling
+from toolkit.ops.arrays import Shape
 
 MOST_SPANS = 4  # of numbers between the braces
 
@@ -89,8 +89,8 @@ def _steps_key(recipe: Recipe) -> Hashable:
     return parts, axis, tuple(step.code("x", spelling) for step in recipe.finish)
 
 
-def group_layers(recipes: Mapping[str, Recipe]) -> list[Group]:
-    """Odd groups first, and the rest in the order of their names."""
+def group_layers(recipes: Mapping[str, Recipe], shapes: Mapping[str, Shape]) -> list[Group]:
+    """Odd groups first, and the rest in the order of their names. `shapes` are the sources'."""
     by_skeleton = defaultdict(list)
     for name in recipes:
         by_skeleton[skeleton_of(name)].append(name)
@@ -104,19 +104,21 @@ def group_layers(recipes: Mapping[str, Recipe]) -> list[Group]:
                 layer = _numbers(name)[fields[0]]
                 target = _template(name, fields[0], layer)
                 sources = [_template(source, fields[1], layer) for source in recipe.sources]
-                family, layers = (target, prod(recipe.shape)), [layer]
+                family, layers = target, [layer]
             else:  # such as an exporter's MatMul_1234: the sources' names must say what it is
                 target, sources, layers = Template(name), [], []
-                family = (skeleton, *map(skeleton_of, recipe.sources), prod(recipe.shape))
+                family = (skeleton, *map(skeleton_of, recipe.sources))
             key = (*sources, _steps_key(recipe))
             group = families[family].setdefault(key, Group([], [], target, sources))
             group.names.append(name)
             group.layers.extend(layers)
-    groups = [group for family in families.values() for group in _marked(family, recipes)]
+    groups = [group for family in families.values() for group in _marked(family, recipes, shapes)]
     return sorted(groups, key=lambda group: (not group.fellows, _natural(group.names[0])))
 
 
-def _marked(family: Mapping[Hashable, Group], recipes: Mapping[str, Recipe]) -> list[Group]:
+def _marked(
+    family: Mapping[Hashable, Group], recipes: Mapping[str, Recipe], shapes: Mapping[str, Shape]
+) -> list[Group]:
     """A group is odd if another has more than half of the family."""
     groups = list(family.values())
     usual = max(groups, key=lambda group: len(group.names))
@@ -124,7 +126,18 @@ def _marked(family: Mapping[Hashable, Group], recipes: Mapping[str, Recipe]) -> 
         return groups
     if not usual.layers and len({recipes[name].sources for name in usual.names}) == 1:
         return groups  # pieces of one tensor, not layers
-    return [group if group is usual else group._replace(fellows=usual) for group in groups]
+
+    def source_shapes(group: Group) -> set[tuple[Shape, ...]]:
+        return {tuple(shapes[each] for each in recipes[name].sources) for name in group.names}
+
+    def is_odd(group: Group) -> bool:
+        """A layer that was wider to begin with needs other numbers, and that is no mistake."""
+        is_wider = group.sources == usual.sources and not source_shapes(group) & source_shapes(
+            usual
+        )
+        return group is not usual and not is_wider
+
+    return [group._replace(fellows=usual) if is_odd(group) else group for group in groups]
 
 
 def _natural(name: str) -> list[str]:

@@ -48,7 +48,7 @@ class WeightMap:
         self.notes = {name: search.notes[name] for name in self.unexplained if name in search.notes}
         used = {source for recipe in self.recipes.values() for source in recipe.sources}
         self.unused = [name for name in search.catalog.shapes if name not in used]
-        self._groups = group_layers(self.recipes)
+        self._groups = group_layers(self.recipes, search.catalog.shapes)
         self.odd = [name for group in self._groups if group.fellows for name in group.names]
         self._shapes = search.catalog.shapes
         self._copies = {
@@ -68,9 +68,7 @@ class WeightMap:
     def verdict(self) -> str:
         found, total = len(self.recipes), len(self.recipes) + len(self.unexplained)
         if not found:
-            near = (
-                f" {len(self.notes):,} of them have a note on what was seen." if self.notes else ""
-            )
+            near = " The notes say what was seen." if self.notes else ""
             return f"No recipe gives any of the candidate's {counted(total, 'tensor')}.{near}"
         sentences = [f"Recipes give {found:,} of the candidate's {counted(total, 'tensor')}."]
         if self.odd:

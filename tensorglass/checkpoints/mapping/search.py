@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
+from math import prod
 
 import numpy as np
 
@@ -33,7 +34,7 @@ from tensorglass.checkpoints.mapping.lines import (
     spread_over,
 )
 from tensorglass.checkpoints.mapping.recipe import Recipe, listed
-from tensorglass.checkpoints.mapping.steps import Pad, Take
+from tensorglass.checkpoints.mapping.steps import Arithmetic, Pad, Take
 from tensorglass.checkpoints.mapping.vectors import Proposal, VectorSearch
 from toolkit.errors import counted
 from toolkit.formats import FORMATS
@@ -45,6 +46,7 @@ SHORTEST_LINE = 4  # shorter lines are recognised only by chance
 TELLING_VALUES = 3  # a tensor with fewer distinct values says little about where it came from
 MOST_FAILURES = 3
 FEW = 0.1  # of the elements: if no more differ, the rest is said to be equal
+MOVES_GAIN = 1.1  # a note names a change of order only if that comes so much nearer
 SMALL = 64  # elements. A larger tensor, such as a mask, can tell by its pattern
 
 Proposer = Callable[[str, Array, Held], Iterator[Proposal]]
@@ -61,6 +63,7 @@ class Search:
         self.recipes: dict[str, Recipe] = {}
         self.notes: dict[str, str] = {}
         self._misses: dict[str, float] = {}  # how far off the subject of each note is
+        self._constants: set[str] = set()  # names with a recipe, but no telling values
         self._is_backed = False  # whether any recipe rests on telling values
 
     def run(self) -> None:
@@ -83,11 +86,22 @@ class Search:
             self._solve_without_border(name, self.candidate[name])
         for name in progress(vectors, "Mapping vectors", "tensors"):
             self._solve(name, self.candidate[name], self._vector)
-        # Any two models have norms of ones and biases of zeros. Those alone relate nothing.
-        if not self._is_backed and len(self.recipes) < len(self.shapes):
-            self.notes |= dict.fromkeys(self.recipes, "its values are too plain to tell")
-            self.recipes = {}
+        self._drop_empty_guesses()
         self.recipes = {name: self.recipes[name] for name in self.shapes if name in self.recipes}
+
+    def _drop_empty_guesses(self) -> None:
+        """Any two models have norms of ones and biases of zeros. Those alone relate nothing.
+
+        And zeros are taken for a norm less 1 only if no other tensor claims that norm.
+        """
+        readers = Counter(name for recipe in self.recipes.values() for name in recipe.sources)
+        is_unrelated = not self._is_backed and len(self.recipes) < len(self.shapes)
+        for name, recipe in list(self.recipes.items()):
+            is_shifted = any(isinstance(step, Arithmetic) for step in recipe.steps)
+            is_claimed = any(readers[source] > 1 for source in recipe.sources)
+            if is_unrelated or (name in self._constants and is_shifted and is_claimed):
+                del self.recipes[name]
+                self.notes[name] = "its values are too plain to tell"
 
     def _search_further(self, names: list[str], proposer: Proposer) -> None:
         """A slow search that has failed on the same tensor in a few layers is spared the rest."""
@@ -136,8 +150,10 @@ class Search:
         if _is_telling(got):
             # Any two models may share a mask, or a list of positions.
             self._is_backed |= not _is_index(got)
-        elif not recipe.doubt:
-            recipe = replace(recipe, doubt="so few distinct values could be equal by chance")
+        else:
+            self._constants.add(name)
+            doubt = recipe.doubt or "so few distinct values could be equal by chance"
+            recipe = replace(recipe, doubt=doubt)
         if match.has_ties and not recipe.doubt:
             recipe = replace(recipe, doubt="some lines are equal, so their order is not known")
         self.recipes[name] = recipe
@@ -171,7 +187,8 @@ class Search:
         note = f"{percent(miss.distance)} away from {nearest}, and not by rounding"
         if FEW * got.size > miss.differing or miss.differing == 1:
             note = f"equal to {nearest} in all but {counted(miss.differing, 'element')}"
-        self._note(name, miss.distance, note)
+        has_moves = any(isinstance(step, Take) for step in miss.recipe.steps)
+        self._note(name, min(miss.distance * (MOVES_GAIN if has_moves else 1), NEAR), note)
 
     def _is_partial(self, name: str, got: Array, match: Match) -> bool:
         """Whether some lines have no source and are not padding. If many do have one, note that."""
@@ -213,6 +230,7 @@ class Search:
                     continue
                 if match := align(view.lines(got), view, index, held.__getitem__, levelled):
                     yield Proposal(match)
+                    yield from _straightened(match)
 
     def _plain(self, name: str, got: Array, held: Held) -> Iterator[Proposal]:
         """The tensor whole, or lines along one of its axes that are lines of the reference's."""
@@ -267,6 +285,14 @@ class Search:
                     tuple((int(span.start), int(length - span.stop)) for span, length in ends)
                 )
                 self.recipes[name] = replace(recipe, shape=got.shape, finish=(*recipe.finish, pad))
+
+
+def _straightened(match: Match) -> Iterator[Proposal]:
+    """Training can make a line more like its neighbour than itself. That is not a move."""
+    source, lines = match.sources[0], np.arange(len(match.line_of))
+    moved = np.count_nonzero((match.line_of != lines) | (match.source_of != 0))
+    if 0 < moved < FEW * len(lines) and prod(source.view.outer_shape(source.shape)) == len(lines):
+        yield Proposal(Match(match.view, [source], 0 * lines, lines))
 
 
 def _is_telling(tensor: Array) -> bool:
