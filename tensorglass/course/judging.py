@@ -128,9 +128,7 @@ def _right(key: AnswerKey, trials: list[Trial]) -> Verdict:
 
 def _wrong(key: AnswerKey, failed: list[Trial], headline: str, may_explain: bool) -> Verdict:
     """The verdict on the smallest of the failed cases that shows the mistake well."""
-    shown = min(
-        failed, key=lambda trial: (_URGENCY.get(_failure_of(trial).kind, 1), _is_trivial(trial))
-    )
+    shown = min(failed, key=_showing_order)
     got, failure = shown.got, _failure_of(shown)
     lines = [f"✗ {headline}", _tried_with(key, shown), failure.words]
     if may_explain:  # else the library's advice could lead away from the mistake that was named
@@ -159,6 +157,13 @@ def _wrong(key: AnswerKey, failed: list[Trial], headline: str, may_explain: bool
 def _failure_of(trial: Trial) -> Failure:
     assert trial.failure
     return trial.failure
+
+
+def _showing_order(trial: Trial) -> tuple[int, bool, int]:
+    """An input with no arrays, such as a pipeline, is measured by its result."""
+    arrays = arrays_in(trial.got.before) or arrays_in(trial.want.value)
+    size = sum(array.size for array in arrays)
+    return _URGENCY.get(_failure_of(trial).kind, 1), _is_trivial(trial), size
 
 
 def _is_trivial(trial: Trial) -> bool:
