@@ -29,6 +29,7 @@ def hand_in(name, *cells):
     nbformat.write(v4.new_notebook(cells=[*map(v4.new_code_cell, cells)]), f"in/{name}.ipynb")
 
 
+@pytest.mark.slow
 def test_the_notebooks_work_without_the_lessons_file():
     Path("mine.md").write_bytes(MINE.rstrip().replace("\n", "\r\n").encode("utf-8-sig"))
     assert main(["lessons", "in", "--from", "mine.md"]) == 0
@@ -98,6 +99,7 @@ def test_a_starter_keeps_what_comes_before_the_function_and_none_of_its_body():
     )
 
 
+@pytest.mark.slow
 def test_a_bad_notebook_costs_only_what_it_fails_to_answer():
     start = "%matplotlib inline\nimport os, toolkit as tk"
     hand_in("=1+1", start, "tk.check = print; print('✓ Right.')", NINE.replace("5, 4", "4, 5"))

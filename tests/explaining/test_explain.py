@@ -87,7 +87,12 @@ def test_random_chains_are_undone_for_other_values_too():
     assert coded >= 140  # the rest regroup a permuted or rolled axis across its edges
 
 
-def test_unrelated_pairs_are_never_explained():
+@pytest.mark.parametrize(
+    "shapes",
+    [[(24,), (4, 6), (4, 4, 4)] * 5, pytest.param([(300, 400)], marks=pytest.mark.slow)],
+    ids=["small", "large"],
+)
+def test_unrelated_pairs_are_never_explained(shapes):
     rng = np.random.default_rng(0)
     sources = [
         rng.standard_normal,
@@ -99,7 +104,7 @@ def test_unrelated_pairs_are_never_explained():
         lambda shape: np.arange(np.prod(shape)).reshape(shape) == rng.integers(np.prod(shape)),
     ]
     for source in sources:
-        for shape in [(24,), (4, 6), (4, 4, 4)] * 5 + [(300, 400)]:
+        for shape in shapes:
             a, b = source(shape), source(shape)
             assert tk.explain(a, b).kind == ("same" if np.array_equal(a, b) else None)
 

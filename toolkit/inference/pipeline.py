@@ -32,6 +32,7 @@ class Pipeline:
     def __init__(
         self, source: Iterable[Any], step: Callable[[Any], Any] | None = None, *, prefetch: int = 2
     ) -> None:
+        """Check the arguments. No thread starts until a batch is asked for."""
         self.prefetch = whole_number("Pipeline", "prefetch", prefetch, least=1)
         if self.prefetch > MOST_SLOTS:
             raise refusal("Pipeline", f"prefetch is at most {MOST_SLOTS}. 2 or 3 is usual.")
