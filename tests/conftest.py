@@ -74,3 +74,14 @@ def device(request):
 def is_slow(device):
     """The simulator and the stand-in are plain Python, and get smaller inputs."""
     return device == "cuda" and not ON_A_GPU
+
+
+@pytest.fixture
+def timed_once(monkeypatch):
+    """For a test of what a GPU benchmark reports, and not of its figures."""
+    from tensorglass.bench.clock import seconds
+
+    monkeypatch.setattr(
+        "tensorglass.bench.gpu.GpuBench.time", lambda _, call, repeats: seconds(call)
+    )
+    monkeypatch.setattr("tensorglass.bench.clock.ROUNDS", 1)

@@ -14,12 +14,12 @@ _BRIEF.maxlist = _BRIEF.maxtuple = 12
 
 
 class ToolkitError(ValueError):
-    """A refusal: which `call` it was, the `cause`, and the `mend`."""
+    """Input that we cannot take: which `call` it was, the `cause`, and in `mend` the fix."""
 
     def __init__(self, *message: object, axis: int | None = None) -> None:
         super().__init__(*message)
         self.call, self.cause, self.mend = "", str(self), ""
-        self.detail = ""  # another library's own words, if the refusal began there
+        self.detail = ""  # another library's own words, if the error began there
         self.axis = axis  # the axis at fault, for a picture to mark
 
 
@@ -31,9 +31,8 @@ def refusal(
     >>> print(refusal("cat", "the list is empty.", "Pass one tensor or more."))
     cat: the list is empty. Pass one tensor or more.
     """
-    error = ToolkitError(
-        (f"{call}: {cause} {mend}" if call else f"{cause} {mend}").rstrip(), axis=axis
-    )
+    message = f"{cause} {mend}".rstrip()
+    error = ToolkitError(f"{call}: {message}" if call else message, axis=axis)
     error.call, error.cause, error.mend, error.detail = call, cause, mend, detail
     return error
 

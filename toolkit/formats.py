@@ -62,13 +62,17 @@ class Format:
 
     @property
     def exponent_bits(self) -> int:
-        return self.bits - self.signed - self.mantissa_bits
+        return self._magnitude_bits - self.mantissa_bits
+
+    @property
+    def _magnitude_bits(self) -> int:
+        return self.bits - 1 if self.signed else self.bits
 
     @property
     def max_code(self) -> int:
         """The bit pattern of the largest finite value."""
         reserved = {"ieee": 1 << self.mantissa_bits, "fn": 1}.get(self.specials, 0)
-        return (1 << (self.bits - self.signed)) - 1 - reserved
+        return (1 << self._magnitude_bits) - 1 - reserved
 
     @property
     def largest(self) -> float:
@@ -92,7 +96,7 @@ class Format:
 
 
 # fmt: off
-FORMATS = {row.name: row for row in (
+FORMATS = {fmt.name: fmt for fmt in (
     #      name               ONNX name      number  kind  bits opset mantissa bias specials
     Format("bool",            "BOOL",            9, "bool",   8),
     Format("int2",            "INT2",           26, "int",    2, 25),
@@ -150,21 +154,21 @@ STRING = FORMATS["string"]
 UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
-def _spellings(row: Format) -> set[str]:
-    names = {row.name, row.onnx_name.lower(), *row.aliases}
-    if row.name.startswith("float"):
-        names |= {row.name.replace("float", "fp"), row.name.split("_")[-1]}
+def _spellings(fmt: Format) -> set[str]:
+    names = {fmt.name, fmt.onnx_name.lower(), *fmt.aliases}
+    if fmt.name.startswith("float"):
+        names |= {fmt.name.replace("float", "fp"), fmt.name.split("_")[-1]}
     return names - {"float"}
 
 
-_BY_NAME = {name: row for row in FORMATS.values() for name in _spellings(row)}
-BY_ONNX_NUMBER = {row.onnx_number: row for row in FORMATS.values()}
-BY_ONNX_NAME = {row.onnx_name: row for row in FORMATS.values()}
+_BY_NAME = {name: fmt for fmt in FORMATS.values() for name in _spellings(fmt)}
+BY_ONNX_NUMBER = {fmt.onnx_number: fmt for fmt in FORMATS.values()}
+BY_ONNX_NAME = {fmt.onnx_name: fmt for fmt in FORMATS.values()}
 
 
 @lru_cache(256)
 def format_of(dtype: np.dtype) -> Format | None:
-    """The row for an array's dtype, or None for one outside the table, such as complex."""
+    """The format of an array's dtype, or None for one outside the table, such as complex."""
     if dtype.kind in "USTO":
         return STRING
     return FORMATS.get(dtype.name)
@@ -175,13 +179,13 @@ def type_name(dtype: np.dtype) -> str:
 
 
 def resolve(call: str, to: TypeName, offered: Collection[str] = FORMATS) -> Format:
-    """The row that a user's way of naming a type means. A refusal suggests one of the `offered`.
+    """The format that a user's way of naming a type means. An error suggests one of the `offered`.
 
     >>> resolve("cast", "BF16").name, resolve("cast", 17).name, resolve("cast", np.uint8).name
     ('bfloat16', 'float8_e4m3fn', 'uint8')
     """
     if isinstance(to, Format):
-        return FORMATS.get(to.name, to)  # rows are told apart by identity
+        return FORMATS.get(to.name, to)  # formats are told apart by identity
     if isinstance(to, str):
         return _BY_NAME.get(to) or _resolve_name(call, to, offered)
     if type(to).__module__ == "torch":
@@ -208,6 +212,7 @@ def _resolve_type(to: str | type | np.dtype) -> Format | None:
 
 
 def _resolve_name(call: str, spelling: str, offered: Collection[str]) -> Format:
+    """A name that is not spelled as in the table: another case, a prefix, or a NumPy code."""
     name = spelling.strip().rpartition(".")[2]
     if name == "FLOAT":
         return FLOAT32
@@ -230,7 +235,7 @@ def _resolve_name(call: str, spelling: str, offered: Collection[str]) -> Format:
     # Only with its byte order is a NumPy code unmistakable: a bare "f8" might mean float8.
     found = _resolve_type(name) if name[:1] in ("<", ">", "=", "|") else _BY_NAME.get(name.lower())
     if found is None:
-        spellings = {*offered, *(n for n, row in _BY_NAME.items() if row.name in offered)}
+        spellings = {*offered, *(n for n, fmt in _BY_NAME.items() if fmt.name in offered)}
         raise _unknown_type(call, spelling, offered, suggestion(name.lower(), spellings))
     return found
 

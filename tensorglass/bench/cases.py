@@ -8,6 +8,8 @@ import numpy as np
 from toolkit.ops.cast import cast
 
 USUAL_SIZE = 1 << 24
+USUAL_GPU_SIZE = 1 << 28  # many times a GPU's cache, and long beside a launch
+SAMPLE = 1_000_003  # random values, which then repeat: a prime, so that no two pieces are alike
 
 
 @dataclass(frozen=True)
@@ -19,22 +21,30 @@ class Case:
     axis: int = 0
     parts: int = 1
 
-    def tensors(self, size: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The inputs, and the outputs that NumPy gives for them."""
+    def shape_for(self, size: int) -> tuple[int, ...]:
+        """The whole's shape at about `size` elements. The axis that is cut keeps its length."""
         shape = list(self.shape)
         for axis in (k for k in range(len(shape)) if self.op == "cast" or k != self.axis):
             scale = size / USUAL_SIZE * prod(self.shape) / prod(shape)
             shape[axis] = max(1, round(shape[axis] * scale))
             if shape[axis] > 1:
                 break
+        return tuple(shape)
+
+    def sample(self, count: int = SAMPLE) -> np.ndarray:
         random = np.random.default_rng(0)
         if self.dtype == "uint8":
-            whole: np.ndarray = random.integers(0, 256, shape, np.uint8)
-        else:
-            values = random.standard_normal(shape, np.float32).clip(-5, 5)
-            whole = cast(np.rint(values) if self.to == "int4" else values, self.dtype)
+            return random.integers(0, 256, count, np.uint8)
+        values = random.standard_normal(count, np.float32).clip(-5, 5)
+        return cast(np.rint(values) if self.to == "int4" else values, self.dtype)
+
+    def tensors(self, size: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """The inputs, and the outputs that NumPy gives for them."""
+        shape = self.shape_for(size)
+        sample = self.sample(min(SAMPLE, prod(shape)))
+        whole = np.resize(sample, shape)
         if self.op == "cast":
-            return [whole], [whole.astype(self.to)]
+            return [whole], [np.resize(sample.astype(self.to), shape)]
         pieces = [piece.copy() for piece in np.split(whole, self.parts, self.axis)]
         return ([whole], pieces) if self.op == "split" else (pieces, [whole])
 

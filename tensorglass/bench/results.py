@@ -12,6 +12,9 @@ from tensorglass.scene.picture import Picture
 from toolkit.tables import Document, Report, Table
 
 OURS, YOURS, COPY = "Tensorglass", "your function", "plain copy"
+CAST = "plain cast"
+# A peer that multiplies by a rounded reciprocal moves this share of near ties, and is still timed.
+MOST_NEAR_TIES = 1e-3
 
 
 class Timing(NamedTuple):

@@ -10,13 +10,15 @@ import numpy as np
 
 from tensorglass.bench.cases import USUAL_SIZE
 from tensorglass.bench.clock import in_turns
-from toolkit.errors import whole_number
+from tensorglass.bench.results import CAST, MOST_NEAR_TIES, OURS
+from toolkit.errors import one_of, whole_number
 from toolkit.inference import runtime
 from toolkit.inference.onnx_files import OnnxFile
 from toolkit.kernels.pool import thread_count
 from toolkit.on_demand import imported
 from toolkit.ops.bits import pack
 from toolkit.ops.cast import cast
+from toolkit.ops.devices import gpu_module
 from toolkit.ops.quantize import quantize, target_of
 from toolkit.progress import progress
 from toolkit.tables import Document, Report, Table
@@ -27,7 +29,6 @@ CASES = {
     "int8, axis=0": ("int8", 0),
     "int8, axis=1": ("int8", 1),
 }
-OURS, CAST = "Tensorglass", "plain cast"
 PER_CHANNEL = """<ir_version: 10, opset_import: ["": 21]> g (float[m,n] x) => (int8[m,n] y) {{
     other = Constant<value_ints=[{other}]>()  limit = Constant<value_float=127.0>()  sizes = Abs(x)
     top = ReduceMax<keepdims=0>(sizes, other)  scale = Div(top, limit)
@@ -41,7 +42,7 @@ class Scalings(Report):
     seconds: dict[str, dict[str, float]]
 
     def document(self) -> Document:
-        names = OURS, CAST, "torchao", "ONNX Runtime"
+        names = list(dict.fromkeys(name for row in self.seconds.values() for name in row))
         rows = [
             (
                 case,
@@ -53,9 +54,12 @@ class Scalings(Report):
         return [Table(("quantize, fresh, ms", *names, "of a plain cast's time"), rows)]
 
 
-def quantizing(size: int = USUAL_SIZE) -> Scalings:
+def quantizing(size: int = USUAL_SIZE, *, device: str = "cpu") -> Scalings:
     """Time `tk.quantize` on a square float32 weight of about `size` elements."""
     side = max(32, isqrt(whole_number("bench", "size", size, least=1)) // 32 * 32)
+    if one_of("bench", "device", device, ("cpu", "cuda")) == "cuda":
+        gpu_module("bench")
+        return Scalings(imported("tensorglass.bench.scaled_on_gpu").race(CASES, side))
     x, seconds = np.random.default_rng(0).standard_normal((side, side), np.float32), {}
     for case, (to, axis) in progress(CASES.items(), "quantize", "cases"):
         calls: dict[str, Callable[[], object]] = {
@@ -64,8 +68,7 @@ def quantizing(size: int = USUAL_SIZE) -> Scalings:
         }
         wanted = pack(quantize(x, to, axis=axis).values)
         for name, call in _peers(x, to, axis).items():
-            # torchao multiplies by a rounded reciprocal, which moves a few near ties.
-            if np.mean(call().view(np.uint8).ravel() != wanted) < 1e-3:
+            if np.mean(call().view(np.uint8).ravel() != wanted) < MOST_NEAR_TIES:
                 calls[name] = call
         seconds[case] = dict(zip(calls, in_turns(list(calls.values()), 7), strict=True))
     return Scalings(seconds)

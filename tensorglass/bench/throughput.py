@@ -9,13 +9,14 @@ import numpy as np
 from llvmlite import binding
 
 from tensorglass.bench import contenders
-from tensorglass.bench.cases import CASES, USUAL_SIZE, Case
+from tensorglass.bench.cases import CASES, USUAL_GPU_SIZE, USUAL_SIZE, Case
 from tensorglass.bench.clock import after_a_rest, in_turns, seconds
 from tensorglass.bench.contenders import Contender
 from tensorglass.bench.results import COPY, OURS, YOURS, Results, Timing
 from tensorglass.explaining.closeness import differences
 from toolkit.errors import known_names, one_of, refusal, whole_number
 from toolkit.kernels import processor
+from toolkit.kernels.machine import words
 from toolkit.kernels.pool import thread_count
 from toolkit.on_demand import imported
 from toolkit.ops.devices import gpu_module
@@ -24,8 +25,8 @@ from toolkit.progress import progress
 LARGEST_SIZE = 1 << 30
 
 
-class Bench:
-    """The CPU as a place to time things. `gpu.Bench` is its twin."""
+class CpuBench:
+    """The CPU as a place to time things. `gpu.GpuBench` is its twin."""
 
     def __init__(self) -> None:
         self.peers = contenders.on_host()
@@ -64,7 +65,8 @@ def run(
     """
     names = known_names("bench", "case", CASES if cases is None else cases, CASES)
     on_gpu = one_of("bench", "device", device, ("cpu", "cuda")) == "cuda"
-    size = whole_number("bench", "size", USUAL_SIZE << 4 * on_gpu if size is None else size, 1)
+    usual = USUAL_GPU_SIZE if on_gpu else USUAL_SIZE
+    size = whole_number("bench", "size", usual if size is None else size, least=1)
     repeats = whole_number("bench", "repeats", repeats, least=1)
     if size > LARGEST_SIZE or not names or not (mine is None or callable(mine)):
         raise refusal(
@@ -73,7 +75,7 @@ def run(
         )
     if on_gpu:
         gpu_module("bench")
-    bench: Any = imported("tensorglass.bench.gpu").Bench() if on_gpu else Bench()
+    bench: Any = imported("tensorglass.bench.gpu").GpuBench() if on_gpu else CpuBench()
     field: dict[str, Contender] = {OURS: contenders.ours, **bench.peers}
     field |= {YOURS: contenders.learners(mine)} if mine else {}
     each = progress(names, "bench", "cases")
@@ -84,6 +86,7 @@ def run(
 def _race(
     bench: Any, case: Case, field: dict[str, Contender], size: int, repeats: int
 ) -> dict[str, Timing]:
+    """Time each contender that can do the case and gets it right, and a plain copy."""
     inputs, wanted = case.tensors(size)
     entries, firsts = {}, {}
     for name, contender in field.items():
@@ -97,7 +100,8 @@ def _race(
                 raise
             continue  # this peer has no such operation or type
         pairs = zip(map(bench.fetch, outs), wanted, strict=True)
-        if not (wrong := sum(int(differences(got, want).sum()) for got, want in pairs)):
+        wrong = sum(_count_wrong(got, want) for got, want in pairs)
+        if not wrong:
             entries[name] = ways, given, outs  # some hold only the arrays' addresses
         elif name in (OURS, YOURS):
             raise refusal(
@@ -112,3 +116,9 @@ def _race(
         name: Timing(filled, fresh, max(firsts.get(name, 0) - filled, 0.0))
         for name, filled, fresh in zip(entries, times[::2], times[1::2], strict=True)
     }
+
+
+def _count_wrong(got: np.ndarray, wanted: np.ndarray) -> int:
+    if np.array_equal(words(got), words(wanted)):  # the usual case, and much the quicker test
+        return 0
+    return int(differences(got, wanted).sum())

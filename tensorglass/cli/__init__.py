@@ -1,4 +1,8 @@
-"""The `tensorglass` command. It exits with 0, with 1 for findings or faults, or 2 for a refusal."""
+"""The `tensorglass` command. It exits with 0, with 1 for findings or faults, or 2 for an error.
+
+This file has every option, so read it first. Each command is the function of its name, in the
+module that is named beside it, and only that module is imported. Only `main` is public.
+"""
 
 import argparse
 import sys
@@ -13,6 +17,7 @@ from toolkit.tables import printable
 
 
 def _parser() -> argparse.ArgumentParser:
+    """Every command and option."""
     parser = argparse.ArgumentParser(
         "tensorglass", description="See what split, concatenate and cast do."
     )
@@ -47,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     for each in (lessons, export):
         each.add_argument("dir", type=Path, metavar="DIR")
     doctor = command("doctor", "doctor", "Say what works here, and how to mend what does not.")
+    doctor.add_argument("--gpu", action="store_true", help="check and time the CUDA kernels")
     doctor.add_argument("--warm", action="store_true", help="compile the kernels now, before class")
 
     bench = command("benchmark", "bench", "Time the kernels beside the installed peers.")
@@ -106,6 +112,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command. An error is printed in one line, with no traceback."""
     parser = _parser()
     words = list(sys.argv[1:] if argv is None else argv)
     for k, (word, following) in enumerate(pairwise(words)):

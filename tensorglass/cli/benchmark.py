@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from tensorglass.bench import CASES, latency, quantizing, run
+from tensorglass.bench.cases import USUAL_GPU_SIZE, USUAL_SIZE
 from toolkit.errors import refusal
 
 
@@ -11,7 +12,8 @@ def bench(options: Namespace) -> None:
         print(latency(options.size) if options.size else latency())
         return
     if options.cases == ["quantize"]:
-        print(quantizing(options.size) if options.size else quantizing())
+        usual = USUAL_GPU_SIZE if options.device == "cuda" else USUAL_SIZE
+        print(quantizing(options.size or usual, device=options.device))
         return
     chosen = [name for name in CASES if any(word in name for word in options.cases or [""])]
     if not chosen:

@@ -115,11 +115,15 @@ CHECKS = (
     Check("model", _model, f"{PIP} --force-reinstall onnxruntime"),
     Check("widgets", _widgets, f"{PIP} --force-reinstall ipywidgets jupyterlab jupyterlab_widgets"),
     Check("tracer", _tracer, f"{PIP} numba numba-cuda, or python -m pip uninstall numba-cuda"),
-    Check("cuda", _cuda, f'with an NVIDIA driver, {PIP} "numba-cuda[cu12]" "numpy<2.5"'),
+    Check("cuda", _cuda, f'with an NVIDIA driver, {PIP} "numba-cuda[cu12]"'),
 )
 
 
 def doctor(options: Namespace) -> int:
+    """Run every check, or with `--gpu` the long check of the GPU alone. 1 means that one failed."""
+    if options.gpu:
+        import_module("toolkit.ops.devices").gpu_module("doctor")
+        return import_module("tensorglass.cli.gpu_doctor").check_gpu()
     is_broken = False
     for check in CHECKS:
         try:

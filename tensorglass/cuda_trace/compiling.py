@@ -15,6 +15,10 @@ from numba.core.errors import TypingError
 from numba.cuda import compiler, dispatcher, implementation, is_available
 from numba.cuda.cudadrv import nvvm
 
+from toolkit.kernels.numba_cuda import prepare_compiler
+
+prepare_compiler()
+
 _DEVICE = SimpleNamespace(compute_capability=(7, 5))  # the oldest that today's CUDA compiles for
 _NVVM = SimpleNamespace(
     data_layout="e-i64:64-i128:128-v16:16-v32:32-n16:32:64", get_ir_version=lambda: (2, 0, 3, 1)

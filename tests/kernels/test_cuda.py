@@ -1,6 +1,10 @@
 """What is particular to the device. The operations' own tests run on it too, through `device`."""
 
+import gc
 import os
+import pickle
+import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +16,7 @@ from tests.tensors import random_bits, same_bits
 from toolkit.formats import FORMATS
 from toolkit.kernels.routes import Options, route
 from toolkit.ops.arrays import as_array, is_on_device
+from toolkit.ops.devices import place
 
 pytestmark = pytest.mark.gpu
 X = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
@@ -76,14 +81,8 @@ def test_planes_are_shuffled(dtype, lanes):
 
 def test_device_arrays_stay_on_the_device(driver, monkeypatch):
     x = driver.cuda.to_device(X)
-    transfer = driver.transfer
-
-    def tables_only(address, array, stream, *, to_host):
-        assert not to_host and array.dtype == np.int64
-        transfer(address, array, stream, to_host=False)
-
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "transfer", tables_only)
+        patch.setattr(driver, "transfer", None)
         pieces = tk.split(x, 2, axis=2)
         joined = tk.cat(pieces[::-1], 2)
         narrow = tk.cast(joined, "int4")
@@ -107,6 +106,149 @@ def test_strided_unaligned_and_overlapping_device_arrays(driver):
     assert same_bits(host(tk.cast(odd, "bfloat16")), tk.cast(X.ravel()[1:], "bfloat16"))
     with pytest.raises(tk.ToolkitError, match="share memory"):
         tk.split(driver.cuda.to_device(np.ones((3, 4, 4), np.float32)), 2, axis=2, out=[left, left])
+
+
+def on_device(x):
+    site, (array,) = place("test", [x], "cuda")
+    return site.source(array)
+
+
+def viewed(base, view):
+    """`view`, which NumPy made of `base`, as the same view of a copy on the device."""
+    there = on_device(base)
+    address = there.address + view.ctypes.data - base.ctypes.data
+    return replace(there, shape=view.shape, dtype=view.dtype, strides=view.strides, address=address)
+
+
+VIEWS = {
+    "transposed": lambda x: x.swapaxes(1, 2),
+    "reversed axes": lambda x: x.T,
+    "channels first": lambda x: x[..., :3].transpose(2, 0, 1),
+    "channels last": lambda x: x.transpose(1, 2, 0),
+    "heads first": lambda x: x.swapaxes(0, 1),
+    "a window": lambda x: x[1:, 2:, 4:12],
+    "backwards, with gaps": lambda x: x[::-1, ::2, ::-3],
+    "transposed and backwards": lambda x: x[:, ::-1, ::-1].swapaxes(1, 2),
+    "broadcast": lambda x: np.broadcast_to(x[:1, :, :1], (2, x.shape[1], 8)),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("dtype", ["u1", "f4", "f8"] if ON_A_GPU else ["f4"])
+def test_strided_input_takes_one_pass(view, dtype, monkeypatch):
+    base = random_bits((3, 5, 20) if SIMULATED else (3, 70, 132), dtype)
+    here = VIEWS[view](base)
+    there = viewed(base, here)
+    monkeypatch.setattr(type(there), "_packed_copy", None)
+    assert same_bits(host(tk.cast(there, "bfloat16")), tk.cast(here, "bfloat16"))
+    assert same_bits(host(tk.cat([there, there], 1)), np.concatenate([here, here], 1))
+    for got, wanted in zip(*(tk.split(x, at=1, axis=2) for x in (there, here)), strict=True):
+        assert same_bits(host(got), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["complex128", "u1,<u2", "f4"])
+def test_a_strided_view_at_an_odd_address(dtype):
+    base = random_bits((1 + 6 * 10 * np.dtype(dtype).itemsize,), "u1")
+    here = base[1:].view(dtype).reshape(6, 10).T
+    assert same_bits(viewed(base, here).copy_to_host(), here.copy())
+
+
+def test_division_by_multiplying():
+    from toolkit.kernels.cuda.strides import divided, divisor
+
+    edges = [n + k for n in (2, 2**16, 2**31, 2**32, 2**62, 3**39) for k in (-1, 0, 1)]
+    for d in edges:
+        for n in (0, 2**63 - 1, *edges, (2**63 - 1) // d * d - 1):
+            assert divided(n, divisor(d)) == divmod(n, d)
+
+
+def same_quantized(got, wanted):
+    pairs = [(getattr(got, name), getattr(wanted, name)) for name in ("scale", "zero_point", "global_scale")]  # fmt: skip
+    pairs.append((host(got.values), wanted.values))
+    return all(a is b or same_bits(a, b) for a, b in pairs)
+
+
+# A shape for each way in which threads share a tensor out, and a smaller one for slow devices.
+SHARINGS = {
+    "part of a warp": ((300, 1024), (3, 64), {"to": "mxfp4"}),
+    "a short last block": ((300, 1000), (3, 40), {"to": "nvfp4"}),
+    "a warp, in turns": ((300, 600), (3, 132), {"to": "uint8", "axis": 0}),
+    "a thread block": ((300, 16384), (2, 260 if SIMULATED else 1100), {"to": "uint4", "axis": 0}),
+    "many thread blocks": (
+        (5, 70_001),
+        (1, 131 if SIMULATED else 4099),
+        {"to": "uint8", "axis": 0},
+    ),
+    "the whole tensor": ((3000, 1024), (3, 44), {"to": "float8_e5m2"}),
+    "a middle axis": ((9, 70, 49), (2, 3, 5), {"to": "int8", "axis": 1}),
+    "columns": ((700, 900), (70, 4), {"to": "uint8", "axis": 1}),
+    "blocks down columns": ((3, 700, 90), (2, 37, 3), {"to": "mxfp8_e4m3", "axis": 1}),
+}
+
+
+@pytest.mark.parametrize("sharing", SHARINGS)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"] if ON_A_GPU else ["float32"])
+def test_each_sharing_of_scales_gives_the_cpus_bits(sharing, dtype):
+    large, small, how = SHARINGS[sharing]
+    x = tk.cast(np.random.default_rng(1).standard_t(3, large if ON_A_GPU else small), dtype)
+    got, wanted = tk.quantize(on_device(x), **how), tk.quantize(x, **how)
+    assert same_bits(host(tk.dequantize(got, dtype)), tk.dequantize(wanted, dtype))
+    assert same_quantized(got, wanted)
+
+
+@pytest.mark.parametrize("how", [{"to": "nvfp4"}, {"to": "int8", "axis": 2}])
+def test_quantising_reads_a_window_where_it_lies(how, monkeypatch):
+    base = np.random.default_rng(2).standard_normal((2, 3, 48), np.float32)
+    here = base[:, ::-1, 16:]
+    there = viewed(base, here)
+    monkeypatch.setattr(type(there), "_packed_copy", None)
+    assert same_quantized(tk.quantize(there, **how), tk.quantize(here, **how))
+
+
+def test_scales_stay_on_the_device_until_they_are_read(driver, monkeypatch):
+    there, wanted = on_device(X), tk.quantize(X, "nvfp4")
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "_queue_transfer", None)
+        q = tk.quantize(there, "nvfp4")
+        back = tk.dequantize(q)
+        assert repr(q) == repr(wanted)
+    assert same_bits(host(back), tk.dequantize(wanted))
+    assert same_bits(tk.dequantize(q, device="cpu"), tk.dequantize(wanted))
+    assert same_quantized(q, wanted) and q.scale is q.scale
+    q.global_scale[...] *= 2
+    assert same_bits(host(tk.dequantize(q)), 2 * tk.dequantize(wanted))
+    stored = pickle.dumps(replace(tk.quantize(there, "nvfp4"), values=wanted.values))
+    assert same_bits(pickle.loads(stored).scale, wanted.scale)
+
+
+def test_numpy_reads_a_device_array():
+    narrow = tk.cast(on_device(X), "e4m3")
+    assert same_bits(np.asarray(narrow), tk.cast(X, "e4m3"))
+    with pytest.raises(ValueError, match="on a GPU"):
+        np.asarray(narrow, copy=False)
+
+
+@pytest.mark.parametrize("to", ["float32", "bfloat16", "float8_e4m3fn"])
+def test_torch_borrows_a_device_array_by_dlpack(to):
+    torch = pytest.importorskip("torch")
+    if not (SIMULATED or (ON_A_GPU and torch.cuda.is_available())):
+        pytest.skip("torch must be able to read the device's memory")
+    _, lent = tk.split(on_device(tk.cast(X, to)), at=2, axis=2, copy=False)
+    borrowed, alive = torch.from_dlpack(lent), weakref.ref(lent)
+    assert borrowed.data_ptr() == lent.address and borrowed.dtype == getattr(torch, to)
+    del lent
+    gc.collect()
+    assert alive() is not None and same_bits(as_array("test", borrowed), tk.cast(X[..., 2:], to))
+    del borrowed
+    gc.collect()
+    assert alive() is None
+
+
+def test_dlpack_refuses_what_it_cannot_describe():
+    with pytest.raises(BufferError, match=r"tk.pack\(x\)"):
+        tk.cast(on_device(X), "int4").__dlpack__()
+    with pytest.raises(BufferError, match=r"np\.asarray"):
+        on_device(X).__dlpack__(dl_device=(2, 7))
 
 
 def test_a_broadcast_device_array(driver):
@@ -146,8 +288,48 @@ def test_a_librarys_own_arrays_on_its_own_stream(name):
         assert np.array_equal(host(got), np.roll(X.T * 2, 2, 0))
 
 
+@pytest.mark.usefixtures("timed_once")
 def test_the_benchmark_runs_on_the_device():
     results = tk.bench.run(
         ["float32 to e4m3fn", "split rows 4 wide"], size=64, repeats=1, device="cuda"
     )
     assert all(row["Tensorglass"].preallocated > 0 for row in results.timings.values())
+
+
+@pytest.mark.usefixtures("timed_once")
+def test_the_quantising_benchmark_runs_on_the_device():
+    seconds = tk.bench.quantizing(1, device="cuda").seconds
+    assert len(seconds) == 4 and all(row["Tensorglass"] > 0 for row in seconds.values())
+
+
+@pytest.mark.skipif(not ON_A_GPU, reason="needs a real GPU")
+def test_many_pieces_do_not_wait_for_the_work_ahead():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    pieces = list(torch.arange(300, device="cuda").split(3))
+    tk.cat(pieces)
+    torch.cuda._sleep(10**9)  # cycles
+    joined = tk.cat(pieces)
+    assert not torch.cuda.current_stream().query()
+    assert joined.tolist() == list(range(300))
+
+
+@pytest.mark.skipif(not ON_A_GPU, reason="needs a real GPU")
+@pytest.mark.heavy
+def test_more_than_two_to_the_32_elements(driver):
+    from tensorglass.bench.gpu import repeated
+
+    if driver.free_bytes() < 20e9:
+        pytest.skip("needs 20 GB on the GPU")
+    sample, side = random_bits((1_000_003,), "u1"), 66_000
+    x = repeated(sample, (side, side))
+    last_row = sample[np.arange(side * side - side, side * side) % len(sample)]
+    last_column = sample[np.arange(side - 1, side * side, side) % len(sample)]
+
+    def end_of(result):
+        return host(tk.split(result, at=side - 1, copy=False)[1])[0]
+
+    assert same_bits(end_of(tk.cast(x, "e4m3")), tk.cast(last_row, "e4m3"))
+    assert same_bits(end_of(tk.cast(replace(x, strides=x.strides[::-1]), "uint8")), last_column)
+    assert same_bits(end_of(tk.quantize(x, "int4", axis=0).values), tk.quantize(last_row, "int4").values)  # fmt: skip

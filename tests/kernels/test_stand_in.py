@@ -4,6 +4,7 @@ import gc
 import re
 import sys
 from contextlib import contextmanager
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -77,10 +78,8 @@ def test_the_stand_in_notices_faults():
     memory = cuda.to_device(np.zeros(64, np.uint8))
     address = driver.interface(memory)["data"][0]
     for skew, words in ((8, "misaligned"), (48, "outside")):
-        table = (0, address + skew, 2)
-        driver.launch(
-            copy.copy_kernel(True), 2, driver.Stream(), driver.words(address, 32, 16), table
-        )
+        whole, table = driver.words(address, 32, 16), (0, address + skew, 2)
+        driver.launch(copy.copy_kernel(True), 2, driver.Stream(), whole, copy.divisor(2), table)
         cuda.synchronize()
         assert words in stand_in.faults.pop()
 
@@ -94,9 +93,8 @@ def test_large_tensors_move_16_bytes_at_a_time_and_compile_for_old_gpus():
     assert same_bits(tk.cast(x, "e4m3", device="cuda"), tk.cast(x, "e4m3"))
     assert same_bits(tk.split(x, 4, axis=1, device="cuda")[3], x[:, 3:].copy())
     assert same_bits(tk.cat([x, x], 1, device="cuda"), np.hstack([x, x]))
-    wide = cast.wide_cast_kernel(
-        route(FORMATS["float32"], FORMATS["float8_e4m3fn"], tk.kernels.routes.DEFAULTS), 4, 1
-    )
+    to_e4m3 = route(FORMATS["float32"], FORMATS["float8_e4m3fn"], tk.kernels.routes.DEFAULTS)
+    wide = cast.wide_cast_kernel(cast.word_cast(to_e4m3, 4, 1, 4))
     for kernel in (wide, copy.shuffle_kernel(4, 4, False), copy.copy_kernel(True)):
         signature = next(s for s in kernel.signatures if s[0].ndim == 2)
         ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=(7, 5))
@@ -140,7 +138,8 @@ def test_out_on_another_stream():
 
 
 def test_an_upload_is_over_before_the_caller_can_change_its_source():
-    x, out = X.copy(), cuda.device_array(X.shape, np.float64)
+    x, out = cuda.pinned_array_like(X), cuda.device_array(X.shape, np.float64)
+    x[:] = X
     tk.cast(x, "float64", out=out, device="cuda")
     x[:] = 0
     assert same_bits(out.copy_to_host(), X.astype(np.float64))
@@ -186,5 +185,45 @@ def test_a_tensor_on_another_gpu_is_refused():
 def test_doctor_names_the_gpu_and_fails_if_one_operation_does(monkeypatch, capsys):
     monkeypatch.setattr("tensorglass.cli.doctor.CHECKS", doctor.CHECKS[-1:])
     assert main(["doctor"]) == 0 and "ran on Stand-in" in capsys.readouterr().out
-    monkeypatch.setattr("toolkit.kernels.cuda.copy.launch", lambda *_: None)
+    monkeypatch.setattr("toolkit.kernels.cuda.copy.launch", lambda *_, **__: None)
     assert main(["doctor"]) == 1 and "FAIL" in capsys.readouterr().out
+
+
+def test_many_pieces_need_no_wait():
+    x = cuda.to_device(X, stream := cuda.stream())
+    with cuda.defer_cleanup():
+        stand_in.events.clear()
+        result = tk.cat(tk.split(x, 6, axis=1)[::-1], 1)
+        assert stand_in.events == [("copy", int(stream)), ("launch", int(stream))] * 2
+    assert same_bits(result.copy_to_host(), np.hstack(np.split(X, 6, 1)[::-1]))
+
+
+def test_a_borrower_on_another_stream_is_given_finished_work():
+    narrow = tk.cast(cuda.to_device(X, stream := cuda.stream()), "bf16")
+    assert narrow.__dlpack_device__() == (2, 0)
+    for borrowers, waits in ((int(stream), 0), (-1, 0), (None, 1), (int(cuda.stream()), 1)):
+        stand_in.events.clear()
+        narrow.__dlpack__(stream=borrowers)
+        assert stand_in.events == [("wait", int(stream))] * waits
+
+
+@pytest.mark.usefixtures("timed_once")
+def test_the_gpu_doctor_reports_bits_and_then_speed(monkeypatch, capsys):
+    from tensorglass.bench import bandwidth, gpu
+    from tensorglass.cli import gpu_doctor
+
+    each_cast, each_workload = gpu_doctor.casts, bandwidth.workloads
+    monkeypatch.setattr(gpu, "find_spec", lambda _: None)
+    monkeypatch.setattr(gpu_doctor, "casts", lambda: islice(each_cast(), 2))
+    monkeypatch.setattr(gpu_doctor, "GROUPINGS", gpu_doctor.GROUPINGS[:1])
+    monkeypatch.setattr(gpu_doctor, "USUAL_GPU_SIZE", 1)
+    monkeypatch.setattr(bandwidth, "workloads", lambda *a: islice(each_workload(*a), 1))
+    assert main(["doctor", "--gpu"]) == 0
+    report = capsys.readouterr().out
+    assert report.startswith("Stand-in") and report.count("the CPU's bits") == 3
+    assert report.count("not run") == 2 and re.search(r"float32 to float16 .*%", report)
+
+    monkeypatch.setattr("toolkit.kernels.cuda.scaled.launch", lambda *_, **__: None)
+    assert main(["doctor", "--gpu"]) == 1
+    report = capsys.readouterr().out
+    assert re.search(r"schemes +1 +1 FAILED", report) and "GB/s" not in report

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import toolkit as tk
 from tests import exact
+from tests.conftest import STAND_IN
 from tests.tensors import same_bits
 from toolkit.formats import BLOCK_FORMATS
 from toolkit.ops.arrays import as_array
@@ -100,7 +101,7 @@ def test_every_type_against_the_oracle(device, to):
     assert_exact(weights((3, 37), 2), to, device, **({} if to in BLOCK_FORMATS else {"axis": 0}))
 
 
-@settings(max_examples=60)
+@settings(max_examples=15 if STAND_IN else 60)  # there, most examples compile kernels of their own
 @given(
     shape=st.lists(st.integers(0, 7), max_size=4),
     to=st.sampled_from(["int8", "uint4", "mxfp4", "nvfp4"]),

@@ -23,7 +23,9 @@ void *(*find)(const char *);
 int cuGetProcAddress_v2(const char *name, void **function) { *function = find(name); return 0; }
 """
 GAP, CONTEXT, INVALID_CONTEXT = 256, 100, 201
+PINNED = 255  # in `Memory.owner`: the host's, which every device can reach
 faults, events, kernels, _compiled = [], [], {}, {}
+sectors = []  # of each kernel that has run
 queues = defaultdict(deque, {0: deque()})
 _destroyed, _handles, _callbacks, _thread = set(), count(1000), {}, threading.local()
 
@@ -40,7 +42,8 @@ class Memory:
     def places(self, addresses, size):
         assert not (addresses % size).any(), "a misaligned access"
         places = (addresses - self.base)[:, None] + np.arange(size)
-        is_inside = (places >= 0).all() and (self.owner[places] == self.device + 1).all()
+        owners = self.owner[places[:, [0, -1]]]  # allocations lie further apart than one access
+        is_inside = (places >= 0).all() and ((owners == self.device + 1) | (owners == PINNED)).all()
         assert is_inside, "an access outside this device's allocations"
         return places
 
@@ -69,15 +72,32 @@ def _copy_later(to, source, size, stream):
     _queue(stream).append(lambda: ctypes.memmove(to, source, size))
 
 
+def _upload_later(to, source, size, stream):
+    """The driver takes its own copy of pageable memory at once, but reads pinned memory in turn."""
+    offset = source - Memory.base
+    is_pinned = 0 <= offset < Memory.used and Memory.owner[offset] == PINNED
+    _copy_later(to, source if is_pinned else ctypes.string_at(source, size), size, stream)
+
+
 def _copy_now(to, source, size, stream=0):
     _copy_later(to, source, size, stream)
     _drain(stream)
 
 
-def _allocate(result, size):
+def _fill_later(to, byte, size, stream):
+    events.append(("fill", stream))
+    _queue(stream).append(lambda: ctypes.memset(to, byte % 256, size))
+
+
+def _wait(*streams):
+    events.append(("wait", streams[0] if streams else None))
+    _drain(*streams)
+
+
+def _allocate(result, size, owner=None):
     start, Memory.used = Memory.used, Memory.used + (size // GAP + 2) * GAP
     Memory.bytes[start : start + size], Memory.sizes[start] = 0xA5, size
-    Memory.owner[start : start + size] = _contexts()[-1] - CONTEXT + 1
+    Memory.owner[start : start + size] = owner or _contexts()[-1] - CONTEXT + 1
     _put(result, Memory.base + start, ctypes.c_uint64)
 
 
@@ -95,9 +115,8 @@ def _launch(config, function, pointers, _):
         for (kind, name), address in zip(kernel.parameters, addresses, strict=True)
     }
     events.append(("launch", stream))
-    _queue(stream).append(
-        Launch(kernel, arguments, blocks, block, Memory(_contexts()[-1] - CONTEXT)).run
-    )
+    launch = Launch(kernel, arguments, blocks, block, Memory(_contexts()[-1] - CONTEXT))
+    _queue(stream).append(lambda: launch.run() or sectors.append(launch.sectors))
 
 
 def _get_kernel(result, _, name):
@@ -130,10 +149,10 @@ CALLS = {
     "cuCtxSetCurrent": (1, _set_context),
     "cuCtxPushCurrent": (1, lambda context: _contexts().append(context)),
     "cuCtxPopCurrent": (1, _handle(lambda: _contexts().pop())),
-    "cuCtxSynchronize": (0, _drain),
+    "cuCtxSynchronize": (0, _wait),
     "cuStreamCreate": (1, _handle(lambda: next(_handles))),
     "cuStreamDestroy": (1, lambda stream: _destroyed.add(stream)),
-    "cuStreamSynchronize": (1, lambda stream: events.append(("wait", stream)) or _drain(stream)),
+    "cuStreamSynchronize": (1, _wait),
     "cuMemGetInfo": (2, lambda *results: [_put(r, 1 << 34, ctypes.c_uint64) for r in results]),
     "cuMemAlloc": (2, _allocate),
     "cuMemFree": (1, _free),
@@ -142,7 +161,11 @@ CALLS = {
         lambda result, _, at: _put(result, int(Memory.owner[at - Memory.base]) - 1),
     ),
     **{f"cuMemcpy{way}": (3, _copy_now) for way in ("HtoD", "DtoH", "DtoD")},
-    **{f"cuMemcpy{way}Async": (4, _copy_later) for way in ("HtoD", "DtoD")},
+    "cuMemHostAlloc": (2, lambda result, size: _allocate(result, size, PINNED)),
+    "cuMemHostGetDevicePointer": (2, _handle(lambda address: address)),
+    "cuMemsetD8Async": (4, _fill_later),
+    "cuMemcpyHtoDAsync": (4, _upload_later),
+    "cuMemcpyDtoDAsync": (4, _copy_later),
     "cuMemcpyDtoHAsync": (4, _copy_now),  # as it is for pageable memory
     "cuLibraryLoadData": (1, _handle(lambda: next(_handles))),
     "cuLibraryGetKernel": (3, _get_kernel),

@@ -24,12 +24,16 @@ from toolkit.kernels.streaming import stream_bytes, worth_streaming
 
 TILE_BYTES = 16 * 1024  # rows taken at once: few enough to stay in the first-level cache
 BYTES_WORTH_A_SHUFFLE = 1 << 21  # below this, compiling one would never pay
+RUN_WORTH_STREAMING = 1024  # bytes: a shorter run is mostly parts of lines, which cannot stream
+ROWS_WORTH_SHARING = 64  # with fewer, threads would get unequal shares, so they take columns
 
 Runs = tuple[np.ndarray, int, int]  # flat bytes, where the first run starts, the step to the next
 
 
 @cache
 def copy_kernel(move: Callable[[Runs, Runs, int, int], None]) -> Callable[..., None]:
+    """The loop over rows and pieces, compiled around one way to `move` a piece's runs."""
+
     @cached
     @njit(nogil=True, error_model="numpy")
     def copy(
@@ -129,9 +133,9 @@ def run_copy(whole: np.ndarray, pieces: Sequence[np.ndarray], rows: int, joining
     flat, width = bytes_at(whole.ctypes.data, total), total // rows
     if total >= BYTES_WORTH_A_SHUFFLE and _shuffled(flat, table, rows, joining):
         return
-    streams = worth_streaming(whole) and width >= 1024 * len(pieces)
+    streams = worth_streaming(whole) and width >= RUN_WORTH_STREAMING * len(pieces)
     copy, given = copy_kernel(stream_runs if streams else copy_runs), np.array(table, np.int64)
-    if rows >= 64 or width <= TILE_BYTES:
+    if rows >= ROWS_WORTH_SHARING or width <= TILE_BYTES:
         spread(lambda a, b: copy(flat, given, width, joining, a, b, 0, width), rows, 2 * total)
     else:
         spread(lambda a, b: copy(flat, given, width, joining, 0, rows, a, b), width, 2 * total)

@@ -1,4 +1,4 @@
-"""The CPU's kernels under one name. The `cuda` package offers the same on a GPU."""
+"""The CPU's kernels under one name. The `cuda` package has their twins."""
 
 from toolkit.kernels.cast import run_cast
 from toolkit.kernels.copy import copy_order, run_copy

@@ -1,4 +1,4 @@
-"""CPU instructions that Numba has no word for, each with a plain function that does the same."""
+"""Intrinsics for the CPU, each with a plain function that does the same."""
 
 import ctypes
 import sys
@@ -20,7 +20,7 @@ _MEMORY: Any = ctypes.c_uint8 * (sys.maxsize // 2)
 _BYTES, _INT32, _LONG = ir.IntType(8).as_pointer(), ir.IntType(32), types.int64
 
 
-def _instruction(signature: Any, emit: Callable[..., ir.Value | None]) -> Any:
+def instruction(signature: Any, emit: Callable[..., ir.Value | None]) -> Any:
     """Something to call with one tuple of arguments, for which `emit(builder, ...)` writes LLVM."""
 
     def generate(context: Any, builder: ir.IRBuilder, call: Any, args: Any) -> ir.Value:
@@ -54,21 +54,27 @@ def _hint(builder: ir.IRBuilder, address: ir.Value) -> None:
 
 
 def _round_to_half(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+    """The general rule keeps no NaN's payload. NaNs are the highest codes, so clamp to the first.
+
+    As signed numbers that reaches only the positive ones, and as unsigned only the negative.
+    """
     value, word = builder.bitcast(bits, ir.FloatType()), ir.IntType(16)
     code = builder.bitcast(builder.fptrunc(value, ir.HalfType()), word)
-    plain_nan = builder.and_(code, word(0xFE00))  # the general rule keeps no payload
-    return builder.select(builder.fcmp_unordered("uno", value, value), plain_nan, code)
+    code = builder.select(builder.icmp_signed("<", code, word(0x7E00)), code, word(0x7E00))
+    return builder.select(builder.icmp_unsigned("<", code, word(0xFE00)), code, word(0xFE00))
 
 
-_move = _instruction(types.void(_LONG, _LONG, _LONG), _memcpy)
-_stream = _instruction(types.void(_LONG, _LONG), _streaming_store)
-_prefetch = _instruction(types.void(_LONG), _hint)
-_fence = _instruction(types.void(), lambda builder: builder.fence("seq_cst"))
-_pointer = _instruction(types.voidptr(_LONG), lambda builder, at: builder.inttoptr(at, _BYTES))
-_float16 = _instruction(types.uint16(types.int32), _round_to_half)
+_move = instruction(types.void(_LONG, _LONG, _LONG), _memcpy)
+_stream = instruction(types.void(_LONG, _LONG), _streaming_store)
+_prefetch = instruction(types.void(_LONG), _hint)
+_fence = instruction(types.void(), lambda builder: builder.fence("seq_cst"))
+_pointer = instruction(types.voidptr(_LONG), lambda builder, at: builder.inttoptr(at, _BYTES))
+_float16 = instruction(types.uint16(types.int32), _round_to_half)
 
 if HAS_FLOAT16:
     compiles_to(lambda bits, _: _float16((bits,)), "cpu")(rules.float32_to_float16)
+    # These CPUs keep a NaN's sign when they convert it, so the rule's care for it is not needed.
+    compiles_to(lambda bits, _: rules._rounded_to_odd(bits), "cpu")(rules.float64_to_odd_float32)
 
 
 @compiles_to(lambda array, at: np.int64(array.ctypes.data) + at, "cpu")

@@ -12,7 +12,7 @@ from functools import cache
 
 from toolkit.on_demand import uninterrupted
 
-BYTES_WORTH_A_THREAD = 1 << 20
+BYTES_WORTH_A_THREAD = 1 << 20  # waking a thread takes about as long as moving this much
 TURNS_PER_THREAD = 4  # so that a thread that starts late, or is held up, takes less of the work
 
 
@@ -36,7 +36,9 @@ if hasattr(os, "register_at_fork"):
 def spread(work: Callable[[int, int], None], count: int, traffic: int) -> None:
     """Call `work(start, stop)` over `range(count)`, on as many threads as `traffic` bytes repay."""
     threads = traffic // BYTES_WORTH_A_THREAD
-    if threads < 2 or (threads := min(threads, thread_count())) < 2:
+    if threads > 1:  # a small call does not even ask the system
+        threads = min(threads, thread_count())
+    if threads < 2:
         work(0, count)
         return
     share = -(-count // (threads * TURNS_PER_THREAD))

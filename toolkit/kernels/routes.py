@@ -23,7 +23,7 @@ class Options(NamedTuple):
     fnuz_infinity_is_nan: bool = False  # as opsets 19 to 23 have it
 
 
-class Step(NamedTuple):
+class Stage(NamedTuple):
     rule: Rule
     codec: Codec
 
@@ -40,33 +40,35 @@ class Route:
 DEFAULTS = Options()
 
 
-def codec_of(row: Format, options: Options = DEFAULTS) -> Codec:
-    if not row.is_float or row.bits > 16:
-        return Codec(row.bits, int(row.signed), row.mantissa_bits)
-    sign_bit = row.signed << (row.bits - 1)
-    infinity = row.max_code + 1 if row.specials == "ieee" else 0
+@cache
+def codec_of(fmt: Format, options: Options = DEFAULTS) -> Codec:
+    """The numbers that the rules need: a format's special codes, and where it overflows."""
+    if not fmt.is_float or fmt.bits > 16:
+        return Codec(fmt.bits, int(fmt.signed), fmt.mantissa_bits)
+    sign_bit = 1 << (fmt.bits - 1) if fmt.signed else 0
+    infinity = fmt.max_code + 1 if fmt.specials == "ieee" else 0
     nan = {
-        "ieee": infinity | (1 << row.mantissa_bits >> 1),
-        "fn": row.max_code + 1,
+        "ieee": infinity | (1 << fmt.mantissa_bits >> 1),
+        "fn": fmt.max_code + 1,
         "fnuz": sign_bit,
-        "none": row.max_code,
-    }[row.specials]
-    saturates = row.specials == "none" or (options.saturate and row.bits <= 8)
-    on_overflow = row.max_code if saturates else row.max_code + 1  # infinity, or else NaN
-    ceiling = (on_overflow << (23 - row.mantissa_bits)) + ((127 - row.bias) << 23)
-    infinity_is_nan = row.specials == "fnuz" and options.fnuz_infinity_is_nan
+        "none": fmt.max_code,
+    }[fmt.specials]
+    saturates = fmt.specials == "none" or (options.saturate and fmt.bits <= 8)
+    on_overflow = fmt.max_code if saturates else fmt.max_code + 1  # infinity, or else NaN
+    ceiling = (on_overflow << (23 - fmt.mantissa_bits)) + ((127 - fmt.bias) << 23)
+    infinity_is_nan = fmt.specials == "fnuz" and options.fnuz_infinity_is_nan
     return Codec(
-        bits=row.bits,
-        signed=int(row.signed),
-        mantissa_bits=row.mantissa_bits,
-        bias=row.bias,
-        max_code=row.max_code,
+        bits=fmt.bits,
+        signed=int(fmt.signed),
+        mantissa_bits=fmt.mantissa_bits,
+        bias=fmt.bias,
+        max_code=fmt.max_code,
         infinity_code=infinity or -1,
         nan_code=nan,
-        nan_sign=0 if row.specials == "none" else sign_bit,
-        zero_sign=0 if row.specials == "fnuz" else sign_bit,
+        nan_sign=0 if fmt.specials == "none" else sign_bit,
+        zero_sign=0 if fmt.specials == "fnuz" else sign_bit,
         ceiling=min(ceiling, rules.INFINITY32),
-        nan_above=rules.INFINITY32 - infinity_is_nan,
+        nan_above=rules.INFINITY32 - 1 if infinity_is_nan else rules.INFINITY32,
         on_overflow=on_overflow,
         on_underflow=0 if saturates else nan,
         round_up_by=ROUND_MODES[options.round_mode],
@@ -80,20 +82,23 @@ def route(source: Format, target: Format, options: Options = DEFAULTS) -> Route:
     >>> [rule.__name__ for rule in route(FORMATS["float64"], FORMATS["float16"]).rules]
     ['float64_to_odd_float32', 'float32_to_float16', 'unchanged']
     """
-    padding = [Step(rules.unchanged, Codec(0, 0))] * 3
-    chosen, codecs = zip(*[*_steps(source, target, options), *padding][:3], strict=True)
-    return Route(chosen, codecs, np.array(codecs, np.int32))
+    steps = list(_steps(source, target, options))
+    while len(steps) < 3:
+        steps.append(Stage(rules.unchanged, Codec(0, 0)))
+    codecs = tuple(step.codec for step in steps)
+    return Route(tuple(step.rule for step in steps), codecs, np.array(codecs, np.int32))
 
 
-def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]:
+def _steps(source: Format, target: Format, options: Options) -> tuple[Stage, ...]:
+    """Widen the source to a carrier type that holds it, and then round once to the target."""
     if source is target:
         return ()
 
-    def via(rule: Rule, carrier: Format) -> tuple[Step, ...]:
-        return (Step(rule, codec_of(source)), *_steps(carrier, target, options))
+    def via(rule: Rule, carrier: Format) -> tuple[Stage, ...]:
+        return (Stage(rule, codec_of(source)), *_steps(carrier, target, options))
 
-    def finish(rule: Rule) -> tuple[Step, ...]:
-        return (Step(rule, codec_of(target, options)),)
+    def finish(rule: Rule) -> tuple[Stage, ...]:
+        return (Stage(rule, codec_of(target, options)),)
 
     if source is BFLOAT16:
         return via(rules.bfloat16_to_float32, FLOAT32)
@@ -126,7 +131,7 @@ def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]
             return finish(rules.float64_to_float32)
         steps = via(rules.float64_to_odd_float32, FLOAT32)
         if target.specials == "fnuz" and options.fnuz_infinity_is_nan:
-            return (Step(rules.keep_finite, codec_of(source)), *steps)
+            return (Stage(rules.keep_finite, codec_of(source)), *steps)
         return steps
 
     if target is FLOAT64 or (target.is_integer and not _fits_int32(target)):
@@ -138,5 +143,5 @@ def _steps(source: Format, target: Format, options: Options) -> tuple[Step, ...]
     return finish(rules.float32_to_e8m0 if target.kind == "scale" else rules.float32_to_small)
 
 
-def _fits_int32(row: Format) -> bool:
-    return row.largest < 2**31
+def _fits_int32(fmt: Format) -> bool:
+    return fmt.largest < 2**31

@@ -170,10 +170,15 @@ def float64_to_odd_float32(bits: int, _: Codec) -> int:
     Rounding to nearest twice can turn a near tie into a tie. A value "rounded to odd" is never
     a tie in a narrower type, so the next step gives what rounding once would have given.
     """
+    sign = i32(i64(bits) >> 32) & ~MAGNITUDE32  # a GPU may drop a NaN's
+    return i32(_rounded_to_odd(bits) | sign)
+
+
+@inlined
+def _rounded_to_odd(bits: int) -> int:
     lost = (1 << 39) - 1
     odd = as_float64((i64(bits) | ((i64(bits) & lost) + lost)) & ~lost)
-    sign = i32(i64(bits) >> 32) & ~MAGNITUDE32  # a GPU may drop a NaN's
-    return i32(float32_bits(f32(odd)) | sign)
+    return float32_bits(f32(odd))
 
 
 @inlined

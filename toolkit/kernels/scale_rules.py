@@ -4,6 +4,7 @@ All of the arithmetic is in float32, as ONNX has it. `f32` says so to plain Pyth
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,8 @@ from toolkit.kernels.rules import (
     small_to_float32,
 )
 
-TINIEST32, MANTISSA32 = 2.0**-149, 0x7F_FFFF
+TINIEST32, SMALLEST_NORMAL32 = 2.0**-149, 2.0**-126
+MANTISSA32 = 0x7F_FFFF
 SAFE_SCALE32 = (127 + 95) << 23  # the bits of 2^95: under it, not even an int32 can overflow
 
 
@@ -29,6 +31,8 @@ class Limits(NamedTuple):
     global_scale: float = 1.0  # every block's scale is multiplied by it
 
 
+# A tensor as (outer, length, inner), where each run of `block` along the middle axis has a scale.
+Layout = tuple[int, int, int]  # length, inner, block
 Choose = Callable[[float, float, Limits, Codec], tuple[float, float]]
 Apply = Callable[[float, float, float], float]
 
@@ -106,6 +110,14 @@ def small_float(below: float, above: float, of: Limits, kind: Codec) -> tuple[fl
 
 
 @inlined
+def for_small_floats(below: float, above: float, of: Limits, kind: Codec) -> tuple[float, float]:
+    """NVFP4's global scale: the largest block's scale lands on the largest value of its type."""
+    largest_scale = as_float32(small_to_float32(kind.max_code, kind))
+    wanted = max(f32(above / f32(largest_scale * of.largest)), f32(SMALLEST_NORMAL32))
+    return wanted if above > 0 else f32(1), f32(0)
+
+
+@inlined
 def _ratio(size: float, limit: float) -> float:
     return max(f32(size / limit), f32(TINIEST32)) if size > 0 else f32(1)
 
@@ -131,8 +143,9 @@ def divided(value: float, scale: float, _: float) -> float:
 
 @inlined
 def divided_by_a_power_of_two(value: float, scale: float, _: float) -> float:
-    """Its reciprocal is exact, and is worked out once for the block."""
-    return f32(value * f32(f32(1) / scale))
+    """Its reciprocal is exact, and takes no division: the exponent is negated."""
+    reciprocal = i32((254 << 23) - (float32_bits(scale) & INFINITY32))
+    return f32(value * as_float32(max(reciprocal, i32(0x40_0000))))  # 2**-127 is subnormal
 
 
 @inlined
@@ -168,3 +181,27 @@ def saturated_integer(bits: int, to: Codec) -> int:
 def with_nan_of(bits: int, result: float) -> int:
     """The result's bits. Devices disagree on a NaN that arithmetic has touched, so keep the old."""
     return float32_bits(result) if result == result else i32(bits | 0x7FC0_0000)
+
+
+@cache
+def steps_of(recipe: Recipe) -> tuple[Callable, Callable, Callable]:
+    """Measuring an element, choosing a scale, and converting an element."""
+    read, rule, apply, write, has_zeros = recipe
+
+    @inlined
+    def measure(low: int, high: int, element: int, a: Codec) -> tuple[int, int]:
+        return widened(low, high, read(int(element), a), has_zeros)
+
+    @inlined
+    def choose(low: int, high: int, limits: Limits, c: Codec) -> tuple[float, float]:
+        below, above = ends(int(low), int(high))
+        scale, zero = rule(below, above, limits, c)  # type: ignore[misc]
+        return settled(scale, below, above), zero
+
+    @inlined
+    def convert(element: int, scale: float, zero: float, limits: Limits, a: Codec, b: Codec) -> int:
+        bits, scale = read(int(element), a), f32(f32(scale) * limits.global_scale)
+        result = apply(as_float32(bits), scale, f32(zero))  # type: ignore[misc]
+        return write(with_nan_of(bits, result) if rule is None else float32_bits(result), b)
+
+    return measure, choose, convert

@@ -14,10 +14,8 @@ from numba import njit
 from toolkit.kernels.cache import cached
 from toolkit.kernels.instructions import LINE, prefetch
 from toolkit.kernels.machine import (
-    as_float32,
     f32,
     fit,
-    float32_bits,
     i32,
     inlined,
     u32,
@@ -26,37 +24,13 @@ from toolkit.kernels.machine import (
 )
 from toolkit.kernels.pool import spread
 from toolkit.kernels.rules import Codec, as_codec
-from toolkit.kernels.scale_rules import Limits, Recipe, ends, settled, widened, with_nan_of
+from toolkit.kernels.scale_rules import Layout, Limits, Recipe, steps_of
 
 LONGEST_BLOCK = 1 << 15  # elements that stay in the cache between the two looks
 TILE = 2048  # elements of short blocks that are taken together
+SHORT_BLOCK = 32  # the block formats' own, which get kernels for their length
+ELEMENTS_WORTH_A_COMPILE = 1 << 18  # of such a kernel
 STRIP = 256  # columns between one request for what lies ahead and the next
-
-Layout = tuple[int, int, int]  # length, inner, block
-
-
-@cache
-def steps_of(recipe: Recipe) -> tuple[Callable, Callable, Callable]:
-    """Measuring an element, choosing a scale, and converting an element. CUDA shares them."""
-    read, rule, apply, write, has_zeros = recipe
-
-    @inlined
-    def measure(low: int, high: int, element: int, a: Codec) -> tuple[int, int]:
-        return widened(low, high, read(int(element), a), has_zeros)
-
-    @inlined
-    def choose(low: int, high: int, limits: Limits, c: Codec) -> tuple[float, float]:
-        below, above = ends(int(low), int(high))
-        scale, zero = rule(below, above, limits, c)  # type: ignore[misc]
-        return settled(scale, below, above), zero
-
-    @inlined
-    def convert(element: int, scale: float, zero: float, limits: Limits, a: Codec, b: Codec) -> int:
-        bits, scale = read(int(element), a), f32(f32(scale) * limits.global_scale)
-        result = apply(as_float32(bits), scale, f32(zero))  # type: ignore[misc]
-        return write(with_nan_of(bits, result) if rule is None else float32_bits(result), b)
-
-    return measure, choose, convert
 
 
 @inlined
@@ -120,6 +94,7 @@ def runs_kernel(recipe: Recipe, longest: int, are_full: bool) -> Callable[..., N
 
 @cache
 def columns_kernel(recipe: Recipe) -> Callable[..., None]:
+    """The twin of `runs_kernel`, for scales along any axis but the last."""
     (measure, choose, convert), has_zeros = steps_of(recipe), recipe.has_zeros
     chooses, converts = recipe.choose is not None, recipe.apply is not None
 
@@ -169,10 +144,10 @@ def run_scaled(
 ) -> None:  # fmt: skip
     """`scales` and `zeros` are flat float32, which the recipe reads or fills."""
     length, inner, block = layout
-    is_short = block <= 32 and source.size >= 1 << 18  # a small tensor would not repay a compile
+    is_short = block <= SHORT_BLOCK and source.size >= ELEMENTS_WORTH_A_COMPILE
     # With no choosing, a full block's loop is so short that it would be unrolled, not vectorised.
-    are_full = is_short and block == 32 and length % 32 == 0 and recipe.choose is not None
-    longest = 32 if is_short else sys.maxsize
+    are_full = is_short and block in (16, 32) and length % block == 0 and recipe.choose is not None
+    longest = block if are_full else SHORT_BLOCK if is_short else sys.maxsize
     kernel = runs_kernel(recipe, longest, are_full) if inner == 1 else columns_kernel(recipe)
     arrays = words(source), words(target, writable=True), scales, zeros
     numbers = np.array(limits, np.float32), np.array(codecs, np.int32), layout

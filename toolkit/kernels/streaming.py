@@ -22,8 +22,9 @@ from toolkit.kernels.instructions import (
 from toolkit.kernels.machine import inlined
 from toolkit.kernels.processor import STREAMS
 
-BYTES_WORTH_STREAMING = 24 << 20
-STAGED_SOURCE_BYTES, PREFETCH_DISTANCE = 1024, 4096
+BYTES_WORTH_STREAMING = 24 << 20  # a smaller output could stay in the cache, for its next reader
+STAGED_SOURCE_BYTES = 1024  # a tile: so small that loads and stores overlap
+PREFETCH_DISTANCE = 4096  # bytes: a page ahead, where the hardware's own prefetching stops
 
 
 def worth_streaming(target: np.ndarray) -> bool:

@@ -11,6 +11,8 @@ from toolkit.formats import FORMATS, format_of, type_name
 from toolkit.kernels.pool import BYTES_WORTH_A_THREAD, spread
 
 Shape = tuple[int, ...]
+LAST_EXACT_INTEGER = 2**53  # in a float64
+EXTENT_WORTH_SHARING = 8  # a shorter axis would give threads unequal shares
 
 
 def index_of(flat: int | np.integer, shape: Shape) -> tuple[int, ...]:
@@ -67,7 +69,7 @@ def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
     if (
         is_mixed
         and array.dtype.kind in "fc"
-        and np.fmax.reduce(abs(array), None, initial=0) >= 2**53
+        and np.fmax.reduce(abs(array), None, initial=0) >= LAST_EXACT_INTEGER
     ):
         return _with_long_integers(call, name, value, array)
     return array
@@ -118,20 +120,20 @@ def refuse_lazy_bits(call: str, out: object, name: str = "out") -> None:
 def _from_torch(tensor: Any) -> np.ndarray:
     torch = sys.modules["torch"]
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    row = FORMATS.get(str(tensor.dtype).removeprefix("torch."))
-    if row is None or not row.is_float or row.bits > 16:
+    fmt = FORMATS.get(str(tensor.dtype).removeprefix("torch."))
+    if fmt is None or not fmt.is_float or fmt.bits > 16:
         return tensor.numpy()
-    return tensor.view(torch.int16 if row.bits == 16 else torch.uint8).numpy().view(row.dtype)
+    return tensor.view(torch.int16 if fmt.bits == 16 else torch.uint8).numpy().view(fmt.dtype)
 
 
 def to_torch(array: np.ndarray) -> Any:
     """A torch tensor on the same memory, if torch has the type."""
     import torch
 
-    row = format_of(array.dtype)
-    if row is None or not row.is_narrow:
+    fmt = format_of(array.dtype)
+    if fmt is None or not fmt.is_narrow:
         return torch.from_numpy(array)
-    if row.bits < 8:
+    if fmt.bits < 8:
         raise TypeError(f"torch does not compute with {array.dtype.name}")
     words = torch.from_numpy(array.view(np.int16 if array.itemsize == 2 else np.uint8))
     return words.view(getattr(torch, array.dtype.name))
@@ -163,7 +165,7 @@ def assign(target: np.ndarray, source: np.ndarray) -> None:
     if target.nbytes < BYTES_WORTH_A_THREAD or target.dtype.hasobject or not target.ndim:
         target[...] = source
         return
-    axis = next((k for k, extent in enumerate(target.shape) if extent >= 8), 0)
+    axis = next((k for k, n in enumerate(target.shape) if n >= EXTENT_WORTH_SHARING), 0)
     to, out_of = target.swapaxes(0, axis), source.swapaxes(0, axis)
     spread(lambda a, b: np.copyto(to[a:b], out_of[a:b]), len(to), 2 * target.nbytes)
 

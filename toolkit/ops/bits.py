@@ -135,8 +135,8 @@ def _fixed_width_type(call: str, to: TypeName) -> np.dtype:
 def _width(call: str, dtype: np.dtype) -> int:
     if dtype.kind == "c":
         return 8 * dtype.itemsize
-    row = format_of(dtype)
-    if row is None or row is STRING:
-        name = "string" if row else dtype
+    fmt = format_of(dtype)
+    if fmt is None or fmt is STRING:
+        name = "string" if fmt else dtype
         raise refusal(call, f"{name} has no bit pattern in ONNX.", "Cast to a numeric type first.")
-    return row.bits
+    return fmt.bits

@@ -14,13 +14,17 @@ from toolkit.ops.arrays import MixedNumbers
 from toolkit.ops.devices import place
 
 
-class _Unsaid(int):
+class _DefaultTrue(int):
     def __repr__(self) -> str:
         return "True"
 
 
+class _DefaultText(str):
+    pass
+
+
 # The defaults, as objects of their own, so that we can tell an option that was really given.
-_TRUE, _UP = _Unsaid(True), "".join(["u", "p"])
+_TRUE, _UP = _DefaultTrue(True), _DefaultText("up")
 
 
 def cast(
@@ -69,18 +73,20 @@ def cast(
     else:
         outs = None if out is None else [out]
         (after,) = site.targets([before.shape], target.dtype, outs, [before])
-        site.kernels.run_cast(
-            site.source(before, strided=True), after, route(source, target, options)
-        )
+        site.cast(before, after, route(source, target, options))
     return site.finish([after])[0]
 
 
 def _warn_if_ignored(
     source: Format, target: Format, saturate: bool | None, round_mode: str
 ) -> None:
-    ignored = ["round_mode"] if round_mode is not _UP and target.kind != "scale" else []
-    clamps = target.bits < 8 if target.is_float else source.is_float and target.bits >= 8
-    if saturate not in (None, clamps) and not (target.is_float and target.bits == 8):
+    """`saturate` is None if it was not given. Saying what the cast does anyway is no mistake."""
+    ignored = []
+    if round_mode is not _UP and target.kind != "scale":
+        ignored.append("round_mode")
+    is_float8 = target.is_float and target.bits == 8
+    always_clamps = target.bits < 8 if target.is_float else source.is_float and target.bits >= 8
+    if saturate is not None and saturate != always_clamps and not is_float8:
         ignored.append("saturate")
     if ignored and (target.is_float or target.is_integer):
         warnings.warn(
@@ -92,11 +98,11 @@ def _warn_if_ignored(
 
 
 def source_format(call: str, dtype: np.dtype) -> Format:
-    row = format_of(dtype)
-    if row is None:
-        mend = "Take x.real or x.imag" if dtype.kind == "c" else "Convert it with NumPy's astype"
-        raise refusal(call, f"the input is {dtype}, which ONNX does not cast.", f"{mend} first.")
-    return row
+    fmt = format_of(dtype)
+    if fmt is None:
+        fix = "Take x.real or x.imag" if dtype.kind == "c" else "Convert it with NumPy's astype"
+        raise refusal(call, f"the input is {dtype}, which ONNX does not cast.", f"{fix} first.")
+    return fmt
 
 
 def checked_options(
@@ -106,9 +112,10 @@ def checked_options(
     round_mode: object = "up",
     opset: object = None,
 ) -> Options:
+    """The options as the kernels take them. An old opset may lack one of the types."""
     if opset is not None:
         opset = whole_number("cast", "opset", opset, least=1)
-        newest = max(source, target, key=lambda row: row.since_opset)
+        newest = max(source, target, key=lambda fmt: fmt.since_opset)
         if opset < newest.since_opset:
             raise refusal(
                 "cast",

@@ -87,6 +87,7 @@ def _mismatch(
 
 
 def _shared_dtype(pieces: Sequence[Any]) -> np.dtype:
+    """The one type of all the pieces. Only text may differ, and only in its width."""
     dtype = native(pieces[0].dtype)
     for number, piece in enumerate(pieces):
         other = native(piece.dtype)
@@ -97,13 +98,13 @@ def _shared_dtype(pieces: Sequence[Any]) -> np.dtype:
             continue
         names = type_name(other), type_name(dtype)
         if other.kind in "USTO" and dtype.kind in "USTO":
-            mend = "Store their text alike, with tk.cast(x, 'string') on each."
+            fix = "Store their text alike, with tk.cast(x, 'string') on each."
         else:
-            mend = f"Cast one first: tk.cast(x, '{names[1]}') or tk.cast(x, '{names[0]}')."
+            fix = f"Cast one first: tk.cast(x, '{names[1]}') or tk.cast(x, '{names[0]}')."
         raise refusal(
             "cat",
             f"input {number} is {other} but input 0 is {pieces[0].dtype}, and cat never promotes, "
             "because that can change values.",
-            mend,
+            fix,
         )
     return dtype

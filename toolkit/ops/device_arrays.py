@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from toolkit.errors import refusal
-from toolkit.formats import FORMATS, format_of, type_name
-from toolkit.kernels.cuda import driver, run_restride
+from toolkit.formats import FORMATS, UNSIGNED, format_of, type_name
+from toolkit.kernels.cuda import driver, run_strided
 from toolkit.kernels.cuda.driver import Stream
+from toolkit.ops import dlpack
 from toolkit.ops.arrays import Shape, allocate, is_torch, library_of
 
-_LEGACY_DEFAULT = 1  # how the array interface spells stream 0
+_LEGACY_DEFAULT = 1  # how the array interface and DLPack spell stream 0
+_NO_WAIT = -1  # the stream that a DLPack borrower names if it will do its own waiting
 
 
 class Footprint(np.ndarray):
@@ -42,8 +44,8 @@ class DeviceArray:
     def __post_init__(self) -> None:
         self.size = prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
-        is_aligned = self.address % gcd(self.dtype.itemsize, 8) == 0
-        self.is_plain = is_aligned and _is_packed(self.shape, self.strides, self.dtype)
+        self.is_aligned = gcd(self.address, *self.strides) % gcd(self.dtype.itemsize, 8) == 0
+        self.is_plain = self.is_aligned and _is_packed(self.shape, self.strides, self.dtype)
 
     @classmethod
     def of(cls, call: str, value: Any) -> "DeviceArray":
@@ -56,16 +58,43 @@ class DeviceArray:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Other libraries see a narrow type as its unsigned bit patterns."""
-        row = format_of(self.dtype)
-        typestr = f"<u{self.dtype.itemsize}" if row and row.is_narrow else self.dtype.str
+        fmt = format_of(self.dtype)
+        typestr = f"<u{self.dtype.itemsize}" if fmt and fmt.is_narrow else self.dtype.str
         return {
             "shape": self.shape, "typestr": typestr, "strides": self.strides, "version": 3,
             "data": (self.address, False), "stream": self.stream.handle or _LEGACY_DEFAULT,
         }  # fmt: skip
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """`np.asarray` gives the values, copied to the host."""
+        if copy is False:
+            raise ValueError("This tensor is on a GPU, so NumPy needs a copy. Drop copy=False.")
+        return np.asarray(self.copy_to_host(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU if driver.IS_SIMULATED else dlpack.CUDA, self.gpu
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """For `torch.from_dlpack` and its like. For a borrower on another stream, we wait."""
+        device = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != device:
+            raise BufferError(f"This tensor is on GPU {self.gpu}. For the host, use np.asarray.")
+        lent = self._packed_copy() if copy else self
+        if stream != _NO_WAIT and _stream(stream, None).handle != self.stream.handle:
+            driver.synchronize(self.stream)
+        return dlpack.capsule(lent.footprint(), self.dtype, device, max_version)
+
     def footprint(self) -> np.ndarray:
-        described = self.__cuda_array_interface__ | {"data": (self.address or 1, True)}
-        return np.asarray(SimpleNamespace(__array_interface__=described)).view(Footprint)
+        described = self.__cuda_array_interface__ | {"data": (self.address or 1, False)}
+        holder = SimpleNamespace(__array_interface__=described, keeps_alive=self)
+        return np.asarray(holder).view(Footprint)
 
     def bounds(self) -> tuple[int, int]:
         """The lowest address, and the one after the highest."""
@@ -83,15 +112,38 @@ class DeviceArray:
         shape = (*self.shape[:axis], index[-1].stop - start, *self.shape[axis + 1 :])
         return replace(self, shape=shape, address=self.address + start * self.strides[axis])
 
-    def empty_like(self) -> "DeviceArray":
-        return empty("empty_like", self.shape, self.dtype, self.stream, "numba", self.gpu)[0]
+    def as_if_packed(self) -> "DeviceArray":
+        """The layout that a packed copy would have, with no memory behind it."""
+        return replace(self, address=0, strides=_packed_strides(self.shape, self.dtype))
 
-    def packed(self, library: str = "numba") -> "DeviceArray":
-        if self.is_plain:
-            return self
-        copy, _ = empty("copy", self.shape, self.dtype, self.stream, library, self.gpu)
-        run_restride(copy, self, packing=True)
+    def scratch(self, shape: Shape, dtype: np.dtype) -> "DeviceArray":
+        """New memory on this tensor's stream, from its own library if that is working there."""
+        library = library_of(self.owner)
+        current = current_stream(library)
+        if current is None or current.handle != self.stream.handle:
+            library = "numba"  # the others would reuse it without waiting for this stream
+        return empty("copy", shape, dtype, self.stream, library, self.gpu)[0]
+
+    def empty_like(self) -> "DeviceArray":
+        return self.scratch(self.shape, self.dtype)
+
+    def packed(self) -> "DeviceArray":
+        return self if self.is_plain else self._packed_copy()
+
+    def _packed_copy(self) -> "DeviceArray":
+        copy = self.empty_like()
+        copy.assign(self)
         return copy
+
+    def assign(self, source: "DeviceArray") -> None:
+        """Queue a copy of the bits, on the source's stream, whatever the strides and alignment."""
+        size = self.dtype.itemsize
+        unit = gcd(8, size, self.address, source.address, *self.strides, *source.strides)
+        shape, dtype = (*self.shape, size // unit), UNSIGNED[unit]
+        ends = [
+            replace(x, shape=shape, dtype=dtype, strides=(*x.strides, unit)) for x in (source, self)
+        ]
+        run_strided(ends[0], ends[1].on(source.stream))
 
     def copy_to_host(self) -> np.ndarray:
         check_gpu("copy_to_host", self, driver.gpu_number())
@@ -146,12 +198,12 @@ def check_gpu(call: str, tensor: DeviceArray, current: int) -> None:
 
 
 def _has_type(library: str, dtype: np.dtype) -> bool:
-    row = format_of(dtype)
+    fmt = format_of(dtype)
     if library == "torch":
-        return hasattr(sys.modules["torch"], dtype.name) and (row is None or row.bits >= 8)
-    if library == "cupy" and row is FORMATS["bfloat16"]:
+        return hasattr(sys.modules["torch"], dtype.name) and (fmt is None or fmt.bits >= 8)
+    if library == "cupy" and fmt is FORMATS["bfloat16"]:
         return int(sys.modules["cupy"].__version__.partition(".")[0]) >= 14
-    return row is None or not row.is_narrow
+    return fmt is None or not fmt.is_narrow
 
 
 def _packed_strides(shape: Shape, dtype: np.dtype) -> Shape:

@@ -9,6 +9,7 @@ import numpy as np
 
 from toolkit.errors import one_of, refusal
 from toolkit.kernels import cpu
+from toolkit.kernels.routes import Route
 from toolkit.on_demand import imported
 from toolkit.ops import arrays
 from toolkit.ops.arrays import Shape
@@ -33,8 +34,11 @@ class Host:
         return self.outs
 
     def source(self, tensor: Any, strided: bool = False) -> Any:
-        """An input as a kernel needs it. `strided` says that the CPU's kernel takes any strides."""
+        """An input as a kernel needs it. `strided` says that the kernel takes any strides."""
         return tensor if strided else arrays.plain(tensor, self.call)
+
+    def cast(self, source: Any, target: Any, route: Route) -> None:
+        cpu.run_cast(source, target, route)
 
     def copy(self, whole: Any, pieces: Sequence[Any], axis: int, joining: bool) -> None:
         """Between a whole and its pieces. What is not plain bytes goes a piece at a time."""

@@ -10,10 +10,14 @@ import numpy as np
 from toolkit.errors import refusal
 from toolkit.kernels import cuda
 from toolkit.kernels.cuda import driver
+from toolkit.kernels.routes import Route
 from toolkit.ops import arrays
 from toolkit.ops.arrays import Shape, is_on_device, library_of
+from toolkit.ops.axes import slices
 from toolkit.ops.device_arrays import DeviceArray, check_gpu, current_stream, empty
 from toolkit.ops.devices import Host
+
+MOST_STRIDED_PIECES = 32  # past this, a launch for each costs more than a second pass
 
 
 class Gpu(Host):
@@ -32,7 +36,7 @@ class Gpu(Host):
         if any(x.dtype.kind in "USTO" or x.dtype.hasobject for x in self.inputs):
             self.allow_text()
         resident = [x for x in self.inputs if isinstance(x, DeviceArray)]
-        self._stays = bool(resident)
+        self.stays_on_device = bool(resident)
         self._library = library_of(resident[0].owner) if resident else "numba"
         self._stream = current_stream(self._library) or (
             resident[0].stream if resident else driver.Stream()
@@ -76,15 +80,33 @@ class Gpu(Host):
 
     def source(self, tensor: Any, strided: bool = False) -> DeviceArray:
         if isinstance(tensor, DeviceArray):
-            return tensor.on(self._stream).packed(self._library)
+            tensor = tensor.on(self._stream)
+            return tensor if strided and tensor.is_aligned else tensor.packed()
         host = arrays.plain(tensor, self.call)
         sent = self.scratch(host.shape, host.dtype)
         driver.transfer(sent.address, host, self._stream, to_host=False)
         return sent
 
+    def cast(self, source: Any, target: Any, route: Route) -> None:
+        source = self.source(source, strided=True)
+        (cuda.run_cast if source.is_plain else cuda.run_strided)(source, target, route)
+
     def copy(self, whole: Any, pieces: Sequence[Any], axis: int, joining: bool) -> None:
-        ends = (whole, [*map(self.source, pieces)]) if joining else (self.source(whole), pieces)
-        cuda.run_copy(ends[0], ends[1], prod(whole.shape[:axis]), joining)
+        """One launch for contiguous tensors. A strided one takes a launch for each piece."""
+        as_they_lie = len(pieces) <= MOST_STRIDED_PIECES
+        if joining:
+            pieces = [self.source(piece, strided=as_they_lie) for piece in pieces]
+        else:
+            whole = self.source(whole, strided=as_they_lie)
+        if all(x.is_plain for x in (whole, *pieces)):
+            cuda.run_copy(whole, pieces, prod(whole.shape[:axis]), joining)
+            return
+        places = slices(axis, [piece.shape[axis] for piece in pieces])
+        for piece, index in zip(pieces, places, strict=True):
+            if joining:
+                whole.sliced(index).assign(piece)
+            else:
+                piece.assign(whole.sliced(index))
 
     def view(self, tensor: Any, index: tuple[slice, ...]) -> Any:
         if not isinstance(tensor, DeviceArray):
@@ -98,6 +120,7 @@ class Gpu(Host):
     def targets(
         self, shapes: Sequence[Shape], dtype: np.dtype, outs: Any, inputs: Sequence[Any]
     ) -> list[Any]:
+        """Device memory to write. An `out` serves as it is if contiguous and apart from inputs."""
         dtype = arrays.native(dtype)
         if outs is None:
             made = [self._empty(shape, dtype) for shape in shapes]
@@ -130,14 +153,17 @@ class Gpu(Host):
             raise refusal(self.call, "out is read-only.", "Pass a writable array.")
         return tensor
 
+    def wait(self) -> None:
+        driver.synchronize(self._stream)
+
     def finish(self, written: Sequence[Any]) -> tuple[Any, ...]:
-        if self._given is None and not self._stays:
+        if self._given is None and not self.stays_on_device:
             return tuple(x.copy_to_host() for x in written)
         for out, values in zip(self.outs, written, strict=False):
             if isinstance(out, np.ndarray):
                 arrays.assign(out, values.copy_to_host())
             elif out.address != values.address:
-                cuda.run_restride(values, out, packing=False)
+                out.assign(values)
         if self._must_wait:
-            driver.synchronize(self._stream)
+            self.wait()
         return tuple(self._results if self._given is None else self._given)

@@ -10,22 +10,25 @@ from toolkit.errors import flag, one_of, refusal
 from toolkit.formats import BLOCK_FORMATS, FLOAT32, FORMATS, BlockFormat, Format, TypeName, resolve
 from toolkit.kernels import scale_rules
 from toolkit.kernels.scale_rules import Choose
-from toolkit.ops.blocks import Blocks
+from toolkit.on_demand import imported
+from toolkit.ops.blocks import Blocks, CpuBlocks
 from toolkit.ops.cast import cast
-from toolkit.ops.devices import place
+from toolkit.ops.devices import Host, place
 from toolkit.ops.quantized import (
     Quantized,
     checked_scale,
     checked_zero_point,
     grouping,
     is_element,
+    just_made,
     refuse_scale_bytes,
     scale_shape,
+    where_they_are,
 )
 from toolkit.ops.report import cast_and_report
 
 SCALE_RULES = {"floor": scale_rules.power_below, "ceil": scale_rules.power_above}
-TARGETS = (*BLOCK_FORMATS, *(name for name, row in FORMATS.items() if is_element(row)))
+TARGETS = (*BLOCK_FORMATS, *(name for name, fmt in FORMATS.items() if is_element(fmt)))
 
 
 def quantize(
@@ -62,7 +65,7 @@ def quantize(
     )
     choose = _scale_rule(element, scheme, symmetric, scale_rule)
     shape, zeros = scale_shape(before.shape, axis, block), None
-    blocks = Blocks(site, before, element, axis, block, scheme.scale if scheme else FLOAT32)
+    blocks = _blocks(site, before, element, axis, block, scheme.scale if scheme else FLOAT32)
     apply = scale_rules.divided if element.is_float else scale_rules.divided_and_rounded
     if choose in SCALE_RULES.values():
         apply = scale_rules.divided_by_a_power_of_two
@@ -71,7 +74,7 @@ def quantize(
         if not has_two_levels:
             raise refusal(call, "global_scale is for nvfp4 alone.", "Drop it.")
         global_scale = checked_scale(call, "global_scale", global_scale, ())
-        blocks.limits = blocks.limits._replace(global_scale=float(global_scale))
+        blocks.global_scale = global_scale
 
     if scale is not None:
         refuse_scale_bytes(call, scale, element)
@@ -85,17 +88,10 @@ def quantize(
     if zero_point is not None:
         raise refusal(call, "zero_point is given without its scale.", "Give both, or neither.")
 
-    if scheme and has_two_levels and global_scale is None:
-        reach = Blocks(site, blocks.x, element, None, None).ranges().max()
-        global_scale = np.float32(reach) / np.float32(scheme.scale.largest * element.largest)
-        global_scale = (
-            max(global_scale, np.finfo(np.float32).smallest_normal) if reach else np.float32(1)
-        )
-        blocks.limits = blocks.limits._replace(global_scale=float(global_scale))
-    values, scales, found = blocks.with_chosen(choose, apply)
-    scales = cast(scales, scheme.scale) if scheme else scales
-    zeros = cast(found, element).reshape(shape) if choose is scale_rules.asymmetric else None
-    return Quantized(values, scales.reshape(shape), zeros, axis, block, global_scale)
+    if has_two_levels and global_scale is None:
+        blocks.choose_global_scale()
+    values, scales, zeros = blocks.with_chosen(choose, apply, shape)
+    return just_made(values, scales, zeros, axis, block, blocks.global_scale, element)
 
 
 def dequantize(quantized: Quantized, to: TypeName = "float32", *, device: str | None = None) -> Any:
@@ -109,16 +105,22 @@ def dequantize(quantized: Quantized, to: TypeName = "float32", *, device: str | 
     if target.kind != "float":
         raise refusal(call, f"{target.name} is not a float type.", "Choose one, such as 'float32'.")
     site, (values,) = place(call, [quantized.values], device)
-    scales, zeros, block = quantized.scale, quantized.zero_point, quantized.block
+    scales, zeros, global_scale = where_they_are(quantized)
+    block = quantized.block
     if isinstance(block, tuple):  # each row of a tile is a block with the tile's scale
         rows, block = block
         tile_of_row = np.arange(values.shape[-2]) // rows
         scales = scales[..., tile_of_row, :]
         zeros = None if zeros is None else zeros[..., tile_of_row, :]
-    blocks = Blocks(site, values, target, quantized.axis, block)
-    if quantized.global_scale is not None:
-        blocks.limits = blocks.limits._replace(global_scale=float(quantized.global_scale))
+    blocks = _blocks(site, values, target, quantized.axis, block)
+    blocks.global_scale = global_scale
     return blocks.with_given(scale_rules.multiplied, scales, zeros)
+
+
+def _blocks(site: Host, *arguments: Any) -> Blocks:
+    if type(site) is Host:
+        return CpuBlocks(site, *arguments)
+    return imported("toolkit.ops.gpu_blocks").GpuBlocks(site, *arguments)
 
 
 def target_of(call: str, to: object) -> tuple[Format, BlockFormat | None]:
@@ -126,14 +128,14 @@ def target_of(call: str, to: object) -> tuple[Format, BlockFormat | None]:
     scheme = BLOCK_FORMATS.get(to.strip().lower()) if isinstance(to, str) else to
     if isinstance(scheme, BlockFormat):
         return scheme.element, scheme
-    if not is_element(row := resolve(call, to, TARGETS)):
+    if not is_element(fmt := resolve(call, to, TARGETS)):
         raise refusal(
             call,
-            f"{row.name} is not a type that takes a scale.",
+            f"{fmt.name} is not a type that takes a scale.",
             "Choose an integer of 16 bits or fewer, a signed float of 8 or fewer, or one of "
             f"{', '.join(BLOCK_FORMATS)}. For any other, use tk.cast.",
         )
-    return row, None
+    return fmt, None
 
 
 def _scale_rule(

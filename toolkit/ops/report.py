@@ -16,7 +16,7 @@ FATES = ("exact", "rounded", "overflowed", "saturated", "flushed", "wrapped", "u
 EXACT, ROUNDED, OVERFLOWED, SATURATED, FLUSHED, WRAPPED, UNDEFINED = map(
     np.uint8, range(len(FATES))
 )
-BLOCK = 1 << 15
+BLOCK = 1 << 15  # elements judged at a time: their float64 copies stay in the cache
 WORST_KEPT = 5
 
 Index = tuple[int, ...]
@@ -78,6 +78,7 @@ def cast_report(x: ArrayLike, to: TypeName, **cast_options: Any) -> CastReport:
 
 
 def cast_and_report(x: ArrayLike, to: TypeName, **cast_options: Any) -> tuple[Any, CastReport]:
+    """The result and its report. Elements are judged a block at a time, to keep memory small."""
     if unknown := cast_options.keys() - {"saturate", "round_mode", "opset", "out", "device"}:
         raise refusal(
             "cast",
@@ -95,7 +96,8 @@ def cast_and_report(x: ArrayLike, to: TypeName, **cast_options: Any) -> tuple[An
     worst: list[tuple[float, int]] = []
 
     flat_before, flat_after = plain(before).reshape(-1), as_array("cast", result).reshape(-1)
-    for start in range(0, 0 if target is STRING else before.size, BLOCK):  # text always reads back
+    to_judge = 0 if target is STRING else before.size  # text always reads back exactly
+    for start in range(0, to_judge, BLOCK):
         block = slice(start, start + BLOCK)
         with np.errstate(all="ignore"):
             found, value, error = _judge(flat_before[block], flat_after[block], source, target)
@@ -123,6 +125,7 @@ def cast_and_report(x: ArrayLike, to: TypeName, **cast_options: Any) -> tuple[An
 def _with_worst(
     worst: list[tuple[float, int]], fates: np.ndarray, error: np.ndarray, start: int
 ) -> list[tuple[float, int]]:
+    """The worst so far as (error, flat index), once a block from `start` is taken in."""
     bar = worst[-1][0] if len(worst) == WORST_KEPT else -1.0
     if bar == np.inf:
         return worst
@@ -150,10 +153,12 @@ def _judge(
         value = text.parse(before, FLOAT32)[0]
         changed = changed | (result != value) & ~(np.isnan(value) & np.isnan(result))
     else:
-        changed = (error != 0) & (result != value if source.is_float else True)
+        changed = error != 0
+        if source.is_float:  # an infinity that was kept has an error of NaN
+            changed &= result != value
         changed &= ~(np.isnan(value) & np.isnan(result))
 
-    fates = changed.astype(np.uint8)
+    fates = np.where(changed, ROUNDED, EXACT)
     for fate, condition in _harms(value, result, source, target):
         fates[condition & changed] = fate
     if target.kind == "scale" and source is not target:
@@ -178,6 +183,7 @@ def _harms(
     else:
         half_step = 2.0 ** (np.frexp(target.largest)[1] - target.mantissa_bits - 2)
         tie = target.largest + half_step
+        # A tie goes to the even code, which is past the end if the largest code is odd.
         outside = size >= tie if target.max_code % 2 else size > tie
     return [
         (FLUSHED, result == 0),
@@ -187,13 +193,13 @@ def _harms(
     ]
 
 
-def _value_and_rest(x: np.ndarray, row: Format) -> tuple[np.ndarray, Any]:
+def _value_and_rest(x: np.ndarray, fmt: Format) -> tuple[np.ndarray, Any]:
     """The nearest float64 to each element, and what a 64-bit integer has beyond it."""
-    if row is STRING:
+    if fmt is STRING:
         words = np.strings.lower(np.strings.strip(cast(x, STRING).astype("T")))
         x = np.where(words == "true", "1", np.where(words == "false", "0", words))
     value = cast(x, FLOAT64)
-    if not row.is_integer or row.bits < 64:
+    if not fmt.is_integer or fmt.bits < 64:
         return value, 0.0
-    low = x & 0x7FF
+    low = x & 0x7FF  # without its low 11 bits, it fits the 53 of a float64
     return value, (cast(x - low, FLOAT64) - value) + low

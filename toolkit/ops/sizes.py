@@ -33,7 +33,7 @@ def equal_sizes(length: int, parts: int) -> list[int] | None:
 
 def sizes_every(length: int, size: int) -> list[int]:
     full, rest = divmod(length, size)
-    _check_count(full + bool(rest))
+    _check_count(-(-length // size))
     return [size] * full + ([rest] if rest or not full else [])
 
 
@@ -48,15 +48,16 @@ RULES: dict[str, Callable[[int, int], list[int] | None]] = {
 def piece_sizes(
     length: int, axis: int, parts: object, sizes: object, at: object, every: object, rule: str
 ) -> list[int]:
+    """Each piece's length, from whichever one of the four forms was given."""
     one_of("split", "rule", rule, RULES)
-    if (parts is None) + (sizes is None) + (at is None) + (every is None) != 3:
-        forms = {"parts": parts, "sizes": sizes, "at": at, "every": every}
-        given = " and ".join(name for name, value in forms.items() if value is not None)
+    forms = {"parts": parts, "sizes": sizes, "at": at, "every": every}
+    given = [name for name, value in forms.items() if value is not None]
+    if len(given) != 1:
         raise refusal(
             "split",
             "give exactly one of parts (a count), sizes= (each piece's length), at= (where to "
             "cut) and every= (one length for all).",
-            f"You gave {given or 'none'}.",
+            f"You gave {' and '.join(given) or 'none'}.",
         )
     if parts is not None:
         return _from_count(length, axis, parts, rule)
@@ -68,6 +69,7 @@ def piece_sizes(
 
 
 def _from_count(length: int, axis: int, parts: object, rule: str) -> list[int]:
+    """The lengths of `parts` pieces under `rule`, or an error that offers lengths that work."""
     if type(parts) is not int and _is_list(parts):
         raise refusal(
             "split",

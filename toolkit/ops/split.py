@@ -14,6 +14,8 @@ from toolkit.ops.axes import resolve_axis, slices
 from toolkit.ops.devices import place
 from toolkit.ops.sizes import piece_sizes
 
+MOST_TRIED_IN_PAIRS = 32  # past this, a map of the memory is quicker than trying every pair
+
 
 def split(
     x: ArrayLike,
@@ -90,7 +92,8 @@ def _sharing(outs: Sequence[np.ndarray]) -> tuple[int, int] | None:
         clusters[-1].append(k)
         reach = max(reach, stop)
     for cluster in clusters:
-        pairs = combinations(cluster, 2) if len(cluster) <= 32 else _suspects(outs, cluster)
+        is_small = len(cluster) <= MOST_TRIED_IN_PAIRS
+        pairs = combinations(cluster, 2) if is_small else _suspects(outs, cluster)
         for j, k in pairs:
             if np.shares_memory(outs[j], outs[k]):
                 return j, k

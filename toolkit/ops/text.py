@@ -15,7 +15,7 @@ from toolkit.kernels.text import parsing, printing
 from toolkit.kernels.text.decimals import powers_of_ten
 from toolkit.ops.arrays import allocate, index_of, plain
 
-BLOCK = 1 << 13
+BLOCK = 1 << 13  # elements: under 3 MB of text, even at the longest
 
 
 def convert(x: np.ndarray, source: Format, target: Format, options: Options) -> np.ndarray:
@@ -118,11 +118,11 @@ def _as_str(item: Any, x: np.ndarray, index: int) -> str:
     try:
         return str(item, "utf-8")
     except UnicodeDecodeError:
-        cause, mend = "which is not UTF-8", "Decode it with its own encoding first."
+        cause, fix = "which is not UTF-8", "Decode it with its own encoding first."
     except TypeError:
         cause = "but an object array must hold text alone"
-        mend = "Give numbers a numeric dtype, or use str()."
-    raise refusal("cast", f"{_where(x, index)} is {brief(item)}, {cause}.", mend)
+        fix = "Give numbers a numeric dtype, or use str()."
+    raise refusal("cast", f"{_where(x, index)} is {brief(item)}, {cause}.", fix)
 
 
 def _parse_every_digit(item: str, to_odd: bool) -> tuple[int, bool]:
@@ -132,7 +132,8 @@ def _parse_every_digit(item: str, to_odd: bool) -> tuple[int, bool]:
     inexact = Decimal(value) != exact
     if to_odd and inexact and Decimal(abs(value)) > exact.copy_abs():
         value = math.nextafter(value, 0)
-    return int(np.float64(value).view(np.int64)) | (to_odd and inexact), inexact
+    bits = int(np.float64(value).view(np.int64))
+    return bits | 1 if to_odd and inexact else bits, inexact
 
 
 def _where(x: np.ndarray, index: int) -> str:

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -12,9 +12,12 @@ from numba import cuda
 from toolkit.kernels.instructions import bytes_at
 
 IS_SIMULATED = "simulator" in cuda.to_device.__module__
-BLOCK, MOST_BLOCKS = (3, 2) if IS_SIMULATED else (256, 1 << 15)
+# The simulator makes a Python thread of each, so it gets few. It has no shuffles: its warp is 1.
+WARP, BLOCK, LARGEST_BLOCK = (1, 4, 4) if IS_SIMULATED else (32, 256, 512)
+MOST_BLOCKS = 2 if IS_SIMULATED else 1 << 15
 WIDEST = 16  # bytes in one access
 _simulating = threading.Lock()  # the simulator runs one kernel at a time
+_of_this_thread = threading.local()
 
 
 class Stream(NamedTuple):
@@ -38,6 +41,11 @@ class Tensor(Protocol):
     stream: Stream
     size: int
     nbytes: int
+    is_plain: bool  # contiguous and aligned
+
+    def bounds(self) -> tuple[int, int]: ...
+
+    def scratch(self, shape: tuple[int, ...], dtype: np.dtype) -> "Tensor": ...
 
 
 def gpu_number() -> int:
@@ -52,6 +60,14 @@ def gpu_name() -> str:
         return "Numba's simulator"
     name = cuda.get_current_device().name
     return name.decode() if isinstance(name, bytes) else name
+
+
+def compute_capability() -> tuple[int, int]:
+    return (0, 0) if IS_SIMULATED else tuple(cuda.get_current_device().compute_capability)
+
+
+def free_bytes() -> int:
+    return int(cuda.current_context().get_memory_info().free)
 
 
 def gpu_holding(address: int) -> int:
@@ -72,20 +88,29 @@ def words(address: int, size: int, width: int) -> Any:
     return cuda.from_cuda_array_interface(described)
 
 
-def launch(kernel: Kernel, items: int, stream: Stream, *arguments: object) -> None:
-    blocks = min(-(-items // BLOCK), MOST_BLOCKS)
+def elements(tensor: Tensor, group: int = 1) -> Any:
+    """All of the memory that a tensor spans, as words of `group` elements."""
+    start, stop = tensor.bounds()
+    return words(start, stop - start, group * tensor.dtype.itemsize)
+
+
+def launch(
+    kernel: Kernel, threads: int, stream: Stream, *arguments: object, block: int = BLOCK
+) -> None:
+    """Past MOST_BLOCKS there are fewer threads than asked for, and the kernel's loop goes on."""
+    blocks = min(-(-threads // block), MOST_BLOCKS)
     if IS_SIMULATED:
         with _simulating:
-            kernel[blocks, BLOCK](*arguments)
+            kernel[blocks, block](*arguments)
     else:
-        _configured(kernel, blocks, stream.handle)(*arguments)
+        _configured(kernel, blocks, block, stream.handle)(*arguments)
 
 
 @lru_cache(256)
-def _configured(kernel: Kernel, blocks: int, handle: int) -> Callable[..., None]:
+def _configured(kernel: Kernel, blocks: int, block: int, handle: int) -> Callable[..., None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Grid size")  # a small tensor leaves the GPU idle
-        return kernel[blocks, BLOCK, _queue(handle)]
+        return kernel[blocks, block, _queue(handle)]
 
 
 def _queue(handle: int) -> Any:
@@ -117,9 +142,35 @@ def interface(array: Any) -> dict[str, Any]:
 
 def transfer(address: int, host: np.ndarray, stream: Stream, *, to_host: bool) -> None:
     """Copy a contiguous array's bytes to or from `address`, and wait until they have gone."""
-    if not host.nbytes:
-        return
+    if host.nbytes:
+        _queue_transfer(address, host, stream, to_host)
+        synchronize(stream)
+
+
+def send(numbers: Sequence[int], target: Tensor) -> None:
+    """Fill an int64 tensor, with no wait: the driver takes its own copy of pageable memory."""
+    _queue_transfer(target.address, np.array(numbers, np.int64), target.stream, to_host=False)
+
+
+def _queue_transfer(address: int, host: np.ndarray, stream: Stream, to_host: bool) -> None:
     raw, there = host.reshape(-1).view(np.uint8), words(address, host.nbytes, 1)
     queue = 0 if IS_SIMULATED else _queue(stream.handle)
     (there.copy_to_host if to_host else there.copy_to_device)(raw, queue)
-    synchronize(stream)
+
+
+def clear(tensor: Tensor) -> None:
+    """Queue the zeroing of a contiguous tensor."""
+    if IS_SIMULATED:
+        bytes_at(tensor.address, tensor.nbytes).fill(0)
+    else:
+        queue = _queue(tensor.stream.handle)
+        cuda.cudadrv.driver.device_memset(elements(tensor), 0, tensor.nbytes, queue)
+
+
+def lowered_flag() -> np.ndarray:
+    """One word of host memory that a kernel can write to, so that reading it takes no transfer."""
+    flags, gpu = vars(_of_this_thread), f"flag {gpu_number()}"
+    if gpu not in flags:
+        flags[gpu] = np.empty(1, np.uint32) if IS_SIMULATED else cuda.mapped_array(1, np.uint32)
+    flags[gpu][0] = 0
+    return flags[gpu]

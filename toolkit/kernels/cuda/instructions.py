@@ -1,4 +1,7 @@
-"""Accesses of up to 16 bytes, on the arrays that `driver.words` makes: a word is (low, high)."""
+"""Intrinsics for CUDA, each with a plain twin for the simulator.
+
+A word is up to 16 bytes of an array that `driver.words` made, held as two int64: (low, high).
+"""
 
 from typing import Any
 
@@ -6,10 +9,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.datamodel import default_manager
 from numba.extending import intrinsic
 
-from toolkit.kernels.instructions import bytes_at
-from toolkit.kernels.machine import compiles_to, fit, i64, inlined
+from toolkit.kernels.instructions import bytes_at, instruction
+from toolkit.kernels.machine import compiles_to, fit, i64, inlined, u64
 
 _LONG, _INT32 = ir.IntType(64), ir.IntType(32)
 _PAIR, _WORD = ir.VectorType(_LONG, 2), types.UniTuple(types.int64, 2)
@@ -96,3 +100,45 @@ def _seen_as(address: int, like: np.ndarray) -> np.ndarray:
 @inlined
 def low_bytes(bits: int, size: int) -> int:
     return i64(bits) if size == 8 else i64(bits) & ((1 << (8 * size)) - 1)
+
+
+@inlined
+def natural(number: int) -> int:
+    """A thread's number or a count of threads. Known to be positive, its // and % are shifts."""
+    return i64(number) & 0x7FFF_FFFF
+
+
+@inlined
+def element_of(word: Word, k: int, size: int) -> int:
+    """The bits of element `k`, where each takes `size` bytes."""
+    half = word[0] if k * size < 8 else word[1]
+    return low_bytes(half >> (8 * (k * size % 8)), size)
+
+
+@inlined
+def with_element(word: Word, k: int, size: int, bits: int) -> Word:
+    """`word` with `bits` as its element `k`, which was zero."""
+    placed = i64(low_bytes(bits, size) << (8 * (k * size % 8)))
+    return (word[0] | placed, word[1]) if k * size < 8 else (word[0], word[1] | placed)
+
+
+def inline_ptx(text: str, signature: Any) -> Any:
+    """Something to call with one tuple of arguments. In `text`, $0 is the result, $1 the first."""
+    registers = {types.uint16: "h", types.int32: "r", types.float32: "f", types.int64: "l"}
+    constraints = "=" + ",".join(registers[t] for t in (signature.return_type, *signature.args))
+
+    def emit(builder: ir.IRBuilder, *arguments: ir.Value) -> ir.Value:
+        result = default_manager[signature.return_type].get_value_type()
+        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+        return builder.asm(kind, text, constraints, arguments, side_effect=False)
+
+    return instruction(signature, emit)
+
+
+_high_product = inline_ptx("mul.hi.u64 $0, $1, $2;", types.int64(types.int64, types.int64))
+
+
+@compiles_to(lambda a, b: _high_product((a, b)))
+def high_product(a: int, b: int) -> int:
+    """The top 64 bits of the product, with both read as unsigned."""
+    return u64(a) * u64(b) >> 64

@@ -71,6 +71,7 @@ def read_decimal(text: np.ndarray, at: int, stop: int) -> tuple[bool, int, int, 
 
 @inlined
 def to_float(digits: int, power: int, lost: bool, odd: bool, powers: np.ndarray) -> tuple[int, int]:
+    """The float64 bits of `digits * 10**power`, and how it went."""
     within = max(LOWEST_POWER, min(power, HIGHEST_POWER))
     top, exponent, more = times_power_of_ten(digits, within, powers)
     bits, inexact = round_to_float64(top, exponent, more or lost, odd)
@@ -82,6 +83,7 @@ def to_float(digits: int, power: int, lost: bool, odd: bool, powers: np.ndarray)
 
 @inlined
 def to_integer(digits: int, power: int, full: bool, lost: bool, limit: int) -> tuple[int, int]:
+    """`digits * 10**power` with its fraction cut off, if that is within `limit`."""
     while power < 0 and digits != 0:
         digits, power, lost = digits // u64(10), power + 1, lost or digits % u64(10) != 0
     while power > 0 and not full and digits <= u64(NEARLY_FULL):
