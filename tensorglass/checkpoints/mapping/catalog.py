@@ -7,6 +7,7 @@ from math import prod
 
 import numpy as np
 
+from tensorglass.checkpoints.mapping.batch_norms import likeliest_scale
 from tensorglass.checkpoints.mapping.checking import are_equal, distance
 from tensorglass.checkpoints.mapping.checkpoint import Checkpoint, has_real_numbers
 from tensorglass.checkpoints.mapping.fingerprints import FingerprintIndex
@@ -18,6 +19,7 @@ from tensorglass.checkpoints.mapping.lines import (
     finite,
     is_vector,
 )
+from tensorglass.checkpoints.mapping.steps import NamedVector
 from toolkit.ops.arrays import Shape
 from toolkit.progress import progress
 
@@ -98,11 +100,12 @@ class Catalog:
         """Where values cannot tell: the name most like `hint`, and then one not yet used."""
         return max(names, key=lambda name: (*likeness(name, hint), not self.read_count[name]))
 
-    def find_vector(self, numbers: Array, within: float) -> str | None:
-        """The vector that these fitted factors or offsets are, if there is one."""
-        alike = [name for name, vector in self.vectors.items() if len(vector) == len(numbers)]
-        distances = {name: distance(self.vectors[name], numbers) for name in alike}
-        nearest = min(alike, key=distances.__getitem__, default=None)
-        if nearest is None or distances[nearest] > within or len(self.twins[nearest]) > 1:
+    def find_vector(self, numbers: Array, within: float) -> NamedVector | None:
+        """The vector, or the batch norm, that these fitted factors or offsets are."""
+        alike = (name for name, vector in self.vectors.items() if len(vector) == len(numbers))
+        choices = [*map(NamedVector, alike), likeliest_scale(self.vectors, numbers)]
+        distances = {by: distance(by.values(self.vectors), numbers) for by in choices if by}
+        nearest = min(distances, key=distances.__getitem__, default=None)
+        if nearest is None or distances[nearest] > within:
             return None
-        return nearest
+        return nearest if all(len(self.twins[name]) == 1 for name in nearest.names) else None

@@ -14,7 +14,15 @@ from tensorglass.checkpoints.mapping.factors import VectorFinder, fit
 from tensorglass.checkpoints.mapping.layout import Draft
 from tensorglass.checkpoints.mapping.lines import Array, chunks, finite
 from tensorglass.checkpoints.mapping.recipe import Part, Recipe, run
-from tensorglass.checkpoints.mapping.steps import Arithmetic, Cast, Spelling, Step, Take, Tensors
+from tensorglass.checkpoints.mapping.steps import (
+    Arithmetic,
+    Cast,
+    NamedVector,
+    Spelling,
+    Step,
+    Take,
+    Tensors,
+)
 from tensorglass.explaining.rounding import find_rounding
 from toolkit.formats import format_of
 
@@ -112,11 +120,14 @@ def _is_within_last_place(made: Array, got: Array, share: float, offset: float =
     return True
 
 
-def _is_float_arithmetic(recipe: Recipe, made: Array, got: Array, leeway: float) -> bool:
+def _is_float_arithmetic(
+    recipe: Recipe, weights: Tensors, made: Array, got: Array, leeway: float
+) -> bool:
     """Whether no more is left than rounding each product and each sum would leave."""
     steps = [[step for step in part.steps if isinstance(step, Arithmetic)] for part in recipe.parts]
     offsets = [step.by for each in steps for step in each if step.sign == "+"]
-    offset = max((np.abs(by).max() for by in offsets if not isinstance(by, str)), default=0)
+    sizes = [np.abs(by.values(weights) if isinstance(by, NamedVector) else by) for by in offsets]
+    offset = max((size.max() for size in sizes), default=0)
     half_place = float(ml_dtypes.finfo(_precision(got)).eps) / 2
     share = max(map(len, steps)) * half_place + min(leeway, half_place) + FLOAT32_ERROR
     return _is_within_last_place(made, got, share, float(offset))
@@ -203,6 +214,10 @@ class Checker:
             self._misses[key] = self._miss(recipe)
         return self._misses[key]
 
+    def confirm(self, recipe: Recipe) -> Recipe | None:
+        """The recipe with its casts, if its own arithmetic gives the tensor."""
+        return self._finished(recipe, Draft(recipe, [self.got]), FLOAT32_ERROR)
+
     def _scaled(self, draft: Draft) -> Recipe | None:
         fits = [
             list(fit(part.apply(self.weights), target, self.find_vector))
@@ -250,7 +265,7 @@ class Checker:
         noise = distance(made, got)
         if _is_float(got.dtype):
             words = _float_rounding(made, got) if not leeway and noise < COARSEST_PLACE else ""
-            if words or (leeway and _is_float_arithmetic(recipe, made, got, leeway)):
+            if words or (leeway and _is_float_arithmetic(recipe, self.weights, made, got, leeway)):
                 casts = [] if made.dtype == got.dtype else [Cast(got.dtype)]
                 return replace(recipe, finish=(*recipe.finish, *casts), noise=noise, rounding=words)
         words = _rounding(made, got, leeway) or self._parts_rounding(recipe, draft, leeway)

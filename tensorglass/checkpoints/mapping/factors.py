@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.checkpoints.mapping.lines import Array, finite, spread_over
-from tensorglass.checkpoints.mapping.steps import MOST_RUNS, Arithmetic
+from tensorglass.checkpoints.mapping.steps import MOST_RUNS, Arithmetic, NamedVector
 from toolkit.ops.arrays import Shape
 
 LEAST_PER_NUMBER = 6  # elements for each fitted number; with fewer, anything could be fitted
@@ -24,7 +24,7 @@ ROUGH = 1e-3  # a number that may be off by more is given as an estimate
 SAMPLED = 256  # indices of each axis, on which the model is chosen
 ROUNDS = 12  # of fitting the rows' factors and the columns' in turn
 
-VectorFinder = Callable[[Array, float], str | None]  # the reference's vector within a distance
+VectorFinder = Callable[[Array, float], NamedVector | None]  # within a distance
 
 
 class Fit(NamedTuple):
@@ -193,7 +193,7 @@ def fit(made: Array, got: Array, find_vector: VectorFinder) -> Iterator[Fit]:
             for axis, numbers in fitted.items():
                 numbers = numbers.ravel()
                 within = leeway * (abs(numbers) if sign == "*" else np.full(len(numbers), size))
-                by: float | Array | str = numbers.astype(np.float32)
+                by: float | Array | NamedVector = numbers.astype(np.float32)
                 if axis is None:
                     by = round_number(numbers[0], within[0]) if is_tidy else float(numbers[0])
                 elif is_tidy:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorglass.checkpoints.mapping.lines import Array
-from tensorglass.checkpoints.mapping.steps import Arithmetic, Step, Take, Tensors
+from tensorglass.checkpoints.mapping.steps import Arithmetic, NamedVector, Step, Take, Tensors
 from toolkit.ops.arrays import Shape
 
 MOST_LISTED = 6  # names in a sentence
@@ -60,11 +60,14 @@ class Recipe:
         yield from self.finish
 
     @property
+    def named_vectors(self) -> list[NamedVector]:
+        operands = (step.by for step in self.steps if isinstance(step, Arithmetic))
+        return [by for by in operands if isinstance(by, NamedVector)]
+
+    @property
     def sources(self) -> tuple[str, ...]:
         names = [part.source for part in self.parts if part.source is not None]
-        for step in self.steps:
-            if isinstance(step, Arithmetic) and isinstance(step.by, str):
-                names.append(step.by)
+        names += [name for vector in self.named_vectors for name in vector.names]
         return tuple(dict.fromkeys(names))
 
     def apply(self, weights: Tensors) -> Array:

@@ -1,8 +1,9 @@
 """`map_weights`, and the `WeightMap` that it returns."""
 
+import re
 import textwrap
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tensorglass.checkpoints.mapping.checkpoint import Checkpoint, Held
-from tensorglass.checkpoints.mapping.layers import Group, folded, group_layers
+from tensorglass.checkpoints.mapping.layers import Group, folded, group_layers, skeleton_of
 from tensorglass.checkpoints.mapping.lines import Array
 from tensorglass.checkpoints.mapping.recipe import listed
 from tensorglass.checkpoints.mapping.script import write_script
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tensorglass.scene.picture import Picture
 
 MOST_ENTRIES = 60  # in each section of the printed report
+_WRAPPER = textwrap.TextWrapper(100, " " * 6, " " * 6, break_on_hyphens=False)
 
 
 class Entry(NamedTuple):
@@ -160,15 +162,26 @@ class WeightMap:
             return f"But not in {usual.title}: {'; '.join(extra)}"
         return f"But {usual.title} are from {usual.origin(self.recipes)}"
 
+    def _noted(self) -> list[Entry]:
+        """Notes that differ only in their numbers are given once, by an example."""
+        alike = defaultdict(list)
+        for name, note in self.notes.items():
+            alike[skeleton_of(name), re.sub(r"[\d.,]+", "", note)].append(name)
+        entries = []
+        for names in alike.values():
+            example = f"for example, {names[0]}: " if len(names) > 1 else ""
+            entries.append(Entry(", ".join(folded(names)), "", example + self.notes[names[0]]))
+        return entries
+
     def _sections(self) -> Iterator[tuple[str, list[Entry]]]:
         """Headings and their entries. What may be a mistake comes first."""
-        noted = [Entry(name, "", note) for name, note in self.notes.items()]
         unknown = folded([name for name in self.unexplained if name not in self.notes])
         unused = folded([name for name in self.unused if name not in self._copies])
         copies = [name for name in self.unused if name in self._copies]
         sections = {
             "Unlike the other layers": [self._entry(g) for g in self._groups if g.fellows],
-            "No recipe": noted + [Entry(name, "", "nothing like it was found") for name in unknown],
+            "No recipe": self._noted()
+            + [Entry(name, "", "nothing like it was found") for name in unknown],
             "Not used, in the reference": [Entry(name, "", "") for name in unused]
             + [
                 Entry(name, "", f"it equals {self._copies[name]}, which is used") for name in copies
@@ -189,9 +202,8 @@ class WeightMap:
             lines += ["", f"{heading}:"]
             for name, sources, words in entries:
                 lines.append(printable(f"  {name}  <-  {sources}" if sources else f"  {name}"))
-                indent = {"initial_indent": " " * 6, "subsequent_indent": " " * 6}
                 if words != "unchanged":
-                    lines += textwrap.wrap(printable(words), 100, **indent, break_on_hyphens=False)  # type: ignore[arg-type]
+                    lines += _WRAPPER.wrap(printable(words))
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

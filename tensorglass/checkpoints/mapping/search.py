@@ -14,6 +14,7 @@ from math import prod
 import numpy as np
 
 from tensorglass.checkpoints.mapping.alignment import PROBES, align
+from tensorglass.checkpoints.mapping.batch_norms import folded_biases
 from tensorglass.checkpoints.mapping.catalog import LONGEST_VECTOR, Catalog
 from tensorglass.checkpoints.mapping.checking import Checker, Miss
 from tensorglass.checkpoints.mapping.checkpoint import Checkpoint, Held, has_real_numbers
@@ -35,7 +36,7 @@ from tensorglass.checkpoints.mapping.lines import (
 )
 from tensorglass.checkpoints.mapping.recipe import Recipe, listed
 from tensorglass.checkpoints.mapping.steps import Arithmetic, Pad, Take
-from tensorglass.checkpoints.mapping.vectors import Proposal, VectorSearch
+from tensorglass.checkpoints.mapping.vectors import TIED, Proposal, VectorSearch
 from toolkit.errors import counted
 from toolkit.formats import FORMATS
 from toolkit.ops.arrays import Shape
@@ -85,7 +86,10 @@ class Search:
         for name in self._lost(weights):
             self._solve_without_border(name, self.candidate[name])
         for name in progress(vectors, "Mapping vectors", "tensors"):
-            self._solve(name, self.candidate[name], self._vector)
+            got = self.candidate[name]
+            self._solve(name, got, self._vector)
+            if name not in self.recipes and got.ndim == 1 and _is_telling(got):
+                self._solve_folded_bias(name, got)
         self._drop_empty_guesses()
         self.recipes = {name: self.recipes[name] for name in self.shapes if name in self.recipes}
 
@@ -268,6 +272,17 @@ class Search:
         if _is_telling(got) and self._lost([name]):
             views = [*axis_views(got.shape), *self._pieces(got.shape)]
             yield from self._aligned(got, views, self.catalog.index, held)
+
+    def _solve_folded_bias(self, name: str, got: Array) -> None:
+        """With each batch norm that was found folded into a weight."""
+        used = (by for recipe in self.recipes.values() for by in recipe.named_vectors)
+        scales = dict.fromkeys(by for by in used if by.variance is not None)
+        checker = Checker(got, Held(self.reference), self.catalog.find_vector)
+        for recipe in folded_biases(self.catalog.vectors, scales, got):
+            if found := checker.confirm(recipe):
+                has_twins = any(len(self.catalog.twins[source]) > 1 for source in found.sources)
+                self.recipes[name] = replace(found, doubt=TIED if has_twins else "")
+                return
 
     def _solve_without_border(self, name: str, got: Array) -> None:
         """Zeros added on two axes change every line. What they surround may still be found."""

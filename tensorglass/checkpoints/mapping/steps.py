@@ -18,6 +18,18 @@ MOST_RUNS = 4  # of equal factors, to be spelled out: as when only the q of a fu
 NEW_AXIS = ", None"
 
 
+class _Operator(NamedTuple):
+    run: np.ufunc
+    verb: str
+
+
+OPERATORS = {
+    "*": _Operator(np.multiply, "times"),
+    "+": _Operator(np.add, "plus"),
+    "-": _Operator(np.subtract, "minus"),
+}
+
+
 class Spelling(NamedTuple):
     """How code is to refer to one of the reference's tensors, and to a long list of numbers."""
 
@@ -175,15 +187,42 @@ class Cast(Step):
         return "" if self.is_for_arithmetic else f"cast to {self.dtype.name}"
 
 
+@dataclass(frozen=True)
+class NamedVector:
+    """One of the reference's vectors. With a `variance`, it is a batch norm's scale."""
+
+    name: str
+    variance: str | None = None
+    epsilon: float = 0.0
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name] if self.variance is None else [self.name, self.variance]
+
+    def values(self, weights: Tensors) -> Array:
+        first, *rest = (weights[name].astype(np.float32).ravel() for name in self.names)
+        with np.errstate(all="ignore"):
+            return first / np.sqrt(rest[0] + self.epsilon) if rest else first
+
+    def code(self, spelling: Spelling) -> str:
+        first, *rest = (f"np.float32({spelling.tensor(name)}).ravel()" for name in self.names)
+        return f"({first} / np.sqrt({rest[0]} + {self.epsilon!r}))" if rest else first
+
+    def words(self) -> str:
+        if self.variance is None:
+            return f"its element of {self.name}"
+        return f"{self.name} / sqrt({self.variance} + {self.epsilon:g}), as a batch norm"
+
+
 @dataclass(frozen=True, eq=False)
 class Arithmetic(Step):
-    """Multiplies or adds: one number, or one for each index of `axis`.
+    """Multiplies, adds or subtracts: one number, or one for each index of `axis`.
 
-    Those are fitted numbers; or they are the reference's vector called `by`, as for a folded norm.
+    Those were fitted; or they are a vector of the reference's, as for a norm that was folded in.
     """
 
-    sign: str  # "*" or "+"
-    by: float | Array | str
+    sign: str  # a key of OPERATORS
+    by: float | Array | NamedVector
     axis: int = 0
     rank: int = 1
     is_rough: bool = False  # it was estimated through rounding
@@ -204,18 +243,18 @@ class Arithmetic(Step):
     def apply(self, x: Array, weights: Tensors) -> Array:
         by = self.by
         if not isinstance(by, float):
-            numbers = weights[by] if isinstance(by, str) else by
+            numbers = by.values(weights) if isinstance(by, NamedVector) else by
             by = numbers.astype(np.float32).reshape(-1, *[1] * (self.rank - 1 - self.axis))
         with np.errstate(all="ignore"):
-            return x * by if self.sign == "*" else x + by
+            return OPERATORS[self.sign].run(x, by)
 
     def code(self, x: str, spelling: Spelling) -> str:
         if isinstance(self.by, float):
             if self.sign == "+" and self.by < 0:
                 return f"({x} - {-self.by!r})"
             return f"({x} {self.sign} {self.by!r})"
-        if isinstance(self.by, str):
-            numbers = f"{spelling.tensor(self.by)}.astype(np.float32).ravel()"
+        if isinstance(self.by, NamedVector):
+            numbers = self.by.code(spelling)
         elif runs := self._runs():
             numbers = f"np.float32({runs[0]}).repeat({runs[1]})"
         else:
@@ -224,14 +263,15 @@ class Arithmetic(Step):
         return f"({x} {self.sign} {numbers}{f'[:{later_axes * NEW_AXIS}]' if later_axes else ''})"
 
     def words(self) -> str:
-        verb = "times" if self.sign == "*" else "plus"
+        verb = OPERATORS[self.sign].verb
         about = "about " if self.is_rough else ""
         if isinstance(self.by, float):
             is_minus = self.sign == "+" and self.by < 0
             return f"minus {about}{-self.by:.6g}" if is_minus else f"{verb} {about}{self.by:.6g}"
         each = ("row", "column")[self.axis] if self.rank == 2 else f"index of axis {self.axis}"
-        if isinstance(self.by, str):
-            return f"each {each} {verb} its element of {self.by}"
+        if isinstance(self.by, NamedVector):
+            words = f"{verb} {self.by.words()}"
+            return words if self.rank == 1 else f"each {each} {words}"
         if runs := self._runs():
             stops = np.cumsum(runs[1]).tolist()
             neutral = 1 if self.sign == "*" else 0

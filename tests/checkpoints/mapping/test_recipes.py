@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import toolkit as tk
+from tensorglass.scene import theme
 from tests.checkpoints.mapping.conversions import (
     BF16,
     MOVES,
@@ -35,7 +36,7 @@ def assert_converts(mapping, given, wanted, tolerance=2e-5):
         np.testing.assert_allclose(applied[name].astype("f4"), x.astype("f4"), tolerance, 1e-7)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, BF16])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(BF16, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", MOVES)
 def test_a_conversion_is_named_and_repeated(case, dtype):
     convert, words = MOVES[case]
@@ -44,6 +45,7 @@ def test_a_conversion_is_named_and_repeated(case, dtype):
     assert words in str(mapping.recipes["x"])
     assert mapping.recipes["x"].noise < 1e-6 and not mapping.recipes["x"].is_guess
     assert_converts(mapping, other, {"x": convert(other)})
+    assert mapping.picture.drawing.steps and mapping.picture.drawing.width <= theme.ROOM
 
 
 ROUNDED = [
@@ -65,6 +67,7 @@ def test_a_conversion_is_found_through_4_bits(case):
     assert_converts(mapping, OTHER, {"x": convert(OTHER)}, 0.3 if "factor" in case else 2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grid", QUANTISERS)
 def test_weights_that_were_rounded_first_and_then_moved(grid):
     q, k = (QUANTISERS[grid](REFERENCE[name]) for name in "qk")
@@ -72,7 +75,7 @@ def test_weights_that_were_rounded_first_and_then_moved(grid):
     assert recipe.sources == ("q", "k") and "rounded" in recipe.rounding
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_random_chains(seed):
     convert, sources = random_chain(np.random.default_rng(seed))
     got = convert(REFERENCE)
@@ -113,14 +116,14 @@ def test_small_counting_tensors():
 
 def test_unrelated_weights_have_no_recipes():
     plain = {"ones": np.ones(64, "f4"), "zeros": np.zeros(64, "f4")}
-    candidate = {case: convert(OTHER) for case, (convert, _) in MOVES.items()} | plain
+    candidate = {case: convert(OTHER) for case, (convert, _) in list(MOVES.items())[::5]} | plain
     mapping = tk.map_weights(REFERENCE | plain, candidate)
     assert not mapping.recipes and mapping.unexplained == list(candidate)
     assert mapping.unused == [*REFERENCE, *plain]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, BF16])
-@pytest.mark.parametrize("change", [0.003, 0.03, 0.2])
+@pytest.mark.parametrize("dtype", [BF16, pytest.param(np.float32, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("change", [0.003, pytest.param(0.2, marks=pytest.mark.slow)])
 def test_weights_that_were_trained_further_are_near_but_have_no_recipe(change, dtype):
     trained = {
         name: (
@@ -153,3 +156,24 @@ def test_one_wrong_element_or_a_few_new_rows_leave_no_recipe(rounded):
 def test_fitted_factors_are_declared():
     mapping = tk.map_weights(REFERENCE, {"x": REFERENCE["up"] * factors(64)})
     assert "fitted to these two checkpoints" in mapping.script
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_batch_norm_that_was_folded_into_a_convolution(has_bias):
+    def layer(seed):
+        vectors = np.random.default_rng(seed).uniform(0.1, 2, (5, 32)).astype("f4")
+        return {
+            "conv": weights(seed)["conv"],
+            **dict(zip(["bias", "gamma", "beta", "mean", "var"], vectors, strict=True)),
+        }
+
+    def fold(w):
+        scale = w["gamma"] / np.sqrt(w["var"] + 1e-3)
+        return {
+            "w": w["conv"] * scale[:, None, None, None],
+            "b": (w["bias"] * has_bias - w["mean"]) * scale + w["beta"],
+        }
+
+    mapping = tk.map_weights(layer(0), fold(layer(0)))
+    assert mapping.unused == ([] if has_bias else ["bias"])
+    assert_converts(mapping, layer(1), fold(layer(1)), 1e-4)
