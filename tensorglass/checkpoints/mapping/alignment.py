@@ -157,7 +157,9 @@ class Alignment:
         """Offer a source only if one of these few lines would gain by it."""
         least = 1 - offered.correlations(_unit(self.wanted.centred(probes))).max(0)
         is_better = (CLEARLY_WORSE * least < self.error[probes]) | (self.table[probes] == NOWHERE)
-        is_possible = least < min(offered.chance_error, WORST_PROBE_ERROR)
+        # Levelling is rough, since a fused weight's columns are sized by all of its sources.
+        worst = WORST_PROBE_ERROR if offered.weights is None else WORST_ERROR
+        is_possible = least < min(offered.chance_error, worst)
         if not ((is_better & is_possible) | (least <= FLOAT_ERROR)).any():
             return False
         return self.offer(offered, may_be_equal=least.min() <= CAST_ERROR)

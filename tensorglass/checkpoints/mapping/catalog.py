@@ -24,6 +24,7 @@ from toolkit.ops.arrays import Shape
 from toolkit.progress import progress
 
 LONGEST_VECTOR = 1 << 20  # to keep in memory. A longer one is a flattened matrix
+SMALL_CHECKPOINT = 1 << 24  # elements
 SAMPLED = 256  # elements, to tell which tensors may be equal
 
 
@@ -79,9 +80,10 @@ class Catalog:
         return self._by_sample.get(_sample_key(tensor), [])
 
     def spare(self) -> Iterator[str]:
-        """The tensors of which some part is in no recipe yet."""
+        """Those worth a slow search: all if they are small, and else those not wholly used."""
+        is_small = sum(map(prod, self.shapes.values())) <= SMALL_CHECKPOINT
         for name, twins in self.twins.items():
-            if any(self.read_count[twin] < prod(self.shapes[name]) for twin in twins):
+            if is_small or any(self.read_count[twin] < prod(self.shapes[name]) for twin in twins):
                 yield name
 
     def cut_index(self, widths: Iterable[int]) -> FingerprintIndex:

@@ -176,16 +176,16 @@ class WeightMap:
     def _sections(self) -> Iterator[tuple[str, list[Entry]]]:
         """Headings and their entries. What may be a mistake comes first."""
         unknown = folded([name for name in self.unexplained if name not in self.notes])
-        unused = folded([name for name in self.unused if name not in self._copies])
-        copies = [name for name in self.unused if name in self._copies]
+        lost = [Entry(name, "", "nothing like it was found") for name in unknown]
+        dropped = folded([name for name in self.unused if name not in self._copies])
+        unused = [Entry(name, "", "") for name in dropped]
+        for name in self.unused:
+            if name in self._copies:
+                unused.append(Entry(name, "", f"it equals {self._copies[name]}, which is used"))
         sections = {
             "Unlike the other layers": [self._entry(g) for g in self._groups if g.fellows],
-            "No recipe": self._noted()
-            + [Entry(name, "", "nothing like it was found") for name in unknown],
-            "Not used, in the reference": [Entry(name, "", "") for name in unused]
-            + [
-                Entry(name, "", f"it equals {self._copies[name]}, which is used") for name in copies
-            ],
+            "No recipe": self._noted() + lost,
+            "Not used, in the reference": unused,
             "Recipes": [self._entry(group) for group in self._groups if not group.fellows],
         }
         for heading, entries in sections.items():

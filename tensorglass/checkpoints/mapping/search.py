@@ -48,6 +48,7 @@ TELLING_VALUES = 3  # a tensor with fewer distinct values says little about wher
 MOST_FAILURES = 3
 FEW = 0.1  # of the elements: if no more differ, the rest is said to be equal
 MOVES_GAIN = 1.1  # a note names a change of order only if that comes so much nearer
+MOST_MISSING = 0.75  # of the lines, for the others to be worth a note
 SMALL = 64  # elements. A larger tensor, such as a mask, can tell by its pattern
 
 Proposer = Callable[[str, Array, Held], Iterator[Proposal]]
@@ -204,7 +205,7 @@ class Search:
         if not is_new.any():
             return False
         share = len(missing) / len(match.source_of)
-        if share < 0.75 and match.view.width >= SHORTEST_LINE**2:
+        if share < MOST_MISSING and match.view in axis_views(got.shape):
             noun = ("column", "row")[match.view.axes[-1]] if got.ndim == 2 else "line"
             span = f"{missing[0]}:{missing[-1] + 1}"
             sources = listed([source.name for source in match.sources])
