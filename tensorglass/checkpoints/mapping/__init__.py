@@ -11,7 +11,7 @@ Read `search.py` first. It calls, in this order:
     alignment.py      which line of those is each line? (vectors.py and crossed.py: harder cases)
     layout.py         that table, as slices, joins, reshapes and transposes (steps.py)
     checking.py       the factors, casts and rounding that are left, and whether it all holds
-                      (factors.py fits them; batch_norms.py knows a folded batch norm)
+                      (factors.py and batch_norms.py propose; leftovers.py has the tests)
 
 `layers.py` groups equal recipes, for `report.py`, `script.py` and `picture.py`.
 Only `map_weights` and what it returns are public.

@@ -8,9 +8,9 @@ from math import prod
 import numpy as np
 
 from tensorglass.checkpoints.mapping.batch_norms import likeliest_scale
-from tensorglass.checkpoints.mapping.checking import are_equal, distance
 from tensorglass.checkpoints.mapping.checkpoint import Checkpoint, has_real_numbers
 from tensorglass.checkpoints.mapping.fingerprints import FingerprintIndex
+from tensorglass.checkpoints.mapping.leftovers import are_equal, distance
 from tensorglass.checkpoints.mapping.lines import (
     Array,
     Source,

@@ -4,35 +4,39 @@ Nearness is not enough, since weights that were trained further are near too. Wh
 nothing at all, or the last place of a float, or rounding to a grid.
 """
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tensorglass.checkpoints.mapping.factors import VectorFinder, fit
 from tensorglass.checkpoints.mapping.layout import Draft
-from tensorglass.checkpoints.mapping.lines import Array, chunks, finite
-from tensorglass.checkpoints.mapping.recipe import Part, Recipe, run
+from tensorglass.checkpoints.mapping.leftovers import (
+    FLOAT32,
+    FLOAT32_ERROR,
+    count_differences,
+    distance,
+    exact_casts,
+    float_rounding,
+    has_few_levels,
+    is_float,
+    is_float_arithmetic,
+    is_within_steps,
+)
+from tensorglass.checkpoints.mapping.lines import Array
+from tensorglass.checkpoints.mapping.recipe import Part, Recipe
 from tensorglass.checkpoints.mapping.steps import (
-    Arithmetic,
     Cast,
-    NamedVector,
     Spelling,
-    Step,
     Take,
     Tensors,
 )
 from tensorglass.explaining.rounding import find_rounding
-from toolkit.formats import format_of
 
-FLOAT32 = np.dtype(np.float32)
-HALVES = [np.dtype(ml_dtypes.bfloat16), np.dtype(np.float16)]  # fewest digits first
-FLOAT32_ERROR = 1e-6  # a few roundings, in the converter's arithmetic and in ours
 COARSEST_PLACE = 2.0**-7  # bfloat16's
-SHORTEST_BLOCK = 16  # of the elements that share a scale in any stored layout
-# Rounding to the nearest level leaves 0.29 of a step, and GPTQ's error feedback somewhat more.
-MOST_STEPS, MOST_STEPS_IN_A_LINE = 0.45, 1.0
+# Their makers search for the levels, and may not pick the nearest.
+LOOSE_LAYOUTS = re.compile(r"GPTQ|AWQ|compressed|Q\d_K|IQ\d", re.IGNORECASE)
 LISTING = Spelling(str, lambda table: table.tobytes().hex())
 
 
@@ -44,137 +48,9 @@ class Miss(NamedTuple):
     differing: int  # elements
 
 
-def _pieces(made: Array, got: Array) -> list[tuple[Array, Array]]:
-    made, got = np.atleast_1d(made, got)
-    return [(made[part], got[part]) for part in chunks(len(got), got[:1].size)]
-
-
-def _differences(made: Array, got: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return (made != got) & ((made == made) | (got == got))
-
-
-def are_equal(made: Array, got: Array) -> bool:
-    """Of one shape and type, with NaN equal to NaN."""
-    if (made.shape, made.dtype) != (got.shape, got.dtype):
-        return False
-    return not any(_differences(*pair).any() for pair in _pieces(made, got))
-
-
-def distance(made: Array, got: Array) -> float:
-    """The relative RMS error, a chunk at a time."""
-    error = size = 0.0
-    for pair in _pieces(made, got):
-        first, second = (finite(x).ravel() for x in pair)
-        size += float(second @ second)
-        first -= second
-        error += float(first @ first)
-    return (error / size) ** 0.5 if size else float(np.sign(error))
-
-
-def _is_float(dtype: np.dtype) -> bool:
-    fmt = format_of(dtype)
-    return fmt is not None and fmt.is_float
-
-
-def _survives(x: Array, *dtypes: np.dtype, as_: Array) -> bool:
-    casts = [Cast(dtype) for dtype in (*dtypes, as_.dtype)]
-    return all(are_equal(run(casts, made, {}), got) for made, got in _pieces(x, as_))
-
-
-def _holds(dtype: np.dtype, x: Array) -> bool:
-    return x.dtype == dtype or _survives(x, dtype, as_=x)
-
-
-def _casts(made: Array, got: Array) -> list[Step] | None:
-    """The casts that turn `made` into `got` exactly, if any do."""
-    # A cast to an integer cuts the fraction off, and is taken only if it loses nothing.
-    if not _is_float(got.dtype) and not _holds(got.dtype, made):
-        return None
-    last: list[Step] = [] if made.dtype == got.dtype else [Cast(got.dtype)]
-    if _survives(made, as_=got):
-        return last
-    for dtype in (*HALVES, FLOAT32):
-        if _is_float(got.dtype) and _survives(made, dtype, as_=got):
-            return [Cast(dtype), Cast(got.dtype)]
-    return None
-
-
-def _precision(x: Array) -> np.dtype:
-    """The narrowest float type that holds these values, whatever their type is now."""
-    return next((dtype for dtype in HALVES if _holds(dtype, x)), FLOAT32)
-
-
-def _is_within_last_place(made: Array, got: Array, share: float, offset: float = 0.0) -> bool:
-    """Whether each element is off by no more than that `share` of itself.
-
-    An `offset` makes small results from large numbers, so its size counts too.
-    """
-    tiniest = float(ml_dtypes.finfo(_precision(got)).smallest_subnormal)
-    for pair in _pieces(made, got):
-        first, second = (x.astype(np.float32) for x in pair)
-        with np.errstate(all="ignore"):
-            is_near = abs(first - second) <= share * (abs(second) + offset) + tiniest
-        if (_differences(first, second) & ~is_near).any():
-            return False
-    return True
-
-
-def _is_float_arithmetic(
-    recipe: Recipe, weights: Tensors, made: Array, got: Array, leeway: float
-) -> bool:
-    """Whether no more is left than rounding each product and each sum would leave."""
-    steps = [[step for step in part.steps if isinstance(step, Arithmetic)] for part in recipe.parts]
-    offsets = [step.by for each in steps for step in each if step.sign == "+"]
-    sizes = [np.abs(by.values(weights) if isinstance(by, NamedVector) else by) for by in offsets]
-    offset = max((size.max() for size in sizes), default=0)
-    half_place = float(ml_dtypes.finfo(_precision(got)).eps) / 2
-    share = max(map(len, steps)) * half_place + min(leeway, half_place) + FLOAT32_ERROR
-    return _is_within_last_place(made, got, share, float(offset))
-
-
-def _float_rounding(made: Array, got: Array) -> str:
-    """Words for a loss of digits that is no plain cast of `made`. Empty if it is not one."""
-    if _casts(got, made) is not None:
-        return f"it is the reference that is rounded, to {_precision(made).name}"
-    precision = _precision(got)
-    if precision == FLOAT32 or _holds(precision, made):
-        return ""
-    is_inward = all((abs(finite(b)) <= abs(finite(a))).all() for a, b in _pieces(made, got))
-    if is_inward and _is_within_last_place(made, got, float(ml_dtypes.finfo(precision).eps)):
-        return f"cut off to {precision.name}, not rounded to the nearest"
-    return ""
-
-
-def _is_within_stored_steps(made: Array, got: Array) -> bool:
-    """For a tensor that its file holds quantised, on a grid that `find_rounding` does not know.
-
-    The least gap between a block's values is taken as its step.
-    """
-    for axis in reversed(range(got.ndim)):
-        length = got.shape[axis]
-        if length % SHORTEST_BLOCK:
-            continue
-        first, second = (np.moveaxis(x, axis, -1).reshape(-1, length) for x in (made, got))
-        errors, steps = [], []
-        for part in chunks(len(second), length):
-            lines = finite(second[part])
-            gaps = np.diff(np.sort(lines.reshape(len(lines), -1, SHORTEST_BLOCK)))
-            least = np.where(gaps > 0, gaps, gaps.max(2, keepdims=True)).min(2)
-            steps.append((least**2).mean(1))
-            errors.append(((finite(first[part]) - lines) ** 2).mean(1))
-        error, step = np.concatenate(errors), np.concatenate(steps)
-        is_each_near = (error <= MOST_STEPS_IN_A_LINE**2 * step).all()
-        if is_each_near and error.sum() <= MOST_STEPS**2 * step.sum():
-            return True
-    return False
-
-
 def _rounding(made: Array, got: Array, leeway: float = 0.0) -> str:
     """How `made` was rounded to give `got`, in words. Empty if it was not."""
-    if found := find_rounding(made, got, leeway):
-        return str(found)
-    return ""
+    return str(find_rounding(made, got, leeway) or "")
 
 
 def _in_source_order(part: Part, x: Array) -> Array:
@@ -219,6 +95,7 @@ class Checker:
         return self._finished(recipe, Draft(recipe, [self.got]), FLOAT32_ERROR)
 
     def _scaled(self, draft: Draft) -> Recipe | None:
+        """The draft with factors and offsets fitted to each part, if that gives the tensor."""
         fits = [
             list(fit(part.apply(self.weights), target, self.find_vector))
             for part, target in zip(draft.recipe.parts, draft.targets, strict=True)
@@ -240,7 +117,7 @@ class Checker:
     def _miss(self, recipe: Recipe) -> Miss:
         made = recipe.apply(self.weights)
         as_stored = Cast(self.got.dtype).apply(made, {})
-        differing = sum(int(_differences(*pair).sum()) for pair in _pieces(as_stored, self.got))
+        differing = count_differences(as_stored, self.got)
         return Miss(recipe, distance(made, self.got), differing)
 
     def _dtype_of(self, part: Part) -> np.dtype | None:
@@ -260,17 +137,21 @@ class Checker:
         A `leeway` means that it has fitted numbers, which may be off by that much.
         """
         got, made = self.got, recipe.apply(self.weights)
-        if (casts := _casts(made, got)) is not None:
+        if (casts := exact_casts(made, got)) is not None:
             return replace(recipe, finish=(*recipe.finish, *casts))
         noise = distance(made, got)
-        if _is_float(got.dtype):
-            words = _float_rounding(made, got) if not leeway and noise < COARSEST_PLACE else ""
-            if words or (leeway and _is_float_arithmetic(recipe, self.weights, made, got, leeway)):
+        if is_float(got.dtype):
+            words = float_rounding(made, got) if not leeway and noise < COARSEST_PLACE else ""
+            if words or (leeway and is_float_arithmetic(recipe, self.weights, made, got, leeway)):
                 casts = [] if made.dtype == got.dtype else [Cast(got.dtype)]
                 return replace(recipe, finish=(*recipe.finish, *casts), noise=noise, rounding=words)
         words = _rounding(made, got, leeway) or self._parts_rounding(recipe, draft, leeway)
-        if not words and self.stored_as and _is_within_stored_steps(made, got):
-            words = f"stored as {self.stored_as}, with the error that its steps give"
+        is_loose = LOOSE_LAYOUTS.search(self.stored_as) or (
+            recipe.has_fitted_numbers and has_few_levels(got)
+        )
+        if not words and is_loose and is_within_steps(made, got):
+            how = f"stored as {self.stored_as}" if self.stored_as else "rounded to a grid"
+            words = f"{how}, and as near as its steps allow (a smaller change would not show)"
         if not words and not leeway and (words := _rounding(got, made)):
             words = f"it is the reference that is {words}"
         return replace(recipe, noise=noise, rounding=words) if words else None
@@ -284,7 +165,7 @@ class Checker:
             recipe.parts, draft.recipe.parts, draft.targets, strict=True
         ):
             made = part.apply(self.weights)
-            if _casts(made, target) is None:
+            if exact_casts(made, target) is None:
                 found.append(_part_rounding(moves, made, target, leeway))
                 if not found[-1]:
                     return ""

@@ -22,6 +22,7 @@ FLOAT32_NOISE = 2e-7
 SIGMAS = 5  # how far a fitted number may be from the true one, in standard errors
 ROUGH = 1e-3  # a number that may be off by more is given as an estimate
 SAMPLED = 256  # indices of each axis, on which the model is chosen
+MOST_ERASED = 0.05
 ROUNDS = 12  # of fitting the rows' factors and the columns' in turn
 
 VectorFinder = Callable[[Array, float], NamedVector | None]  # within a distance
@@ -40,8 +41,8 @@ class _Model(NamedTuple):
 
     @property
     def erases(self) -> bool:
-        """A factor of zero would make any tensor a source."""
-        return not all(factor.all() for factor in self.factors.values())
+        """Factors of zero would make any tensor a source. A few columns may round to nothing."""
+        return any(np.mean(factor == 0) > MOST_ERASED for factor in self.factors.values())
 
     @property
     def size(self) -> int:

@@ -76,6 +76,7 @@ def _followed_back(part: Part, axis: int, length: int) -> tuple[Indices, int, in
 
 
 def _trace(recipe: Recipe) -> _Trace:
+    """Follow the axis on which parts are joined, or else the first that is reordered."""
     axis, lengths = recipe.axis, [part.length for part in recipe.parts]
     steps = recipe.parts[0].steps
     is_in_place = not any(isinstance(step, Reshape | Transpose) for step in steps)

@@ -60,6 +60,10 @@ class Recipe:
         yield from self.finish
 
     @property
+    def has_fitted_numbers(self) -> bool:
+        return any(isinstance(step, Arithmetic) and step.is_fitted for step in self.steps)
+
+    @property
     def named_vectors(self) -> list[NamedVector]:
         operands = (step.by for step in self.steps if isinstance(step, Arithmetic))
         return [by for by in operands if isinstance(by, NamedVector)]

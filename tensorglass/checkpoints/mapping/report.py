@@ -16,7 +16,6 @@ from tensorglass.checkpoints.mapping.lines import Array
 from tensorglass.checkpoints.mapping.recipe import listed
 from tensorglass.checkpoints.mapping.script import write_script
 from tensorglass.checkpoints.mapping.search import Search, percent
-from tensorglass.checkpoints.mapping.steps import Arithmetic
 from toolkit.errors import brief, counted, refusal
 from toolkit.progress import progress
 from toolkit.tables import html_table, html_text, printable
@@ -91,8 +90,7 @@ class WeightMap:
         caveats = []
         if any(recipe.rounding for recipe in self.recipes.values()):
             caveats.append("The candidate's values were rounded too. This does not quantise.")
-        steps = (step for recipe in self.recipes.values() for step in recipe.steps)
-        if any(isinstance(step, Arithmetic) and step.is_fitted for step in steps):
+        if any(recipe.has_fitted_numbers for recipe in self.recipes.values()):
             caveats.append(
                 "Some factors or offsets were fitted to these two checkpoints. "
                 "Other weights may need other numbers."

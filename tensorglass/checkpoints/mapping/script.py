@@ -17,6 +17,7 @@ from tensorglass.checkpoints.mapping.steps import Spelling, Step
 from toolkit.tables import printable
 
 WIDTH = 100
+LONGEST_EXPRESSION = 76  # which leaves room for an indent and a name
 INDENT = "    "
 TAKEN = {"np", "ml_dtypes", "weights", "out", "name", "sources", "i", "x", "bool", "float", "range"}
 
@@ -45,26 +46,26 @@ def _literal(template: Template) -> str:
 
 
 def _variables(recipe: Recipe) -> list[str]:
+    """A name for each part, made from its source's."""
     names: list[str] = []
     for part, label in zip(recipe.parts, recipe.labels, strict=True):
         words = re.findall("[A-Za-z0-9]+", label if part.source else "padding")
         name = "_".join(words[-4:]).lower().lstrip("0123456789_") or "part"
         while name in TAKEN or name in names or keyword.iskeyword(name):
-            name += (
-                "_" if name.endswith(tuple("0123456789")) or name not in names else f"_{len(names)}"
-            )
+            name += f"_{len(names)}"
         names.append(name)
     return names
 
 
 def _statements(recipe: Recipe, spelling: Spelling, target: str) -> Iterator[str]:
+    """The lines that make one tensor: a variable for each part, and then their join."""
+
     def assigned(variable: str, start: str, steps: Sequence[Step]) -> Iterator[str]:
         """One statement, or more where it would be too long."""
         code = start
         for step in steps:
-            if len(
-                step.code(code, Spelling(spelling.tensor, lambda _: ""))
-            ) > WIDTH - 24 and code not in (variable, ""):
+            preview = step.code(code, spelling._replace(table=lambda table: ""))
+            if len(preview) > LONGEST_EXPRESSION and code not in (variable, ""):
                 yield f"{variable} = {code}"
                 code = variable
             code = step.code(code, spelling)
@@ -147,7 +148,8 @@ class _Writer:
         spelling = Spelling(
             lambda name: f"weights[{sources[recipe.sources.index(name)]}]", lambda _: next(reads)
         )
-        body = [INDENT * bool(head) + line for line in _statements(recipe, spelling, target)]
+        indent = INDENT if head else ""
+        body = [indent + line for line in _statements(recipe, spelling, target)]
         remarks = [recipe.moves]
         if group.fellows:
             remarks.append("ODD: the other layers are converted in another way.")
@@ -162,6 +164,7 @@ def write_script(
     caveats: Sequence[str],
     left_out: Sequence[str],
 ) -> str:
+    """The whole file. Long lists of numbers go after the function."""
     writer = _Writer(recipes)
     body = ['"""Takes a dict of NumPy arrays in the reference\'s layout."""', "out = {}"]
     copies: dict[str, list[str]] = {}  # those that need no comment, gathered under their loop
@@ -184,5 +187,7 @@ def write_script(
     )
     about = "Converts weights from the reference's layout to the candidate's."
     paragraphs = "\n\n".join(textwrap.fill(text, WIDTH) for text in [about, *caveats])
-    imports = "import ml_dtypes\n" * ("ml_dtypes." in function) + "import numpy as np"
+    imports = "import numpy as np"
+    if "ml_dtypes." in function:
+        imports = f"import ml_dtypes\n{imports}"
     return "\n\n\n".join([f'"""{paragraphs}\n"""\n\n{imports}', function, *writer.tables]) + "\n"

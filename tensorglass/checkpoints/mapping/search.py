@@ -45,7 +45,7 @@ from toolkit.progress import progress
 NEAR = 0.35  # relative RMS error. Anything further off is not worth a mention
 SHORTEST_LINE = 4  # shorter lines are recognised only by chance
 TELLING_VALUES = 3  # a tensor with fewer distinct values says little about where it came from
-MOST_FAILURES = 3
+MOST_FAILURES = 3  # layers in which a slow search may fail, before it skips the others
 FEW = 0.1  # of the elements: if no more differ, the rest is said to be equal
 MOVES_GAIN = 1.1  # a note names a change of order only if that comes so much nearer
 MOST_MISSING = 0.75  # of the lines, for the others to be worth a note
@@ -69,6 +69,7 @@ class Search:
         self._is_backed = False  # whether any recipe rests on telling values
 
     def run(self) -> None:
+        """Fill `recipes` and `notes`, reading the candidate one tensor at a time."""
         vectors, weights = [], []
         for name in progress(self.candidate, "Mapping", "tensors"):
             got = self.candidate[name]

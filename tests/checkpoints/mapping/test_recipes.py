@@ -1,5 +1,7 @@
 """A recipe is right if it converts *other* weights as the true conversion does."""
 
+from types import MappingProxyType
+
 import numpy as np
 import pytest
 
@@ -177,3 +179,16 @@ def test_a_batch_norm_that_was_folded_into_a_convolution(has_bias):
     mapping = tk.map_weights(layer(0), fold(layer(0)))
     assert mapping.unused == ([] if has_bias else ["bias"])
     assert_converts(mapping, layer(1), fold(layer(1)), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layout", "change", "is_found"),
+    [("GPTQ", 0.06, True), ("GPTQ", 0.3, False), ("Q4_0", 0.06, False)],
+)
+def test_only_a_quantiser_that_searches_may_miss_the_nearest_level(layout, change, is_found):
+    class Stored(dict):
+        stored_as = MappingProxyType({"x": layout})
+
+    mapping = tk.map_weights(REFERENCE, Stored(x=int4(REFERENCE["up"] + change * OTHER["up"])))
+    assert ("x" in mapping.recipes) == is_found
+    assert ("would not show" if is_found else "away from up") in str(mapping)
