@@ -92,13 +92,14 @@ def released_solutions(place: Path, release: str) -> list[Path]:
     subprocess.run(["git", "archive", "-o", archive, release], cwd=ROOT, check=True)
     shutil.unpack_archive(archive, code)
     lessons = [sys.executable, "-m", "toolkit", "lessons", course]
-    subprocess.run([*lessons, "--solutions"], cwd=code, check=True)
+    environment = os.environ | {"PYTHONPATH": str(code)}  # for the processes that it starts, too
+    subprocess.run([*lessons, "--solutions"], env=environment, check=True)
     assert len(list(course.glob("solutions/*.ipynb"))) == RELEASES[release]
     # The manual's example of an instructor's lesson, in a release that has one.
     manual = (code / "docs/teaching.md").read_text("utf-8")
     if "````markdown\n" in manual:
         (place / "mine.md").write_text(manual.split("````markdown\n")[1].split("````")[0], "utf-8")
-        subprocess.run([*lessons, "--from", place / "mine.md"], cwd=code, check=True)
+        subprocess.run([*lessons, "--from", place / "mine.md"], env=environment, check=True)
     return sorted(course.glob("solutions/*.ipynb"))
 
 
@@ -115,10 +116,10 @@ if __name__ == "__main__":
             subprocess.run([COMMAND, *arguments], check=True)
         tour = place / "copy/00_tour.ipynb"
         assert "image/png" in tour.read_text("utf-8")
+        try_lab(place)
         solved = [book for release in RELEASES for book in released_solutions(place, release)]
         assert "mine" in [book.stem for book in solved]
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(run_strictly, [tour, *solved]))
         try_export(place)
-        try_lab(place)
     print("The installed copy works.")
