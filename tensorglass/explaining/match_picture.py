@@ -16,6 +16,7 @@ def rows_left_out(count: int) -> Canvas:
 
 
 def picture_of_match(match: Match) -> Picture:
+    """The reference's outputs on the left, the candidate's on the right, and the code below."""
     drawing, width, right = Canvas(), 220, 350
     for x, side in ((0, "reference"), (right, "candidate")):
         drawing.text(x, 8, side, face="bold")
@@ -48,7 +49,7 @@ def picture_of_match(match: Match) -> Picture:
             drawing.text(width + 6, y, text, theme.SMALL, theme.ALARM)
         else:
             t = np.linspace(0, 1, 24)
-            rise = (partner - i) * (STEP + 6) * t * t * (3 - 2 * t)
+            rise = (partner - i) * (STEP + 6) * t * t * (3 - 2 * t)  # an S-curve
             colour = theme.ALARM if match.status(i) == "mislabelled" else theme.INK
             drawing.line(
                 list(zip(width + t * (right - width - 2), y + rise, strict=True)), colour, 1.8, key

@@ -122,7 +122,9 @@ class Match(Report):
         values = [outputs[j] for j in self.order]
         for i, shape in self.reshaped.items():
             values[i] = _reshaped(values[i], shape)
-        labels = self.reference_names or (names and [outputs.names[j or 0] for j in self.order])
+        labels = self.reference_names
+        if not labels and names:
+            labels = tuple(outputs.names[j] for j in self.order if j is not None)
         return Outputs(values, labels)
 
     def status(self, i: int) -> str:
@@ -149,9 +151,9 @@ class Match(Report):
             findings.append(f"The same outputs, in {order} order.")
         if self.reshaped:
             findings.append(f"Outputs {self._named(self.reshaped)} need a reshape.")
-        for row in dict.fromkeys(self.through.values()):
-            which = self._named([i for i in self.through if self.through[i] is row])
-            findings.append(f"On one side, {which} went through {row.name}.")
+        for fmt in dict.fromkeys(self.through.values()):
+            which = self._named([i for i in self.through if self.through[i] is fmt])
+            findings.append(f"On one side, {which} went through {fmt.name}.")
         ours, theirs = self.labels
         if (ours or theirs) and not {*ours} & {*theirs}:
             findings.append("Names were not checked: the two have none in common.")
@@ -177,6 +179,7 @@ class Match(Report):
         return findings
 
     def _why_unmatched(self) -> list[str]:
+        """Sentences on the outputs that have no match, with `explain`'s account of any suspect."""
         names = self._named(self.unmatched)
         found = [f"Outputs {names} are unmatched: nothing has their shape and values."]
         measured = {i: near for i in self.unmatched if (near := self.closeness[i])}
@@ -195,6 +198,8 @@ class Match(Report):
         return found
 
     def table(self) -> Table:
+        """A row for each of the reference's outputs."""
+
         def label(names: tuple[str, ...] | None, k: int | None) -> str:
             return "" if k is None else f"{k} {names[k]}" if names else str(k)
 

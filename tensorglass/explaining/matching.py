@@ -12,7 +12,9 @@ from toolkit.errors import flag
 from toolkit.formats import Format
 from toolkit.inference.outputs import describe
 
-MOST_EXPLAINED, MOST_SUSPECTS = 8, 3
+# Explaining is slow beside matching, and a reader acts on the first few accounts only.
+MOST_EXPLAINED = 8  # unmatched outputs
+MOST_SUSPECTS = 3  # for each of them
 
 
 def match_outputs(
@@ -46,7 +48,10 @@ def match_within(
     precision: Format | None,
     trust_names: bool,
 ) -> Match:
-    """`precision` is a narrow type that the values are known to have gone through."""
+    """Pair the outputs by value, and report.
+
+    `precision` is a narrow type that the values are known to have gone through.
+    """
     ours = flattened(top_level(reference, "reference"), tuple)
     theirs = top_level(candidate, "candidate")
     # A sequence or a map stays one output only where the other side has its like.

@@ -65,7 +65,7 @@ def find_rounding(
     tile. Blocks are looked for as the arrays lie, so pass both in the layout that was quantised.
     A plain cast to a 16-bit float is not a grid: `conversions.narrowing` finds those.
 
-    `leeway` is how far `expected` itself may be off, as a share of its group's largest value.
+    `leeway` is how far `expected` itself may be off, as a share of each value, if it was fitted.
 
     >>> weight = np.random.default_rng(0).standard_normal((8, 64))
     >>> step = abs(weight).max(1, keepdims=True) / 7
@@ -280,7 +280,7 @@ def _place(groups: _Groups, grid: _Grid, ways: Any, precision: _Precision) -> _P
     gap, stored = abs(expected - got), size * (precision.relative / 2) + precision.absolute
     if grid.has_offset:  # which is rounded too, but to float16
         size = from_origin + abs(low) / 4
-    beyond_half = size * SCALE_ERROR + (groups.peak * precision.leeway + step / 64)
+    beyond_half = size * (SCALE_ERROR + precision.leeway) + step / (16 if precision.leeway else 64)
     is_nearest = gap <= step / 2 + np.minimum(beyond_half, step / 2) + stored
     is_amiss = is_on_grid & ~is_nearest
     if not is_amiss.any():
