@@ -19,6 +19,7 @@ from tensorglass.explaining.axis_moves import axis_move
 from toolkit.ops.arrays import Shape
 
 MOST_PIECES = 16  # that may be in any order. More must follow a pattern
+PIECES_COST = 2  # bits to say that a digit is reversed or cut, before saying where
 LONGEST_FLAT = 1 << 18  # elements of a tensor that is also read as one axis
 MOST_GROUPS = 256  # such as heads, into which an axis is cut
 LEAST_LIKENESS, LEAST_BITS = 0.7, 10  # for two digits' sums: a cosine, and odds against chance
@@ -195,7 +196,7 @@ class Search:
             for table in list(permutations(whole))[1:-1]:
                 if (misfit := abs(offered[:, table] - wanted).max() / slack) <= 1:
                     ways.append((runs_of(np.array(table)), misfit))
-        elif may_be_in_pieces and not ways:
+        elif may_be_in_pieces and not ways and PIECES_COST + log2(len(whole)) <= self.most_cost:
             is_affordable = self.cuts < self.effort.cuts and len(whole) <= self.effort.longest_cut
             if is_affordable and _may_be_cut(wanted, offered, slack):
                 self.cuts += 1
@@ -226,7 +227,7 @@ class Search:
         elif digit.step and digit.step == last.step:
             return 2.0 if digit.step < 0 and inner in self.edges[0] else 0.0  # a second flip
         if digit.step != 1:
-            cost += 2 + min(len(digit.runs) - 1, MOST_PIECES) * log2(digit.extent)
+            cost += PIECES_COST + min(len(digit.runs) - 1, MOST_PIECES) * log2(digit.extent)
         return cost
 
     def __iter__(self) -> Iterator[tuple[Order, float]]:
