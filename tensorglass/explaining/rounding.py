@@ -279,7 +279,7 @@ def _place(groups: _Groups, grid: _Grid, ways: Any, precision: _Precision) -> _P
 
     gap, stored = abs(expected - got), size * (precision.relative / 2) + precision.absolute
     if grid.has_offset:  # which is rounded too, but to float16
-        size = from_origin + abs(low) / 4
+        size = (from_origin + abs(low) / 4).astype(np.float32, copy=False)
     beyond_half = size * (SCALE_ERROR + precision.leeway) + step / (16 if precision.leeway else 64)
     is_nearest = gap <= step / 2 + np.minimum(beyond_half, step / 2) + stored
     is_amiss = is_on_grid & ~is_nearest
