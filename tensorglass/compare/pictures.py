@@ -1,6 +1,7 @@
 """The pictures of a comparison: a row for each framework."""
 
 from collections.abc import Callable, Sequence
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, Key, note, paragraph
 from tensorglass.scene.grid import Cell
 from tensorglass.scene.labels import exact, label, type_label, typed_shape
-from tensorglass.scene.lettering import fitted, width_of
+from tensorglass.scene.lettering import width_of
 from tensorglass.scene.picture import Picture
 from toolkit.errors import brief
 from toolkit.ops.arrays import as_array
@@ -23,6 +24,7 @@ LEFT = 204  # the room for a framework's name and version
 ROOM = theme.ROOM - LEFT - 8  # and that for its answer
 MOST_CELLS = 16  # about as many of the narrowest as fit in that
 CAST_DIGITS = 11  # every 32-bit integer in full, and every float32
+LONGEST_ERROR = 240  # letters: three lines. The rest is left out, at the end of a word
 
 
 def split(
@@ -175,7 +177,7 @@ def _row(trial: Trial, draw: Callable[[Sequence[np.ndarray]], Canvas], *, is_spe
     row.text(LEFT, 16, trial.code, theme.SMALL, face="code", room=ROOM)
     if trial.result is None:
         words = trial.refusal if trial.agrees is None else f"refused: {trial.refusal}"
-        words = fitted(words, 1.8 * ROOM, theme.SMALL)  # two lines, less what wrapping wastes
+        words = shorten(words, LONGEST_ERROR, placeholder=" …")
         row.paste(paragraph(words, theme.SMALL, theme.MUTED, room=ROOM), LEFT, 28)
     else:
         row.paste(draw(trial.result), LEFT, 28)

@@ -385,3 +385,10 @@ def test_the_largest_float32_comes_back_finite(device, how):
 def test_a_stored_infinity_stays_infinite(device):
     q = tk.Quantized(np.float32([np.inf, -np.inf]).astype(tk.cast(0, "e5m2").dtype), 0.5)
     assert tk.dequantize(q, device=device).tolist() == [np.inf, -np.inf]
+
+
+def test_an_operation_on_a_quantized_tensor_says_to_dequantise():
+    q = tk.quantize(X, "int8")
+    for call in (lambda: tk.cat([q, q]), lambda: tk.split(q, 2), lambda: tk.cast(q, "float16")):
+        with pytest.raises(tk.ToolkitError, match="Dequantise first"):
+            call()

@@ -48,6 +48,9 @@ def as_array(call: str, value: Any, name: str = "the input") -> np.ndarray:
         return value
     if value is None or isinstance(value, Mapping | set) or hasattr(value, "__next__"):
         raise refusal(call, f"{name} is {brief(value)}.", "Pass an array, a tensor or a list.")
+    if hasattr(type(value), "bits_per_value"):
+        cause = f"{name} is a Quantized, whose values mean nothing without their scales."
+        raise refusal(call, cause, "Dequantise first, with tk.dequantize, or pass its .values.")
     try:
         _refuse_holes(call, name, value)
         if is_torch(value):
