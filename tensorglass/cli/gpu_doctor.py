@@ -72,7 +72,7 @@ def _setting() -> str:
             return f"no {package}"
 
     packages = ", ".join(map(version_of, ("tensorglass", "numba", "numba-cuda", "numpy", "torch")))
-    major, minor = driver.compute_capability()
+    major, minor = driver.compute_capability(driver.gpu_number())
     card = f"{driver.gpu_name()}, compute capability {major}.{minor}"
     return f"{card}; {platform.system()}, Python {platform.python_version()}\n{packages}"
 
@@ -100,13 +100,14 @@ def _speed_table(bench: GpuBench) -> str:
 
 def casts() -> Iterator[Comparison]:
     """One pair of types for each way through the rules."""
+    capability = driver.compute_capability(driver.gpu_number())
     numeric = [fmt for fmt in FORMATS.values() if fmt is not STRING]
     pairs: dict[object, tuple[Format, Format]] = {}
     for source, target in product(numeric, numeric):
         found = route(source, target)
         pairs.setdefault(found.rules, (source, target))
         for rule, codec in zip(found.rules, found.codecs, strict=True):
-            pairs.setdefault(in_hardware(rule, codec), (source, target))
+            pairs.setdefault(in_hardware(rule, codec, capability), (source, target))
 
     def run(source: Format, target: Format, device: str) -> list[Any]:
         return [tk.cast(_patterns(source), target, device=device)]
@@ -155,7 +156,7 @@ def copies() -> Iterator[Comparison]:
 
 def schemes() -> Iterator[Comparison]:
     """Each block format, and each way to share scales, there and back."""
-    x = np.random.default_rng(0).standard_t(3, (72, 1056)).astype(np.float32)
+    x = np.random.default_rng(0).standard_t(3, (40, 8224)).astype(np.float32)
 
     def run(how: dict[str, Any], device: str) -> list[Any]:
         q = tk.quantize(_placed(x, device), **how)

@@ -94,8 +94,12 @@ def test_large_tensors_move_16_bytes_at_a_time_and_compile_for_old_gpus():
     assert same_bits(tk.split(x, 4, axis=1, device="cuda")[3], x[:, 3:].copy())
     assert same_bits(tk.cat([x, x], 1, device="cuda"), np.hstack([x, x]))
     to_e4m3 = route(FORMATS["float32"], FORMATS["float8_e4m3fn"], tk.kernels.routes.DEFAULTS)
-    wide = cast.wide_cast_kernel(cast.word_cast(to_e4m3, 4, 1, 4))
-    for kernel in (wide, copy.shuffle_kernel(4, 4, False), copy.copy_kernel(True)):
+    on_new, on_old = (
+        cast.wide_cast_kernel(cast.word_cast(to_e4m3, 4, 1, 4, gpu)) for gpu in ((9, 0), (7, 5))
+    )
+    assert "satfinite" in next(iter(on_new.inspect_asm().values()))
+    on_old.compile(on_new.signatures[0])
+    for kernel in (on_old, copy.shuffle_kernel(4, 4, False), copy.copy_kernel(True)):
         signature = next(s for s in kernel.signatures if s[0].ndim == 2)
         ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=(7, 5))
         assert re.search(r"ld\.global\S*\.(v2\.[ub]64|v4\.[ub]32)", ptx) and ".local" not in ptx
@@ -154,6 +158,16 @@ def test_our_own_array_follows_the_librarys_current_stream(cupy):
         back = tk.cast(narrow, "float32")
         assert stand_in.events[:2] == [("wait", int(a)), ("launch", int(b))]
         assert same_bits(back.get(), tk.cast(tk.cast(X, "e5m2"), "float32"))
+
+
+def test_scales_from_another_stream_are_waited_for(cupy):
+    a, b = cuda.stream(), cuda.stream()
+    with cupy.use(a):
+        q = tk.quantize(cupy.x, "int8")
+    with cupy.use(b):
+        stand_in.events.clear()
+        tk.dequantize(q)
+        assert stand_in.events == [("wait", int(a)), ("launch", int(b)), ("wait", int(b))]
 
 
 def test_cupy_14_has_bfloat16(cupy):

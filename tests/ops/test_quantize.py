@@ -158,13 +158,25 @@ def test_groups_that_are_measured_in_parts(device, is_slow, shape, axis):
     assert same_bits(tk.dequantize(q, "bf16", device=device), tk.cast(q.values * scale, "bf16"))
 
 
-@pytest.mark.parametrize(("to", "width"), [("mxfp4", 1024), ("mxfp4", 1000), ("nvfp4", 1000)])
+@pytest.mark.parametrize(
+    ("to", "width"),
+    [("mxfp4", 1024), ("mxfp4", 1000), ("nvfp4", 1000), ("nvfp4", 1024), ("mxfp8_e5m2", 1024)],
+)
 def test_a_large_tensors_own_kernel_gives_a_small_ones_bits(to, width):
     x = weights((300, width))
     x[:, 0] = abs(x).max()  # so that each part has the same global scale
     q, parts = tk.quantize(x, to), [tk.quantize(part, to) for part in np.split(x, 3)]
     for read in (lambda q: q.values, lambda q: q.scale, tk.dequantize):
         assert same_bits(read(q), np.concatenate([*map(read, parts)]))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_global_scale_counts_by_its_value(device, dtype):
+    x = weights((2, 16))
+    q = tk.quantize(x, "nvfp4", global_scale=tk.cast(2, dtype), device=device)
+    wanted = tk.quantize(x, "nvfp4", global_scale=2)
+    assert same_bits(q.values, wanted.values) and same_bits(q.scale, wanted.scale)
+    assert same_bits(tk.dequantize(q, device=device), tk.dequantize(wanted))
 
 
 def test_given_scales_saturate_and_keep_nan(device):

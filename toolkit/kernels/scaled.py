@@ -45,8 +45,46 @@ def _look_ahead(source: np.ndarray, start: int) -> None:
 
 
 @cache
-def runs_kernel(recipe: Recipe, longest: int, are_full: bool) -> Callable[..., None]:
-    """Told that blocks are at most `longest`, or just that, the compiler picks vectors to suit."""
+def block_format_kernel(
+    recipe: Recipe, codecs: tuple[Codec, ...], size: int
+) -> Callable[..., None]:
+    """For whole blocks of `size` that choose their own scales, as in MX and NVFP4.
+
+    A block is so short that its bookkeeping would cost as much as its elements. So here the size
+    and the formats are compiled in.
+    """
+    (measure, choose, convert), (a, b, c) = steps_of(recipe), codecs
+
+    @cached
+    @njit(nogil=True, error_model="numpy")
+    def scale_blocks(
+        source: np.ndarray, target: np.ndarray, scales: np.ndarray, _: np.ndarray,
+        numbers: np.ndarray, __: np.ndarray, layout: Layout, first: int, stop: int,
+    ) -> None:  # fmt: skip
+        limits, high = as_limits(numbers), np.empty(TILE // size, np.int32)
+        for base in range(first, stop, len(high)):
+            count = min(len(high), stop - base)
+            for k in range(count):
+                found = u32(0), i32(0)
+                for i in range(min(layout[2], size)):  # not constant, so it is vectorised
+                    found = measure(found[0], found[1], source[u64((base + k) * size + i)], a)
+                high[k] = found[1]
+            for k in range(count):
+                scales[u64(base + k)] = choose(0, high[k], limits, c)[0]
+            for k in range(base, base + count):
+                for offset in range(0, size * source.itemsize, LINE):
+                    prefetch(source, (k * size + TILE) * source.itemsize + offset)
+                scale = scales[u64(k)]
+                for i in range(size):
+                    at = u64(k * size + i)
+                    target[at] = fit(convert(source[at], scale, f32(0), limits, a, b), target)
+
+    return scale_blocks
+
+
+@cache
+def runs_kernel(recipe: Recipe, longest: int) -> Callable[..., None]:
+    """Told that blocks are at most `longest`, the compiler picks vectors to suit."""
     (measure, choose, convert), has_zeros = steps_of(recipe), recipe.has_zeros
     chooses, converts = recipe.choose is not None, recipe.apply is not None
 
@@ -85,7 +123,7 @@ def runs_kernel(recipe: Recipe, longest: int, are_full: bool) -> Callable[..., N
                     scale, zero = scales[own], zeros[own] if has_zeros else f32(0)
                     for line in range(2):  # of the next tile, which arithmetic would leave waiting
                         prefetch(source, (start + TILE) * source.itemsize + line * LINE)
-                    for i in range(longest if are_full else min(starts[k + 1] - start, longest)):
+                    for i in range(min(starts[k + 1] - start, longest)):
                         at = u64(start + i)
                         target[at] = fit(convert(source[at], scale, zero, limits, a, b), target)
 
@@ -145,10 +183,13 @@ def run_scaled(
     """`scales` and `zeros` are flat float32, which the recipe reads or fills."""
     length, inner, block = layout
     is_short = block <= SHORT_BLOCK and source.size >= ELEMENTS_WORTH_A_COMPILE
-    # With no choosing, a full block's loop is so short that it would be unrolled, not vectorised.
-    are_full = is_short and block in (16, 32) and length % block == 0 and recipe.choose is not None
-    longest = block if are_full else SHORT_BLOCK if is_short else sys.maxsize
-    kernel = runs_kernel(recipe, longest, are_full) if inner == 1 else columns_kernel(recipe)
+    are_whole = block in (16, 32) and length % block == 0
+    if inner > 1:
+        kernel = columns_kernel(recipe)
+    elif is_short and are_whole and recipe.choose and recipe.apply and not recipe.has_zeros:
+        kernel = block_format_kernel(recipe, codecs, block)
+    else:
+        kernel = runs_kernel(recipe, SHORT_BLOCK if is_short else sys.maxsize)
     arrays = words(source), words(target, writable=True), scales, zeros
     numbers = np.array(limits, np.float32), np.array(codecs, np.int32), layout
     traffic = source.nbytes + target.nbytes

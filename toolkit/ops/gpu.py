@@ -36,14 +36,14 @@ class Gpu(Host):
         if any(x.dtype.kind in "USTO" or x.dtype.hasobject for x in self.inputs):
             self.allow_text()
         resident = [x for x in self.inputs if isinstance(x, DeviceArray)]
-        self.stays_on_device = bool(resident)
+        self._stays_on_device = bool(resident)
         self._library = library_of(resident[0].owner) if resident else "numba"
         self._stream = current_stream(self._library) or (
             resident[0].stream if resident else driver.Stream()
         )
         self._results: list[Any] = []
         self._must_wait = any(hasattr(x.owner, "block_until_ready") for x in resident)
-        self._wait_for(resident)
+        self.wait_for(resident)
 
     def _adopt(self, value: Any, name: str) -> Any:
         if not is_on_device(value):
@@ -55,7 +55,7 @@ class Gpu(Host):
         check_gpu(self.call, tensor, self._gpu)
         return tensor
 
-    def _wait_for(self, tensors: Sequence[Any]) -> None:
+    def wait_for(self, tensors: Sequence[Any]) -> None:
         others = {x.stream.handle: x.stream for x in tensors if isinstance(x, DeviceArray)}
         others.pop(self._stream.handle, None)
         for stream in others.values():
@@ -130,7 +130,7 @@ class Gpu(Host):
         self.outs = [
             self._checked(out, shape, dtype) for out, shape in zip(outs, shapes, strict=True)
         ]
-        self._wait_for(self.outs)
+        self.wait_for(self.outs)
         read = [x.bounds() for x in inputs if isinstance(x, DeviceArray)]
 
         def workspace(out: Any) -> DeviceArray:
@@ -157,7 +157,7 @@ class Gpu(Host):
         driver.synchronize(self._stream)
 
     def finish(self, written: Sequence[Any]) -> tuple[Any, ...]:
-        if self._given is None and not self.stays_on_device:
+        if self._given is None and not self._stays_on_device:
             return tuple(x.copy_to_host() for x in written)
         for out, values in zip(self.outs, written, strict=False):
             if isinstance(out, np.ndarray):

@@ -17,6 +17,7 @@ from toolkit.kernels.routes import route
 from toolkit.kernels.scale_rules import Apply, Choose, Recipe
 from toolkit.ops.arrays import Shape
 from toolkit.ops.blocks import Blocks, CpuBlocks
+from toolkit.ops.cast import cast
 from toolkit.ops.device_arrays import DeviceArray
 from toolkit.ops.devices import Host
 from toolkit.ops.gpu import Gpu
@@ -52,7 +53,7 @@ class GpuBlocks(Blocks):
         stored = Scales(
             self.site.scratch(shape, self.scale_type.dtype),
             self.site.scratch(shape, self.target.dtype) if has_zeros else None,
-            self._sent(self.global_scale),
+            self._sent_global_scale(),
         )
         plan = self._plan(values)
         if plan.is_one_pass:
@@ -69,7 +70,7 @@ class GpuBlocks(Blocks):
     def with_given(self, apply: Apply, scales: Any, zeros: Any) -> Any:
         (values,) = self.site.targets([self.x.shape], self.target.dtype, None, [])
         if self.x.size:
-            stored = Scales(self._sent(scales), self._sent(zeros), self._sent(self.global_scale))
+            stored = Scales(self._sent(scales), self._sent(zeros), self._sent_global_scale())
             scheme = self._scheme(self.recipe(None, apply, zeros is not None), stored)
             self._plan(values).convert(scheme, values, stored)
         return self.site.finish([values])[0]
@@ -96,6 +97,7 @@ class GpuBlocks(Blocks):
             recipe, self.codecs, self.limits, scale_route, zero_route,
             has_global_scale=stored.global_scale is not None,
             size=self.x.dtype.itemsize, target_size=self.target.dtype.itemsize,
+            capability=driver.compute_capability(self.x.gpu),
         )  # fmt: skip
 
     def _lowered_flag(self) -> Any:
@@ -104,11 +106,15 @@ class GpuBlocks(Blocks):
         return self._flag
 
     def _sent(self, numbers: Any) -> Any:
-        if numbers is None:
-            return None
-        return self.site.source(
-            numbers if isinstance(numbers, DeviceArray) else np.asarray(numbers)
-        )
+        if isinstance(numbers, DeviceArray):
+            self.site.wait_for([numbers])
+        return None if numbers is None else self.site.source(numbers)
+
+    def _sent_global_scale(self) -> Any:
+        """The kernels read a float32, as one that was made here is. A given one may be narrower."""
+        if self.global_scale is None or isinstance(self.global_scale, DeviceArray):
+            return self._sent(self.global_scale)
+        return self._sent(cast(self.global_scale, FLOAT32))
 
     def _scales_of_nothing(self, choose: Choose, apply: Apply, shape: Shape) -> tuple[Any, Any]:
         """An empty tensor may still have scales. They are what a range of zero gives."""

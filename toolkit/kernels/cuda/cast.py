@@ -7,7 +7,16 @@ import numpy as np
 from numba import cuda
 
 from toolkit.kernels.cuda.conversions import in_hardware
-from toolkit.kernels.cuda.driver import WIDEST, Kernel, Tensor, launch, words
+from toolkit.kernels.cuda.driver import (
+    JIT_OPTIONS,
+    WIDEST,
+    Capability,
+    Kernel,
+    Tensor,
+    compute_capability,
+    launch,
+    words,
+)
 from toolkit.kernels.cuda.instructions import Word, element_of, load, store, with_element
 from toolkit.kernels.machine import fit, i64, inlined
 from toolkit.kernels.routes import Route
@@ -29,9 +38,13 @@ def cast_kernel(route: Route) -> Kernel:
 
 
 @cache
-def word_cast(route: Route, size: int, target_size: int, group: int) -> Callable[[Word], Word]:
+def word_cast(
+    route: Route, size: int, target_size: int, group: int, capability: Capability
+) -> Callable[[Word], Word]:
     """What `cast` does to one element, for a word that holds `group` of them."""
-    first, second, third = map(in_hardware, route.rules, route.codecs)
+    first, second, third = (
+        in_hardware(*each, capability) for each in zip(route.rules, route.codecs, strict=True)
+    )
     a, b, c = route.codecs
 
     @inlined
@@ -47,7 +60,7 @@ def word_cast(route: Route, size: int, target_size: int, group: int) -> Callable
 
 @cache
 def wide_cast_kernel(cast_word: Callable[[Word], Word]) -> Kernel:
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def wide_cast(source: np.ndarray, target: np.ndarray) -> None:
         i = cuda.grid(1)
         while i < len(source):
@@ -65,7 +78,13 @@ def run_cast(source: Tensor, target: Tensor, route: Route) -> None:
     if is_aligned and source.size >= max(group, ELEMENTS_WORTH_WIDE_WORDS):
         done = source.size // group * group
         arrays = [words(address, done * size, group * size) for address, size in ends]
-        cast_word = word_cast(route, source.dtype.itemsize, target.dtype.itemsize, group)
+        cast_word = word_cast(
+            route,
+            source.dtype.itemsize,
+            target.dtype.itemsize,
+            group,
+            compute_capability(target.gpu),
+        )
         launch(wide_cast_kernel(cast_word), done // group, target.stream, *arrays)
     if rest := source.size - done:
         arrays = [words(address + done * size, rest * size, size) for address, size in ends]

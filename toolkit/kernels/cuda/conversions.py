@@ -11,7 +11,7 @@ from numba import types
 
 from toolkit.formats import FORMATS
 from toolkit.kernels import rules
-from toolkit.kernels.cuda.driver import compute_capability
+from toolkit.kernels.cuda.driver import Capability
 from toolkit.kernels.cuda.instructions import inline_ptx
 from toolkit.kernels.machine import as_float32, float32_bits, i32, inlined
 from toolkit.kernels.routes import Rule, codec_of
@@ -19,7 +19,7 @@ from toolkit.kernels.rules import MAGNITUDE32, NAN32, Codec
 
 
 class Conversion(NamedTuple):
-    since: tuple[int, int]  # a compute capability
+    since: Capability
     narrow: str  # PTX, from a float32
     widen: str  # and back
 
@@ -44,10 +44,10 @@ CONVERSIONS = {
 }
 
 
-def in_hardware(rule: Rule, codec: Codec) -> Rule:
-    """`rule` as this GPU's instruction, if it has one."""
+def in_hardware(rule: Rule, codec: Codec, capability: Capability) -> Rule:
+    """`rule` as such a GPU's instruction, if it has one."""
     conversion = CONVERSIONS.get(codec)
-    if conversion is None or compute_capability() < conversion.since:
+    if conversion is None or capability < conversion.since:
         return rule
     if rule in (rules.float32_to_small, rules.float32_to_float16):
         return _narrowing(conversion.narrow)

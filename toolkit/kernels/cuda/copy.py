@@ -9,7 +9,7 @@ import numpy as np
 from numba import cuda
 
 from toolkit.kernels.cuda import driver
-from toolkit.kernels.cuda.driver import BLOCK, WIDEST, Kernel, Tensor, launch, words
+from toolkit.kernels.cuda.driver import BLOCK, JIT_OPTIONS, WIDEST, Kernel, Tensor, launch, words
 from toolkit.kernels.cuda.instructions import (
     Word,
     load,
@@ -41,7 +41,7 @@ def store_staged(staged: np.ndarray, k: int, word: Word) -> None:
 def copy_kernel(joining: bool) -> Kernel:
     """A thread for each word of the whole, which looks up the piece that the word belongs to."""
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def copy(whole: np.ndarray, width: Divisor, table: Sequence[int]) -> None:
         """`table` has each piece's start within a row and its address, and then the row's end."""
         i = i64(cuda.grid(1))
@@ -113,7 +113,7 @@ def shuffle_kernel(lanes: int, size: int, joining: bool) -> Kernel:
                 else:
                     store_staged(staged, k, load(whole, first + k))
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def shuffle(whole: np.ndarray, planes: Planes) -> None:
         """A thread transposes a word of each piece in its registers.
 

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,6 +16,10 @@ IS_SIMULATED = "simulator" in cuda.to_device.__module__
 WARP, BLOCK, LARGEST_BLOCK = (1, 4, 4) if IS_SIMULATED else (32, 256, 512)
 MOST_BLOCKS = 2 if IS_SIMULATED else 1 << 15
 WIDEST = 16  # bytes in one access
+# The bound keeps a kernel's registers within what its largest block may have. Each kernel is one
+# piece, so link-time optimisation would add only compile time, and hide the PTX that is run.
+JIT_OPTIONS = {} if IS_SIMULATED else {"launch_bounds": LARGEST_BLOCK, "lto": False}
+Capability = tuple[int, int]
 _simulating = threading.Lock()  # the simulator runs one kernel at a time
 _of_this_thread = threading.local()
 
@@ -41,6 +45,7 @@ class Tensor(Protocol):
     stream: Stream
     size: int
     nbytes: int
+    gpu: int
     is_plain: bool  # contiguous and aligned
 
     def bounds(self) -> tuple[int, int]: ...
@@ -62,8 +67,9 @@ def gpu_name() -> str:
     return name.decode() if isinstance(name, bytes) else name
 
 
-def compute_capability() -> tuple[int, int]:
-    return (0, 0) if IS_SIMULATED else tuple(cuda.get_current_device().compute_capability)
+@cache
+def compute_capability(gpu: int) -> Capability:
+    return (0, 0) if IS_SIMULATED else cuda.gpus[gpu].compute_capability[:2]
 
 
 def free_bytes() -> int:

@@ -6,7 +6,7 @@ from math import gcd
 import numpy as np
 from numba import cuda
 
-from toolkit.kernels.cuda.driver import Kernel, Tensor, launch, words
+from toolkit.kernels.cuda.driver import JIT_OPTIONS, Kernel, Tensor, launch, words
 from toolkit.kernels.machine import fit, i64
 from toolkit.kernels.pack import respace
 
@@ -15,7 +15,7 @@ from toolkit.kernels.pack import respace
 def pack_kernel(source_bits: int, size: int, target_bits: int, target_size: int) -> Kernel:
     take, give = source_bits // size, target_bits // target_size
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def pack(source: np.ndarray, target: np.ndarray) -> None:
         group = cuda.grid(1)
         while group * take < len(source):

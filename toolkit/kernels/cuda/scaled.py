@@ -14,6 +14,7 @@ from numba import cuda
 from toolkit.kernels.cuda import driver
 from toolkit.kernels.cuda.driver import (
     BLOCK,
+    JIT_OPTIONS,
     LARGEST_BLOCK,
     WARP,
     WIDEST,
@@ -51,7 +52,7 @@ def choose_kernel(scheme: Scheme) -> Kernel:
     steps = word_steps(scheme)
     limits_in, choose, keep_scale = steps.limits_in, steps.choose, steps.keep_scale
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def choose_scales(lows: np.ndarray, highs: np.ndarray, stored: Stored) -> None:
         for at in range(cuda.grid(1), len(highs), cuda.gridsize(1)):
             scale, zero = choose((u32(lows[at]), i32(highs[at])), limits_in(stored))

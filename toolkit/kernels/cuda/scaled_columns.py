@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
-from toolkit.kernels.cuda.driver import Kernel
+from toolkit.kernels.cuda.driver import JIT_OPTIONS, Kernel
 from toolkit.kernels.cuda.instructions import store, with_element
 from toolkit.kernels.cuda.scaled_steps import Scheme, word_steps
 from toolkit.kernels.cuda.strides import Divisor, Walk, divided
@@ -46,7 +46,7 @@ def measure_columns_kernel(scheme: Scheme) -> Kernel:
     steps, group, has_zeros = word_steps(scheme), scheme.group, scheme.recipe.has_zeros
     read, measure = steps.read_word, steps.measure
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def measure_columns(
         source: np.ndarray, walk: Walk, lows: np.ndarray, highs: np.ndarray,
         tasks: int, columns: Columns,
@@ -77,7 +77,7 @@ def columns_kernel(scheme: Scheme) -> Kernel:
     read, convert = steps.read_word, steps.convert
     limits_in, stored_scale = steps.limits_in, steps.stored_scale
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def scale_columns(
         source: np.ndarray, walk: Walk, target: np.ndarray, scales: np.ndarray, zeros: np.ndarray,
         global_scale: np.ndarray, not_finite: np.ndarray, tasks: int, columns: Columns,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
-from toolkit.kernels.cuda.driver import WARP, Kernel
+from toolkit.kernels.cuda.driver import JIT_OPTIONS, WARP, Kernel
 from toolkit.kernels.cuda.instructions import natural, store
 from toolkit.kernels.cuda.scaled_steps import Range, Scheme, word_steps
 from toolkit.kernels.cuda.strides import Divisor, Walk, divided
@@ -99,7 +99,7 @@ def runs_kernel(scheme: Scheme, team: Team) -> Kernel:
     locate, shared = team_steps(team, scheme.recipe.has_zeros)
     size, turns, chooses = team.size, team.turns, scheme.recipe.choose is not None
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def scale_runs(
         source: np.ndarray, walk: Walk, target: np.ndarray, scales: np.ndarray, zeros: np.ndarray,
         global_scale: np.ndarray, not_finite: np.ndarray, tasks: int, runs: Runs,
@@ -144,7 +144,7 @@ def measure_runs_kernel(scheme: Scheme, team: Team) -> Kernel:
     read, measure, turns = steps.read_word, steps.measure_word, team.turns
     locate, shared = team_steps(team, has_zeros)
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def measure_runs(
         source: np.ndarray, walk: Walk, lows: np.ndarray, highs: np.ndarray, tasks: int, runs: Runs
     ) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from toolkit.kernels.cuda.conversions import in_hardware
+from toolkit.kernels.cuda.driver import Capability
 from toolkit.kernels.cuda.instructions import Word, element_of, load, with_element
 from toolkit.kernels.cuda.strides import Walk, places
 from toolkit.kernels.machine import as_float32, f32, fit, float32_bits, i32, i64, inlined, u32, u64
@@ -36,6 +37,7 @@ class Scheme(NamedTuple):
     has_global_scale: bool
     size: int  # bytes in an element of the source
     target_size: int
+    capability: Capability
     group: int = 1  # elements in a word
     is_strided: bool = False
 
@@ -65,7 +67,10 @@ def word_steps(scheme: Scheme) -> Steps:
     size, target_size, has_zeros = scheme.size, scheme.target_size, recipe.has_zeros
     has_global_scale, is_strided = scheme.has_global_scale, scheme.is_strided
     lowest, largest = scheme.limits.lowest, scheme.limits.largest
-    recipe = recipe._replace(read=in_hardware(recipe.read, a), write=in_hardware(recipe.write, b))
+    recipe = recipe._replace(
+        read=in_hardware(recipe.read, a, scheme.capability),
+        write=in_hardware(recipe.write, b, scheme.capability),
+    )
     if recipe.choose is not None and not has_global_scale:
         b = b._replace(nan_above=MAGNITUDE32)  # a NaN is an error here, so nothing looks for one
     measure_element, choose_scale, convert_element = steps_of(recipe)

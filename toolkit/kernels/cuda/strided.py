@@ -9,7 +9,16 @@ from numba import cuda, from_dtype
 
 from toolkit.formats import UNSIGNED
 from toolkit.kernels.cuda.cast import word_cast
-from toolkit.kernels.cuda.driver import BLOCK, IS_SIMULATED, Kernel, Tensor, elements, launch
+from toolkit.kernels.cuda.driver import (
+    BLOCK,
+    IS_SIMULATED,
+    JIT_OPTIONS,
+    Kernel,
+    Tensor,
+    compute_capability,
+    elements,
+    launch,
+)
 from toolkit.kernels.cuda.instructions import Word, load, natural, store
 from toolkit.kernels.cuda.strides import (
     Walk,
@@ -37,7 +46,7 @@ def _as_it_is(word: Word) -> Word:
 
 @cache
 def strided_kernel(convert: Callable[[Word], Word]) -> Kernel:
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def strided(source: np.ndarray, target: np.ndarray, walk: Walk, count: int) -> None:
         i = i64(cuda.grid(1))
         while i < count:
@@ -54,7 +63,7 @@ def tile_kernel(convert: Callable[[Word], Word], size: int, height: int) -> Kern
     width, word_type = SIDE * SIDE // height, from_dtype(np.dtype(UNSIGNED[size]))
     padded = width, height + 1  # so that a row of the target lies in different banks
 
-    @cuda.jit
+    @cuda.jit(**JIT_OPTIONS)
     def transpose(
         source: np.ndarray, target: np.ndarray, walk: Walk, count: int,
         down: Sequence[int], across: Sequence[int],
@@ -93,7 +102,9 @@ def run_strided(source: Tensor, target: Tensor, route: Route | None = None) -> N
     axes = merged(sorted(axes_of(source, target), key=lambda axis: abs(axis.target)))
     group = widest_group(source, target, axes)
     size, target_size = source.dtype.itemsize, target.dtype.itemsize
-    convert = word_cast(route, size, target_size, group) if route else _as_it_is
+    convert: Callable[[Word], Word] = _as_it_is
+    if route is not None:
+        convert = word_cast(route, size, target_size, group, compute_capability(target.gpu))
     arrays, axes = (elements(source, group), elements(target, group)), in_words(axes, group)
 
     across, *others = axes
