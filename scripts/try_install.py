@@ -78,9 +78,10 @@ def try_export(place: Path) -> None:
     from tensorglass.cli import main
     from tensorglass.course import source
 
+    (lessons := place / "two-lessons").mkdir()
     for name in ("00_tour.md", "scratch.md"):
-        shutil.copy(source.LESSONS / name, place)
-    source.LESSONS = place
+        shutil.copy(source.LESSONS / name, lessons)
+    source.LESSONS = lessons
     assert main(["export", str(place / "site")]) == 0
     text = (place / "site/00_tour.html").read_text("utf-8")
     assert "<svg" in text and 'src="http' not in text and "Run All" not in text
