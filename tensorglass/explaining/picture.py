@@ -18,7 +18,7 @@ from tensorglass.explaining.wording import FEW_PIECES, cut_at_axes
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Bitmap, Box, Canvas, note, paragraph
 from tensorglass.scene.grid import Axes, Cell, grid, heading
-from tensorglass.scene.hues import FILLS, MOST_BANDS
+from tensorglass.scene.hues import FILLS, MOST_BANDS, NO_HUE
 from tensorglass.scene.labels import label, subscript, typed_shape
 from tensorglass.scene.picture import Picture
 from tensorglass.scene.plain_tensor import plain_grid, window_note
@@ -36,7 +36,6 @@ TITLES = {
     ("scaled",): "Scaled or shifted",
     ("rounded",): "Rounded to a grid",
 }
-NO_COLOUR = -1
 TALLEST = 200  # pixels for each tensor, so that both fit one screen with what is said of them
 NOTICEABLE = 0.005  # a relative RMS error that shows in the digits of a cell
 
@@ -83,7 +82,7 @@ def _moves(found: Explanation, order: Order) -> Canvas:
     panel("expected", expected, lambda flat: flat)
     panel("got", got, home)
     remarks = ["An element has the same colour in both."]
-    if NO_COLOUR in bands:
+    if NO_HUE in bands:
         remarks.append("The pale ones did not move.")
     if len(found.kinds) > 1 or found.noise > NOTICEABLE:
         remarks.append("The values have changed too.")
@@ -112,7 +111,7 @@ def _bands(digit: Digit) -> NDArray[np.intp]:
             bands.append(turns * min(count, extents[shortest]) // extents[shortest])
         else:
             is_in_place = piece.is_plain and piece.start == sum(map(len, bands))
-            bands.append(np.full(piece.size, NO_COLOUR if is_in_place else number % count))
+            bands.append(np.full(piece.size, NO_HUE if is_in_place else number % count))
     return np.concatenate(bands)
 
 
@@ -186,7 +185,7 @@ def _values(found: Explanation) -> Canvas:
     drawing.below(window_note(window, got.size), 4)
     for axis, indices in found.where.items():
         if len(window.shown[axis]) < (length := got.shape[axis]):
-            hues = np.where(np.isin(np.arange(length), indices), 2, NO_COLOUR)
+            hues = np.where(np.isin(np.arange(length), indices), 2, NO_HUE)
             text = f"All {length:,} indices of axis {axis}. Those that differ are coloured:"
             drawing.below(note(text).below(_strip(hues), 2), 4)
     return drawing
