@@ -36,6 +36,7 @@ PICTURES = {
     "Pipeline": "tk.show.pipeline([np.full((2, 3), k) for k in range(9)])",
     "Follow": "tk.follow(split_heads, np.zeros((3, 4)), colour_by=0)",
     "Explain": "tk.explain(qkv, qkv[:, np.r_[0:64, 128:192, 64:128]]).picture",
+    "Map": "tk.map_weights(original, ported).picture",
     "Trace": "tk.trace(unguarded, 3, 4, np.arange(10), np.zeros(10, int))",
     "Diff": "tk.show.diff(tk.diff(model, tk.samples.broken_export(), images))",
     "Audit": 'tk.show.audit(tk.audit(model, images, "float6_e2m3fn"))',
@@ -59,10 +60,21 @@ def wait_until_settled(pipeline: tk.Pipeline) -> None:
 
 
 @mock.patch.object(tk.Pipeline, "_wait_for_worker", wait_until_settled)
+def checkpoints() -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    rng = np.random.default_rng(0)
+    original = {f"layers.{i}.{x}": rng.normal(size=(32, 64)) for i in range(4) for x in "qkv"}
+    ported = {
+        f"blk.{i}.qkv": np.concatenate([original[f"layers.{i}.{x}"] for x in order]).T
+        for i, order in enumerate(["qkv", "qkv", "qvk", "qkv"])
+    }
+    return original, ported
+
+
 def pictures() -> dict[str, Picture]:
     model, images = tk.samples.model(), tk.samples.digits().images[:4]
     scope = globals() | {"tk": tk, "model": model, "images": images, "outputs": model.run(images)}
     scope["qkv"] = np.arange(384).reshape(2, 192)
+    scope["original"], scope["ported"] = checkpoints()
     grey = tk.samples.photo()[:512:4, ::4].mean(2)
     scope["maps"] = np.float32([[np.roll(grey, c, c % 2) - grey for c in range(-16, 0)]]) / 255
     return {title: eval(line, scope) for title, line in PICTURES.items()}
@@ -79,6 +91,7 @@ def page(drawn: dict[str, Picture]) -> str:
         "- `model`, `images` and `outputs` are the sample model's.\n"
         "- `maps` is 16 edge filters of the photograph, and `qkv` has shape (2, 192).\n"
         "- `split_heads` reshapes to (2, 3, 2) and forgets to transpose.\n"
+        "- `ported` fuses the q, k and v of `original`, with a mistake in one layer.\n"
         "- `unguarded` is a CUDA copy kernel with no guard.",
     ]
     for title, picture in drawn.items():

@@ -73,11 +73,17 @@ class CrossedSearch:
 
     def orders(self, lines: Array) -> Iterator[Indices]:
         """Each says, for each element of a line, where it may have been in the source's line."""
-        shelf = self._profiles.get(lines.shape[1])
-        if not shelf:
-            return
-        sample = lines[spread_over(np.arange(len(lines)), SEEDS)]
-        profiles = _profiles(sample)
+        if shelf := self._profiles.get(lines.shape[1]):
+            sample = lines[spread_over(np.arange(len(lines)), SEEDS)]
+            profiles = _profiles(sample)
+            yield from self._orders(sample, profiles, shelf)
+            # A line's size tells much, unless there was a factor too.
+            sizeless = {source: _unit(offered) for source, offered in shelf.items()}
+            yield from self._orders(sample, _unit(profiles), sizeless)
+
+    def _orders(
+        self, sample: Array, profiles: Array, shelf: dict[Source, Array]
+    ) -> Iterator[Indices]:
         probes = profiles[spread_over(np.arange(len(sample)), PROBES)]
         gaps = np.stack([_nearest_profiles(probes, offered)[1] for offered in shelf.values()])
         votes = np.bincount(gaps.argmin(0), minlength=len(shelf))
@@ -98,7 +104,7 @@ def _column_order(sample: Array, offered: Array, partners: Indices) -> Indices |
     everyone = kept = np.arange(len(sample))
     wanted = Lines(some)
     for _ in range(ROUNDS):
-        order = nearest(_unit_columns(some[kept]), _unit_columns(offered[partners[kept]]))[0]
+        order = nearest(_unit(some[kept].T), _unit(offered[partners[kept]].T))[0]
         moved = Lines(offered[:, order])
         partners = nearest(wanted.sketches(everyone), moved.sketches(np.arange(moved.count)))[0]
         error = errors(wanted, everyone, moved, partners)
@@ -115,7 +121,8 @@ def _column_order(sample: Array, offered: Array, partners: Indices) -> Indices |
     return order if np.array_equal(np.sort(order), np.arange(width)) else None
 
 
-def _unit_columns(rows: Array) -> Array:
-    columns = finite(rows.T)
-    columns -= columns.mean(1, keepdims=True)
-    return columns / np.linalg.norm(columns, axis=1, keepdims=True).clip(1e-30)
+def _unit(rows: Array) -> Array:
+    """Centred, and of length 1."""
+    rows = finite(rows)
+    rows -= rows.mean(1, keepdims=True)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-30)

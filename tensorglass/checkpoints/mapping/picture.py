@@ -108,6 +108,20 @@ def _trace(recipe: Recipe) -> _Trace:
     return _Trace(list(sources), list(sources.values()), next(tables), next(tables), axes)
 
 
+def _in_order_of(trace: _Trace, usual: _Trace) -> _Trace:
+    """With its sources where the other layers have theirs, so that colours stay and lines cross."""
+    names, wanted = short_names(trace.sources), short_names(usual.sources)
+    if sorted(names) != sorted(set(wanted)):
+        return trace
+    order = [names.index(name) for name in wanted]
+    renumbered = np.append(np.argsort(order), NOWHERE)  # NOWHERE indexes the last
+    return trace._replace(
+        sources=[trace.sources[k] for k in order],
+        lengths=[trace.lengths[k] for k in order],
+        source_of=renumbered[trace.source_of],
+    )
+
+
 def _runs(trace: _Trace, is_cut: NDArray[np.bool_]) -> Iterator[tuple[int, int, int, int, int]]:
     """For each run of the result: its source, its span there, and its own span."""
     for start, stop in pairwise([0, *(np.flatnonzero(is_cut) + 1).tolist(), len(is_cut) + 1]):
@@ -200,9 +214,8 @@ def _strips(
     return canvas
 
 
-def _drawing(heading: str, recipe: Recipe, compared: Recipe | None) -> Canvas:
+def _drawing(heading: str, trace: _Trace, other: _Trace | None) -> Canvas:
     """Every run, if they are few. Else the sources whole, and a close-up of what matters."""
-    trace = _trace(recipe)
     changes_source = np.diff(trace.source_of) != 0
     jumps = changes_source | (np.diff(trace.index_of) != 1)
     if jumps.sum() < MOST_PIECES:
@@ -211,7 +224,7 @@ def _drawing(heading: str, recipe: Recipe, compared: Recipe | None) -> Canvas:
     if 0 < changes_source.sum() < MOST_PIECES:
         canvas = _strips(heading, trace.axes, *_whole_pieces(trace, changes_source))
         jumps &= ~changes_source
-    if compared and len((other := _trace(compared)).index_of) == len(trace.index_of):
+    if other and len(other.index_of) == len(trace.index_of):
         differs = trace.index_of != other.index_of
         jumps = differs[1:] if differs.any() else jumps
     start = int(jumps.argmax())
@@ -252,8 +265,10 @@ def picture_of_map(
         else:
             part = paragraph(group.title, face="bold")
         part.below(note(f"From {group.origin(recipes)}: {recipe.moves or 'not moved'}."), 0)
-        compared = recipes[other.names[0]] if other else None
-        drawing.below(part.below(_drawing(group.title, recipe, compared), 6), 18)
+        trace, compared = _trace(recipe), _trace(recipes[other.names[0]]) if other else None
+        if group.fellows and compared:
+            trace = _in_order_of(trace, compared)
+        drawing.below(part.below(_drawing(group.title, trace, compared), 6), 18)
     if more := len(groups) - len(panels):
         drawing.below(note(f"The report has {counted(more, 'more recipe')}."), 12)
     if not panels:

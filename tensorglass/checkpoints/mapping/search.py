@@ -43,7 +43,8 @@ from toolkit.ops.arrays import Shape
 from toolkit.progress import progress
 
 NEAR = 0.35  # relative RMS error. Anything further off is not worth a mention
-SHORTEST_LINE = 4  # shorter lines are recognised only by chance
+SHORTEST_LINE = 4  # shorter lines are found only if they are equal
+TELLING_WIDTH = 16  # and from this width on, a likeness is no accident
 TELLING_VALUES = 3  # a tensor with fewer distinct values says little about where it came from
 MOST_FAILURES = 3  # layers in which a slow search may fail, before it skips the others
 FEW = 0.1  # of the elements: if no more differ, the rest is said to be equal
@@ -142,7 +143,7 @@ class Search:
             if isinstance(found, Recipe):
                 self._keep(name, got, match, replace(found, doubt=doubt))
                 return
-            self._note_miss(name, got, found)
+            self._note_miss(name, got, found, match.view.width)
             is_in_order = not any(isinstance(step, Take) for step in found.recipe.steps)
             if found.distance <= NEAR and is_in_order and match.view.width > 1:
                 return  # any other search would come to the same place
@@ -185,11 +186,13 @@ class Search:
         if distance < self._misses.get(name, np.inf):
             self._misses[name], self.notes[name] = distance, note
 
-    def _note_miss(self, name: str, got: Array, miss: Miss) -> None:
-        if miss.distance > NEAR:
-            return
+    def _note_miss(self, name: str, got: Array, miss: Miss, width: int) -> None:
         moves = f"({miss.recipe.moves})" if miss.recipe.moves else ""
         nearest = " ".join(filter(None, [listed(miss.recipe.sources), moves]))
+        if miss.distance > NEAR:
+            if width >= TELLING_WIDTH:
+                self._note(name, 1.0, f"like {nearest} line by line, but no factor gives it")
+            return
         note = f"{percent(miss.distance)} away from {nearest}, and not by rounding"
         if FEW * got.size > miss.differing or miss.differing == 1:
             note = f"equal to {nearest} in all but {counted(miss.differing, 'element')}"
@@ -229,7 +232,9 @@ class Search:
 
         nearnesses = {view: nearness(view) for view in views}
         # Rounded, so that rows go before columns when both are found.
-        views = sorted(views, key=lambda view: (round(nearnesses[view], 1), view.width < SMALL / 4))
+        views = sorted(
+            views, key=lambda view: (round(nearnesses[view], 1), view.width < TELLING_WIDTH)
+        )
         for levelled in (False, True):
             for view in views:
                 if levelled and nearnesses[view] > FARTHEST:
