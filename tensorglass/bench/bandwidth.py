@@ -9,6 +9,7 @@ from tensorglass.bench import contenders
 from tensorglass.bench.cases import CASES
 from tensorglass.bench.clock import in_turns
 from tensorglass.bench.gpu import GpuBench, repeated
+from toolkit.formats import BLOCK_FORMATS
 from toolkit.ops.cast import cast
 from toolkit.ops.device_arrays import DeviceArray
 from toolkit.ops.quantize import dequantize, quantize
@@ -18,8 +19,7 @@ from toolkit.ops.split import split
 REPEATS = 3
 # Each scheme's source type, its arguments, and how many times it must read the source.
 SCHEMES: dict[str, tuple[str, dict[str, Any], int]] = {
-    "mxfp4": ("float32", {"to": "mxfp4"}, 1),
-    "mxfp8_e4m3": ("float32", {"to": "mxfp8_e4m3"}, 1),
+    **{name: ("float32", {"to": name}, 1) for name in BLOCK_FORMATS if name.startswith("mx")},
     "bfloat16 to mxfp4": ("bfloat16", {"to": "mxfp4"}, 1),
     "bfloat16 to mxfp8_e4m3": ("bfloat16", {"to": "mxfp8_e4m3"}, 1),
     "nvfp4": ("float32", {"to": "nvfp4"}, 2),
