@@ -21,6 +21,9 @@ SAMPLED = 1 << 14  # elements for one line,
 SAMPLED_IN_ALL = 1 << 19  # and for all of an axis's lines together
 # The values' own pattern must come through: what a line leaves, as a share of their spread, is
 MOST_LEFT_IF_EXACT, MOST_LEFT = 1 / 20, 1 / 3
+# A channel with a small factor may share its block's scale with large ones, and be rounded so much
+# more coarsely than most.
+COARSEST_CHANNEL = 2.25
 VALUES_FOR_EACH_NUMBER = 6  # distinct ones in a channel. With fewer, a line may fit by chance
 LEAST_GAIN = 1.2  # more numbers must cut the error by this factor, or they only fit the noise
 MOST_SPELLED = 4  # numbers that a sentence lists
@@ -135,10 +138,15 @@ class _Points:
             (slope, self.mean(self.after) - slope * self.centre),
         ]
 
-    def follow(self, left: Floats, share: float) -> bool:
-        """Whether a line leaves under `share` of the spread, and flattens no channel."""
+    def follow(self, left: Floats, share: float, worst: float = 1) -> bool:
+        """Whether lines leave under `share` of the spread, and flatten no channel.
+
+        Up to half of the channels may leave more, up to `worst` times as much.
+        """
         is_flattened = self.varies & (self.spread <= self.rounding)
-        return bool((left <= share * self.spread + self.rounding).all() and not is_flattened.any())
+        is_near = left <= share * self.spread + self.rounding
+        is_within_reach = left <= worst * share * self.spread + self.rounding
+        return bool(is_near.mean() >= 0.5 and is_within_reach.all() and not is_flattened.any())
 
 
 class Fit:
@@ -226,7 +234,7 @@ def fits(expected: NDArray[Any], got: NDArray[Any]) -> Iterator[Fit]:
         # A few channels rule most axes out.
         few = np.unique(np.linspace(0, channels - 1, 8, dtype=int))
         probe = _Points(*(sampled_slices(x, axis, 256, few) for x in (expected, got)))
-        if probe.follow(probe.left(*probe.lines()[-1]), 1.5 * MOST_LEFT):
+        if probe.follow(probe.left(*probe.lines()[-1]), 1.5 * MOST_LEFT, COARSEST_CHANNEL):
             count = min(SAMPLED, max(128, SAMPLED_IN_ALL // channels))
             points = _Points(*(sampled_slices(x, axis, count) for x in (expected, got)))
             yield from _better_lines(points, axis, rank)
@@ -261,6 +269,6 @@ def _better_lines(points: _Points, axis: int | None, rank: int) -> Iterator[Fit]
         if points.count < size + 2 or distinct < VALUES_FOR_EACH_NUMBER * size:
             continue
         fit = Fit(points, factor, offset, axis, rank)
-        if points.follow(fit.left, MOST_LEFT) and LEAST_GAIN * fit.error < least:
+        if points.follow(fit.left, MOST_LEFT, COARSEST_CHANNEL) and LEAST_GAIN * fit.error < least:
             least = fit.error
             yield fit

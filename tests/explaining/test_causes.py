@@ -141,3 +141,15 @@ def test_the_picture_says_what_else_changed_and_draws_the_axis_that_moved():
     assert picture.drawing.notes[16 * 64] == "expected[16, 0] is at got[1, 0]"
     rounded = tk.explain(W, Q4(W)).picture
     assert not any("✗" in getattr(mark, "text", "") for mark in rounded.drawing.marks)
+
+
+@pytest.mark.parametrize("how", [{"to": "int4", "block": 32}, {"to": "uint4", "block": 128}])
+def test_a_factor_for_each_column_is_found_under_four_bits(how):
+    """As AWQ leaves a weight. The same with noise before the rounding is not rounding alone."""
+    random = np.random.default_rng(5)
+    weight = random.standard_t(6, (256, 384)).astype("f4")
+    scaled = weight * random.uniform(0.5, 2, 384).astype("f4")
+    noisy = scaled + random.normal(0, 0.1, weight.shape).astype("f4")
+    got, trained = (tk.dequantize(tk.quantize(x, **how)) for x in (scaled, noisy))
+    assert tk.explain(weight, got).kinds == ("scaled", "rounded")
+    assert tk.explain(weight, trained).kinds == ()
