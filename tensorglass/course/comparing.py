@@ -27,7 +27,7 @@ def snapshot(value: Any, copy: bool = True, depth: int = 8) -> Any:
     def afresh(leaf: Any) -> Any:
         if is_tensor(leaf):
             array = as_array("check", leaf) if is_torch(leaf) else np.asarray(leaf)
-            return array.copy() if copy else array
+            return array.copy(order="K") if copy else array
         return list(leaf) if isinstance(leaf, range) and len(leaf) < LONGEST_RANGE else leaf
 
     return map_leaves(afresh, value, depth)
@@ -72,6 +72,8 @@ def _described_array(x: np.ndarray, is_inside: bool) -> str:
 def _spelled(x: Any) -> str:
     if isinstance(x, np.ndarray):
         return f"[{', '.join(map(_spelled, x))}]"
+    if isinstance(x, np.float16) and float(x).is_integer():
+        return str(float(x))  # NumPy prints 65504 as 6.55e+04
     # A float32 prints as the fewest digits that are its own, and not as the float64 nearest to it.
     return str(x) if isinstance(x, np.floating) else brief(np.asarray(x).item())
 
@@ -89,7 +91,7 @@ def _described_container(value: dict[Any, Any] | list[Any] | tuple[Any, ...], de
 
 
 def difference(got: Any, want: Any, names: Sequence[str] = ()) -> Difference | None:
-    """None if they are the same. A list may stand for a tuple."""
+    """None if they are the same. A list, or an array that unpacks alike, may stand for a tuple."""
     if got is None and want is not None:
         return Difference("It gave None. Is a return missing?")
     if isinstance(want, Mapping):
@@ -141,6 +143,8 @@ def _sequence_difference(
 ) -> Difference | None:
     """`names` says what to call each item, in place of its number."""
     is_flat = all(map(np.isscalar, want))
+    if isinstance(want, tuple) and isinstance(got, np.ndarray) and got.shape[:1] == (len(want),):
+        got = list(got)
     if not isinstance(got, list | tuple) and not (is_flat and getattr(got, "ndim", 0) == 1):
         return Difference(f"Expected a tuple or list of {len(want)}, but got {described(got)}.")
     found = [(k, each) for k, each in enumerate(map(difference, got, want)) if each]

@@ -135,11 +135,9 @@ def _wrong(key: AnswerKey, failed: list[Trial], headline: str, may_explain: bool
         lines[-1] += f" {failure.advice}".rstrip()
     explanation = None
     if failure.kind == "wrong value":
-        results = arrays_in(got.value)
-        is_input = bool(results) and is_unchanged(arrays_in(got.before), results)
-        if is_input and key.task.is_kernel:
+        if key.task.is_kernel and all(map(_gave_its_input, failed)):
             lines.append(_NOTHING_WRITTEN)
-        elif is_input:
+        elif _gave_its_input(shown):
             lines.append("Your result is the input, unchanged.")
         elif may_explain and (explanation := _explained(shown, failed)):
             lines.append(f"In your result, {explanation.what}.")
@@ -152,6 +150,11 @@ def _wrong(key: AnswerKey, failed: list[Trial], headline: str, may_explain: bool
         explanation=explanation,
         case=got.before,
     )
+
+
+def _gave_its_input(trial: Trial) -> bool:
+    results = arrays_in(trial.got.value)
+    return bool(results) and is_unchanged(arrays_in(trial.got.before), results)
 
 
 def _failure_of(trial: Trial) -> Failure:

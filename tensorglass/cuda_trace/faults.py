@@ -61,7 +61,7 @@ def _advice_on_guard(log: Log, first: Access, strays: list[Access]) -> str:
     arrived = {access.thread for access in log.accesses if access.instruction == first.instruction}
     is_guarded = not log.stop and not arrived.issuperset(range(first.thread, log.threads))
     if is_guarded:
-        return "The guard is off by one: an index must be less than the length."
+        return "The guard or the index is off by one: an index must be less than the length."
     return "That is just past the end. Guard the index, so that it is less than the length."
 
 

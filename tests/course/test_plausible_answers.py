@@ -7,6 +7,10 @@ from tensorglass.course.source import evaluate, exercises
 
 STRIDE = "for i in range(cuda.grid(1), {}, cuda.gridsize(1)):"
 TRANSPOSE = exercises()["tiled_transpose"].solved.replace("tiled_transpose", "f")
+QUANTIZE = exercises()["quantize_blocks"].solved.replace("quantize_blocks", "f")
+VIEWS_BYTES = (
+    "def f(w):\n b = w.view('u1')\n return np.stack([b & 15, b >> 4], -1).reshape(len(w), -1)"
+)
 
 PLAIN = [
     ("in_order", "f = lambda d: sorted(d.values())", "wrong value", "sorts the values"),
@@ -36,8 +40,19 @@ PLAIN = [
     ("flagged", "f = lambda m, x: [n.name for n in tk.inspect(m, x).nodes if n.flags][:1]", "wrong value", ""),
     ("pairs_to_halves", "f = lambda x: x.reshape(*x.shape[:-1], -1, 2).swapaxes(-1, -2).reshape(x.shape)", "right", ""),
     ("join_skip", "def f(s, g):\n m = (s.shape[1] - g.shape[1]) // 2\n return np.vstack([s[:, m:m + g.shape[1], m:m + g.shape[2]], g])", "wrong value", ""),
+    ("to_int8", "f = lambda w: np.rint(w / (abs(w).max() / 127 + 1e-8)).astype('i1')", "wrong value", ""),
+    ("row_scales", "f = lambda w: np.maximum(abs(w).max(1) / 127, 1e-5)", "wrong value", ""),
+    ("read_ids", "from decimal import Decimal\nf = lambda ts: np.int64([int(Decimal(t) if 'e' in t else t) for t in ts])", "error", ""),
+    ("read_ids", "f = lambda ts: np.int64([int(t if t.lstrip('-').isdigit() else float(t)) for t in ts])", "wrong value", ""),
+    ("per_head_qkv", "f = lambda x, h: np.moveaxis(x.reshape(len(x), h, 3, -1), 2, 0)", "right", ""),
+    ("per_head_qkv", "f = lambda x, h: x.reshape(len(x), h, 3, -1)", "wrong value", ""),
+    ("join_shards", "def f(ss):\n h = len(ss[0]) // 2\n return np.vstack([s[:h] for s in ss] + [s[h:] for s in ss])", "wrong value", ""),
+    ("unpack_int4", VIEWS_BYTES, "error", ""),
+    ("read_groups", "def f(c, s, z):\n n = c.shape[1] // s.shape[1]\n return (c - z.repeat(n, 1)).astype('i1') * s.repeat(n, 1)", "wrong value", ""),
 ]  # fmt: skip
 KERNELS = [
+    ("quantize_blocks", QUANTIZE.replace("np.rint(", "np.floor(0.5 + "), "wrong value", ""),
+    ("quantize_blocks", QUANTIZE.replace("x[i] / scales[k]", "x[i] / largest * 7"), "right", ""),
     ("join", f"@cuda.jit\ndef f(a, b, out):\n k = cuda.grid(1)\n if k < len(a): out[k] = a[k]\n {STRIDE.format('len(b)')} out[len(a) + i] = b[i]", "never written", ""),
     ("split_at", "@cuda.jit\ndef f(x, l, r):\n for i in range(cuda.grid(1), len(x), 8):\n  if i < len(l): l[i] = x[i]\n  else: r[i - len(l)] = x[i]", "never written", ""),
     ("widen", "@cuda.jit\ndef f(p, out):\n i = cuda.grid(1)\n if i < len(p): out[i] += p[i] / 16", "wrong value", ""),
@@ -63,3 +78,21 @@ KERNELS = [
 def test_it_is_judged_truly(name, code, kind, words):
     verdict = judge(exercises()[name], evaluate(code, "f"))
     assert verdict.kind == kind and words in verdict.mistake, verdict.message
+
+
+def test_a_kernel_that_skips_a_short_run_is_not_told_that_it_rebinds_its_output():
+    code = QUANTIZE.replace("range(len(scales))", "range(len(x) // block)")
+    verdict = judge(exercises()["quantize_blocks"], evaluate(code, "f"))
+    assert verdict.kind == "wrong value" and "makes a new array" not in verdict.message
+
+
+def test_the_failing_case_keeps_its_layout_in_memory():
+    verdict = judge(exercises()["unpack_int4"], evaluate(VIEWS_BYTES, "f"))
+    assert not verdict.case[0].flags.c_contiguous
+
+
+def test_a_whole_float16_is_spelled_in_full():
+    verdict = judge(
+        exercises()["safe_half"], evaluate("lambda s: s.clip(None, 65504).astype('f2')")
+    )
+    assert "expected -65504.0 but got -inf" in verdict.message

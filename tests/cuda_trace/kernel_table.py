@@ -137,7 +137,7 @@ UNSOUND = {
     "negative stop": ("out[i] = x[:i - 1].size", {"negative index"}, "x[:-1]"),
     "negative row of a slice": ("out[i] = x.reshape(64, 1)[i - 1, :][0]", {"negative index"}, "x[-1, :]"),
     "always backwards": ("out[i] = x[i // 32 - 3:2].size", {"negative index"}, "x[-3:2]"),
-    "guard off by one": ("out[i] = 0\nif i <= 40: out[i] = x[:40][i]", {"out of bounds"}, "The guard is off by one"),
+    "guard off by one": ("out[i] = 0\nif i <= 40: out[i] = x[:40][i]", {"out of bounds"}, "The guard or the index is off by one"),
     "one past with no guard": ("out[i] = x[i + 1]", {"out of bounds"}, "just past the end. Guard"),
     "return leaves a hole": ("t = cuda.shared.array(32, np.float32); k = cuda.threadIdx.x\nif i > 60: return\nt[k] = x[i]\ncuda.syncthreads()\nout[i] = t[31 - k]", {"divergent barrier", "unset read"}, "A GPU stops waiting"),
     "one block's work": ("out[cuda.threadIdx.x] = x[i]", {"write race", "never written"}, "Threads 0 and 32 both write out[0]"),
