@@ -49,6 +49,9 @@ PLAIN = [
     ("join_shards", "def f(ss):\n h = len(ss[0]) // 2\n return np.vstack([s[:h] for s in ss] + [s[h:] for s in ss])", "wrong value", ""),
     ("unpack_int4", VIEWS_BYTES, "error", ""),
     ("read_groups", "def f(c, s, z):\n n = c.shape[1] // s.shape[1]\n return (c - z.repeat(n, 1)).astype('i1') * s.repeat(n, 1)", "wrong value", ""),
+    ("same_outputs", "f = lambda r, c: r.keys() == c.keys() and all(abs(r[k] - c[k]).mean() < 0.1 for k in r)", "wrong value", ""),
+    ("flagged", "f = lambda m, x: [n.name for n in tk.inspect(m, x).nodes for _ in n.flags]", "wrong value", ""),
+    ("flagged", "f = lambda m, x: [n.name for n in tk.inspect(m, x).nodes if n.flags and n.op_type == 'Cast']", "wrong value", ""),
 ]  # fmt: skip
 KERNELS = [
     ("quantize_blocks", QUANTIZE.replace("np.rint(", "np.floor(0.5 + "), "wrong value", ""),
