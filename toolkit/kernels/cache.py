@@ -1,7 +1,7 @@
 """Keeps compiled kernels on disk, in a way that a class on one shared folder can rely on."""
 
-import ast
 import hashlib
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,8 @@ from toolkit.on_demand import announce, uninterrupted
 Kernel = TypeVar("Kernel")
 
 _MACHINE = numba.__version__, NAME, FEATURES
+# Not `ast.parse`, which fails on Python 3.11 if two threads are in it at once.
+_IMPORT = re.compile(r"^from (\S+) import (\([^)]*|.*)", re.MULTILINE)
 _SOURCES = {
     ".".join(path.relative_to(Path(__file__).parents[2]).with_suffix("").parts): path.read_bytes()
     for path in Path(__file__).parent.rglob("*.py")
@@ -77,14 +79,12 @@ def _source_digest(module: str) -> str:
     return hashlib.sha256(b"".join(_SOURCES[name] for name in sorted(reached))).hexdigest()
 
 
-@cache
 def _imported_by(source: bytes) -> list[str]:
     """Every name that might be a module: `from a import b` gives both a and a.b."""
-    names = []
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.ImportFrom):
-            names += [str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return names
+    found = []
+    for module, names in _IMPORT.findall(source.decode()):
+        found += [module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))]
+    return found
 
 
 class _Entry(FunctionCache):
