@@ -4,11 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tensorglass.bench.cases import CASES
 from tensorglass.bench.clock import in_turns
 from tensorglass.bench.gpu import GpuBench, repeated
 from tensorglass.bench.results import CAST, MOST_NEAR_TIES, OURS
 from toolkit.on_demand import imported
+from toolkit.ops.arrays import as_array
 from toolkit.ops.cast import cast
 from toolkit.ops.quantize import quantize, target_of
 from toolkit.progress import progress
@@ -34,8 +37,8 @@ def race(cases: dict[str, tuple[str, int | None]], side: int) -> dict[str, dict[
 
 def _in_torch(x: Any, to: str, axis: int | None) -> dict[str, Callable[[], object]]:
     torch = imported("torch")
-    values = quantize(x, to, axis=axis).values
-    codes = torch.as_tensor(values, device=x.device).view(torch.uint8)
+    values = as_array("bench", quantize(x, to, axis=axis).values)
+    codes = torch.from_numpy(values.view(np.uint8)).to(x.device)
     eager: Any = {"mxfp4": _mxfp4, "nvfp4": _nvfp4, "int8": partial(_int8, axis=axis or 0)}[to]
     found: dict[str, Callable[[], object]] = {}
     for name, function in (("torch", eager), ("torch.compile", torch.compile(eager))):

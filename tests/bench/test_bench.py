@@ -38,3 +38,16 @@ def test_a_learners_function_is_checked_before_it_is_timed():
     assert "and your function at" in results.plot().caption
     with pytest.raises(tk.ToolkitError, match="elements wrong"):
         tk.bench.run("uint8 to float32", mine=lambda x, out: x.astype("f4"), size=99)
+
+
+@pytest.mark.parametrize(
+    ("to", "axis"), [("mxfp4", None), ("nvfp4", None), ("int8", 0), ("int8", 1)]
+)
+def test_the_torch_code_that_races_on_a_gpu_gives_our_codes(to, axis, monkeypatch):
+    """Here on the CPU, and eagerly."""
+    torch = pytest.importorskip("torch")
+    from tensorglass.bench import scaled_on_gpu
+
+    monkeypatch.setattr(torch, "compile", lambda function: function)
+    x = torch.from_numpy(np.random.default_rng(0).standard_normal((64, 64), np.float32))
+    assert list(scaled_on_gpu._in_torch(x, to, axis)) == ["torch", "torch.compile"]
