@@ -65,7 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     inspect = command("models", "inspect", "List a model's splits, concatenations and casts.")
-    audit = command("models", "audit", "Find what would overflow or flush in a narrower type.")
+    audit = command("audit", "audit", "Run a model in a narrower type, and see if it survives.")
     diff = command("models", "diff", "Compare two models, and find the first wrong tensor.")
     for each in (inspect, audit, diff):
         each.add_argument("model", type=Path)

@@ -1,11 +1,10 @@
-"""`tensorglass inspect`, `audit` and `diff`."""
+"""`tensorglass inspect` and `diff`, and what `audit` shares with them."""
 
 import json
 import math
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ import onnx
 from tensorglass import show
 from tensorglass.checkpoints.loading import RAW, TABLES, load
 from tensorglass.files import write_whole
-from tensorglass.models.auditing.audit import audit as run_audit
 from tensorglass.models.diffing.diff import diff as run_diff
 from tensorglass.models.inspecting import inspection
 from tensorglass.models.inspecting.nodes import by_interest
@@ -30,21 +28,10 @@ MOST_PICTURES = 12  # of nodes, in a saved page: each takes time to draw
 
 def inspect(options: Namespace) -> int:
     file = open_model("inspect", options.model)
-    report = inspection.inspect(file, _feeds(options.feeds, file), limit=options.limit_mb << 20)
+    report = inspection.inspect(file, read_feeds(options.feeds, file), limit=options.limit_mb << 20)
     drawable = [node for node in report.nodes if report.was_run and not node.not_captured]
     drawn = sorted(drawable, key=by_interest)[:MOST_PICTURES]
-    return _deliver(options, report, lambda: [show.node(report, node) for node in drawn])
-
-
-def audit(options: Namespace) -> int:
-    file = open_model("audit", options.model)
-    scaling = {"axis": options.axis, "block": options.block}
-    given = {name: value for name, value in scaling.items() if value is not None}
-    feeds, limit = _feeds(options.feeds, file), options.limit_mb << 20
-    report = run_audit(file, feeds, options.to, scaled=options.scaled, limit=limit, **given)
-    if options.serious_only:
-        report = replace(report, findings=tuple(f for f in report.findings if f.is_serious))
-    return _deliver(options, report, lambda: [show.audit(report)], is_leading=True)
+    return deliver(options, report, lambda: [show.node(report, node) for node in drawn])
 
 
 def diff(options: Namespace) -> int:
@@ -55,12 +42,12 @@ def diff(options: Namespace) -> int:
     report = run_diff(
         file,
         candidate,
-        _feeds(options.feeds, file),
+        read_feeds(options.feeds, file),
         tolerance=options.tolerance,
         limit=options.limit_mb << 20,
         always_search=options.always_search,
     )
-    status = _deliver(options, report, lambda: [show.diff(report)], is_leading=True)
+    status = deliver(options, report, lambda: [show.diff(report)], is_leading=True)
     if options.mend:
         checked = report.mend(options.mend)
         stream = sys.stderr if options.json == "-" else sys.stdout
@@ -68,7 +55,7 @@ def diff(options: Namespace) -> int:
     return status
 
 
-def _feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
+def read_feeds(specs: list[str] | None, file: OnnxFile) -> dict[str, Any] | None:
     """What all of the --feeds options give, or None if there were none."""
     if specs is None:
         return None
@@ -140,7 +127,7 @@ def _fitted(table: np.ndarray, port: Port | None) -> np.ndarray:
     return table
 
 
-def _deliver(
+def deliver(
     options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]], is_leading: bool = False
 ) -> int:
     """Print the report, write the files that were asked for, and return the exit status.
