@@ -4,6 +4,7 @@ A runtime shows only a model's outputs. So these tools run it one node at a time
 tensor, and drop it once no later node needs it. Read dataflow.py first, which has the model as
 steps, and then capture.py, which runs them. graph.py answers questions about an ONNX graph
 without running it, and int8_products.py works round a fault of ONNX Runtime.
+torch_calls.py runs a torch module or function, and tells of each call that it makes.
 
 Each tool has a folder, with its report and its picture. All of the modules are private.
 """

@@ -1,6 +1,7 @@
 """Runs a model one node at a time, so that each tensor can be seen and then dropped."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from tensorglass.models.int8_products import make_exact
 from toolkit.errors import ToolkitError, brief, refusal
 from toolkit.formats import Format, format_of
 from toolkit.inference import runtime
+from toolkit.inference.model import Model
 from toolkit.inference.onnx_files import OnnxFile, external_locations
 from toolkit.inference.onnx_graphs import subgraphs
 from toolkit.inference.ports import Port, check_feed_shapes, input_ports, named_feeds
@@ -30,6 +32,12 @@ WIDENED = (
     "On a CPU, ONNX Runtime may do 16-bit arithmetic in float32, which hides an overflow that a "
     "GPU would have. To find one, audit the float32 model."
 )
+
+
+def is_torch_model(value: object) -> bool:
+    """Whether it is a torch module, or a function that may call torch."""
+    is_loaded = sys.modules.get("torch") is not None  # nobody has one without importing torch
+    return is_loaded and callable(value) and not isinstance(value, Model | type)
 
 
 def narrowest_half(formats: Iterable[Format | None]) -> Format | None:

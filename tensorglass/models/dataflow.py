@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -13,6 +14,17 @@ from toolkit.inference.onnx_graphs import subgraphs
 RESHAPES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 SCALED_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _CARRIERS = ("Cast", "CastLike", "Identity", "Dropout", *SCALED_OPS)
+
+
+class Line(NamedTuple):
+    """A line of a torch model's source. Its text is empty if the source cannot be had."""
+
+    file: str
+    number: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{Path(self.file).name}:{self.number}: {self.text}".removesuffix(": ")
 
 
 @dataclass(frozen=True, eq=False)
