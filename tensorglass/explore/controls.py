@@ -82,6 +82,12 @@ def button(
     return made
 
 
+def pressable(method: Callable[[int], None], count: int) -> widgets.Box:
+    """Hidden buttons that call `method(k)`. A click on a mark whose press is `str(k)` uses one."""
+    buttons = [button("", method, k).add_class(f"tg-press-{k}") for k in range(count)]
+    return widgets.Box(buttons, layout={"display": "none"})
+
+
 def split_words(text: str) -> list[str]:
     """Brackets and commas count as spaces, so that a pasted list or tuple reads well."""
     return text.translate(str.maketrans("()[],", "     ")).split()

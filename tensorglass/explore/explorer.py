@@ -71,6 +71,16 @@ class Explorer(widgets.VBox):
         for name, shown in is_used.items():
             self.controls[name].layout.display = None if shown else "none"
 
+    def set_controls(self, **values: object) -> None:
+        """Set several controls, and repaint once."""
+        self._is_busy = True
+        try:
+            for name, value in values.items():
+                self.controls[name].value = value
+        finally:
+            self._is_busy = False
+        self.repaint()
+
     def repaint(self, changed: str = "") -> None:
         """Show what `draw` gives, or its error. A control that `draw` sets starts no other."""
         if self._is_busy or self._is_closed:

@@ -3,9 +3,10 @@
 from numpy.typing import ArrayLike
 
 from tensorglass import show
-from tensorglass.explore.controls import checkbox, dropdown, text_box, typed_tensor
+from tensorglass.explore.controls import checkbox, dropdown, pressable, text_box, typed_tensor
 from tensorglass.explore.explorer import Explorer
 from tensorglass.scene.picture import Picture
+from tensorglass.show.schemes import USUAL, usual_arguments
 from toolkit.errors import one_of
 from toolkit.ops.arrays import as_array
 from toolkit.ops.quantize import SCALE_RULES, TARGETS, quantize, target_of
@@ -17,6 +18,8 @@ BLOCKS = {2, 4, 8, 16, 32, 64, 128}
 
 class QuantizeExplorer(Explorer):
     """Quantise `x`, or any numbers that you type. Other arguments set the controls."""
+
+    hint = "Click a scheme to choose it."
 
     def __init__(
         self, x: ArrayLike | None = None, to: object = "int4", *, axis: int | None = None,
@@ -30,15 +33,12 @@ class QuantizeExplorer(Explorer):
             block = EXAMPLE_BLOCK
         # The operation itself checks the arguments, and fills in their defaults for the controls.
         first = quantize(sample, to, axis=axis, block=block, symmetric=symmetric)
-        if first.block:
-            grouping = "block"
-        elif first.axis is not None:
-            grouping = "index"
-        else:
-            grouping = "tensor"
+        grouping = _grouping(first.axis, first.block)
         block = first.block or 32
         axes = range(max(sample.ndim, 1))
+        self.schemes = pressable(self.choose, len(USUAL))
         super().__init__(
+            self.schemes,
             **({"values": text_box(EXAMPLE, 430)} if x is None else {}),
             to=dropdown(TARGETS, (scheme or element).name),
             one_scale_per=dropdown(["tensor", "index", "block"], grouping),
@@ -47,6 +47,24 @@ class QuantizeExplorer(Explorer):
             symmetric=checkbox(first.zero_point is None),
             scale_rule=dropdown(SCALE_RULES, scale_rule),
         )
+
+    def choose(self, number: int) -> None:
+        """Set the controls to one of the usual schemes, as the picture has it."""
+        if self.error or not self.picture or self.picture.error:
+            return
+        if arguments := usual_arguments(number, self.picture.result):
+            to, how = arguments
+            _, scheme = target_of("explore.quantize", to)
+            block = scheme.block if scheme else how.get("block")
+            last_axis = self.controls["axis"].options[-1][1]
+            self.set_controls(
+                to=to,
+                one_scale_per=_grouping(how.get("axis"), block),
+                axis=how.get("axis", last_axis),
+                block=block or self["block"],
+                symmetric=True,
+                scale_rule="floor",
+            )
 
     def draw(self, changed: str) -> Picture:
         """A block format fixes its own grouping, so its picture has fewer controls."""
@@ -73,3 +91,9 @@ class QuantizeExplorer(Explorer):
             symmetric=False if element.kind == "int" and not self["symmetric"] else None,
             scale_rule=self["scale_rule"] if is_mx else None,
         )
+
+
+def _grouping(axis: int | None, block: int | None) -> str:
+    if block:
+        return "block"
+    return "tensor" if axis is None else "index"

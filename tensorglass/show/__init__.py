@@ -7,7 +7,8 @@ shortest whole picture. Each of the others starts in the first file named here:
 - split and cat: `split_cat.py`. `cut.py` describes either, and the other `cut_` files draw it.
 - cast: `casts.py`, with `histogram.py` for a large tensor.
 - bits: `bit_fields.py`. It shares `number_line.py` with cast.
-- quantize: `scales.py`. `round_trip.py` describes it, and `scale_lines.py` draws two of its parts.
+- quantize: `scales.py`. `round_trip.py` describes it, and `scale_lines.py` draws a group's grid.
+  `schemes.py` measures the other schemes, and `scheme_chart.py` draws them.
 - outputs: `output_order.py`. pipeline: `timeline.py`.
 
 The names in `__all__` are public. The modules are private.

@@ -1,6 +1,4 @@
-"""Two parts of the picture of quantising: a group on its grid, and the schemes side by side."""
-
-from typing import Any, NamedTuple
+"""A part of the picture of quantising: the elements that share a scale, on their grid."""
 
 import numpy as np
 
@@ -11,10 +9,7 @@ from tensorglass.scene.grid import heading
 from tensorglass.scene.labels import label, subscript
 from tensorglass.show.round_trip import RoundTrip
 from toolkit.errors import counted
-from toolkit.formats import FLOAT32
 from toolkit.ops.arrays import index_of
-from toolkit.ops.cast import cast
-from toolkit.ops.quantize import dequantize, quantize
 
 LEFT, WIDTH = 10, theme.ROOM - 20
 MOST_DOTS = 48
@@ -22,17 +17,13 @@ MOST_TICKS = 260  # every value of an 8-bit type; more would be too close to tel
 # An outlier is drawn apart if it is over twice the next in size, and if it makes the others' error
 # half as large again, and large enough to show in a percentage with one decimal.
 OUTLIER_SIZE, OUTLIER_HARM, VISIBLE_LOSS = 2, 1.5, 0.001
-SCHEMES = ("int8", "mxfp8_e4m3", "mxfp6_e2m3", "int4", "nvfp4", "mxfp4")
 
 
-class _Scheme(NamedTuple):
-    name: str
-    bits: float  # for each value, with its share of the scales
-    loss: float
+def group_lines(trip: RoundTrip, most: int, *, is_brief: bool) -> tuple[Canvas, str]:
+    """The `most` groups with the most error, and what to say of an outlier in the first.
 
-
-def group_lines(trip: RoundTrip, most: int) -> tuple[Canvas, str]:
-    """The `most` groups with the most error, and what to say of an outlier in the first."""
+    Unless `is_brief`, that group is drawn again without its outlier.
+    """
     squared_errors = np.bincount(trip.groups.ravel(), trip.error.ravel().astype(np.float64) ** 2)
     worst_first = np.argsort(-squared_errors, kind="stable").tolist()
     drawing, remark = Canvas(), ""
@@ -45,13 +36,15 @@ def group_lines(trip: RoundTrip, most: int) -> tuple[Canvas, str]:
         drawing.below(heading(trip.group_name(group), trip.scale_words(group)), 8)
         drawing.below(_line(trip, group, np.r_[largest, _sample(others)], "x"), 2)
         if group == worst_first[0]:
-            remark = _draw_without_outlier(drawing, trip, group, largest, others)
+            again, remark = _without_outlier(trip, group, largest, others)
+            if not is_brief:
+                drawing.below(again, 4)
 
-    words = "Ticks are the values that a group can hold. Each element slides to one of them."
+    words = "Ticks are the values that it can hold."
     if len(worst_first) > most:
-        words = f"{counted(most, 'group')} of {len(worst_first):,}, with the most error. {words}"
+        words = f"{counted(most, 'group')} of {len(worst_first):,}, with most error. {words}"
     if trip.x.size // len(worst_first) > MOST_DOTS:
-        words += f" About {MOST_DOTS} of its elements are drawn."
+        words += f" About {MOST_DOTS} elements are drawn."
     return drawing.below(note(words), 4), remark
 
 
@@ -59,25 +52,25 @@ def _sample(positions: np.ndarray) -> np.ndarray:
     return positions[:: len(positions) // MOST_DOTS + 1]
 
 
-def _draw_without_outlier(
-    drawing: Canvas, trip: RoundTrip, group: int, largest: int, others: np.ndarray
-) -> str:
+def _without_outlier(
+    trip: RoundTrip, group: int, largest: int, others: np.ndarray
+) -> tuple[Canvas, str]:
     """Quantise again with the group's `largest` element zeroed. If that helps, show and say so."""
     value, next_size = trip.x.flat[largest], float(abs(trip.x.flat[others]).max(initial=0))
     is_outlier = 0 < OUTLIER_SIZE * next_size < abs(value)
     if not is_outlier or not trip.is_finite or trip.how.get("scale") is not None:
-        return ""
+        return Canvas(), ""
     zeroed = trip.x.copy()
     zeroed.flat[largest] = 0
     without = RoundTrip(zeroed, trip.to, trip.how)
     loss = relative_error(trip.back.flat[others], trip.x.flat[others])
     loss_without = relative_error(without.back.flat[others], without.x.flat[others])
     if not (loss > OUTLIER_HARM * loss_without and loss >= VISIBLE_LOSS):
-        return ""
+        return Canvas(), ""
     place = subscript(index_of(largest, trip.x.shape))
-    drawing.below(heading(f"without x{place}", without.scale_words(group)), 4)
+    drawing = heading(f"without x{place}", without.scale_words(group))
     drawing.below(_line(without, group, _sample(others), "without"), 2)
-    return (
+    return drawing, (
         f"The outlier x{place}, {label(value)}, stretches its grid: the "
         f"{counted(len(others), 'other')} there lose {loss:.1%}, and without it "
         f"would lose {loss_without:.1%}."
@@ -122,55 +115,4 @@ def _line(trip: RoundTrip, group: int, shown: np.ndarray, name: str) -> Canvas:
         canvas.link(dot, landed)
         moves.append((dot, landed))
     canvas.steps.append(PlayStep(f"{trip.group_name(group)}, at {trip.scale_words(group)}", moves))
-    return canvas
-
-
-def _other_schemes(trip: RoundTrip) -> list[_Scheme]:
-    """The same tensor with no scale at all, and in each of SCHEMES."""
-    x, q = trip.x, trip.quantized
-    unscaled = cast(cast(x, q.element), FLOAT32)
-    loss = relative_error(unscaled, x)
-    schemes = [_Scheme(f"{q.element.name}, no scale", float(q.element.bits), loss)]
-
-    def add(name: str, to: str, **how: Any) -> None:
-        other = quantize(np.atleast_1d(x), to, **how)
-        schemes.append(_Scheme(name, other.bits_per_value, relative_error(dequantize(other), x)))
-
-    block_axis = q.axis if q.block else None
-    channel_axis = q.axis if q.axis is not None and not q.block else 0
-    for to in SCHEMES:
-        if not to.startswith("int"):
-            add(to, to, axis=block_axis)
-            continue
-        add(f"{to}, one scale", to)
-        if x.ndim > 1:
-            add(f"{to}, axis={channel_axis}", to, axis=channel_axis)
-    return schemes
-
-
-def scheme_bars(trip: RoundTrip) -> Canvas:
-    """Two bars for each scheme, its bits and its error, with the most bits first."""
-    own = _Scheme(f"this: {trip.name}", trip.quantized.bits_per_value, trip.loss)
-    others = [x for x in _other_schemes(trip) if (x.bits, x.loss) != (own.bits, own.loss)]
-    schemes = sorted([own, *others], key=lambda scheme: (-scheme.bits, scheme.loss))
-    most_bits = max(scheme.bits for scheme in schemes)
-    worst = min(max(scheme.loss for scheme in schemes), 1) or 1
-
-    canvas, bits_left, error_left = Canvas(), 220, 440
-    for left, title in ((0, "on this tensor"), (bits_left, "bits a value"), (error_left, "error")):
-        canvas.text(left, 10, title, face="bold")
-    for number, (name, bits, loss) in enumerate(schemes, 1):
-        y, key = 12 + 20 * number, Key("scheme", name)
-        face, fill = ("bold", theme.ACCENT) if name == own.name else ("plain", theme.RULE)
-        canvas.text(0, y, name, theme.SMALL, face=face, room=bits_left - 6, key=key)
-        bars = (
-            (bits_left, 150 * bits / most_bits, f"{bits:.3g}"),
-            (error_left, 190 * min(loss / worst, 1), f"{loss:.1%}"),
-        )
-        for left, length, text in bars:
-            canvas.add(Box(left, y - 7, max(length, 1), 14, fill, key=key))
-            canvas.text(left + length + 6, y, text, theme.SMALL, room=62, key=key)
-        canvas.notes[key] = (
-            f"{name}: {bits:.4g} bits a value, with its scales, and an error of {loss:.2%}."
-        )
     return canvas
