@@ -22,7 +22,7 @@ from toolkit.errors import ToolkitError, counted
 from toolkit.ops.arrays import as_array, index_of
 
 MOST_AS_CELLS = 128  # four blocks of 32; a larger tensor is drawn as two maps
-FULL_HEIGHT, LOW_HEIGHT = 150, 80  # of a grid or a map: alone, and under the chart
+GRID_HEIGHTS, MAP_HEIGHTS = (200, 110), (150, 64)  # alone, and under the chart of the schemes
 MAP_WIDTH = 270
 MAP_ROWS, MAP_COLUMNS = 56, 270  # few enough to be stored as a PNG, which can be translucent
 MAP_COLOUR = (224, 82, 28)  # from clear to solid, so that the page shows through, light or dark
@@ -40,8 +40,8 @@ def quantize(x: ArrayLike, to: object = "int8", *, compare: bool = True, **how: 
     if not before.size:
         return Picture(title, note("empty: no elements"), "There is nothing to scale.", q)
     is_small, compare = before.size <= MOST_AS_CELLS, compare and trip.is_finite
-    height = LOW_HEIGHT if compare else FULL_HEIGHT
-    tensor = _grids(trip, height) if is_small else _maps(trip, height)
+    alone, under_chart = GRID_HEIGHTS if is_small else MAP_HEIGHTS
+    tensor = (_grids if is_small else _maps)(trip, under_chart if compare else alone)
     lines, outlier = group_lines(trip, 2 if is_small and not compare else 1, is_brief=compare)
     cost = (
         f"{counted(q.scale.size, 'scale')}, {q.bits_per_value:.3g} bits a value, and an error of "
