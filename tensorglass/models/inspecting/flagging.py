@@ -19,6 +19,7 @@ from tensorglass.models.inspecting.quantisers import (
     shared_scale,
     stated_magnitude,
 )
+from toolkit.errors import ToolkitError
 from toolkit.inference.onnx_files import OnnxFile
 from toolkit.inference.ports import Port
 
@@ -55,15 +56,22 @@ def as_read(file: OnnxFile) -> tuple[Node, ...]:
 
 
 def as_run(
-    read: Sequence[Node], model: Stepper, limit: int
+    read: Sequence[Node], model: Stepper, limit: int, may_stop: bool
 ) -> tuple[tuple[Node, ...], dict[str, Any]]:
-    """The nodes, judged on real values, and as many of those values as fit in `limit` bytes."""
+    """The nodes, judged on real values, and as many of those values as fit in `limit` bytes.
+
+    With `may_stop`, the report already says why the model fails, so a failure only ends the run.
+    """
     run = _JudgedRun(read, model, limit)
-    for step, live in model.walk():
-        if step.position not in run.numbers:
-            model.advance(step, live)
-        elif not run.judge(step, live):
-            break
+    try:
+        for step, live in model.walk():
+            if step.position not in run.numbers:
+                model.advance(step, live)
+            elif not run.judge(step, live):
+                break
+    except ToolkitError:
+        if not may_stop:
+            raise
     return tuple(run.nodes), run.values
 
 

@@ -1,7 +1,7 @@
 """`tk.inspect`: every split, concatenate and cast in a model, and what is wrong with them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from numbers import Integral
@@ -11,9 +11,10 @@ from tensorglass.models.capture import LIMIT, Stepper
 from tensorglass.models.dataflow import SCALED_OPS
 from tensorglass.models.graph import unknown_operators
 from tensorglass.models.inspecting import flagging, spec
+from tensorglass.models.inspecting.fixed_lengths import FixedLength, find_fixed_length
 from tensorglass.models.inspecting.nodes import Node
 from tensorglass.models.inspecting.quantisers import largest_magnitude
-from toolkit.errors import brief, counted, refusal, suggestion, whole_number
+from toolkit.errors import ToolkitError, brief, counted, refusal, suggestion, whole_number
 from toolkit.inference.onnx_files import OnnxFile, open_model
 from toolkit.inference.ports import Port, input_ports, port_rows
 from toolkit.tables import Document, Report, Table
@@ -23,12 +24,16 @@ MOST_NOTES = 5  # above the tables; all are in .notes, and in the JSON
 
 @dataclass(frozen=True, repr=False)
 class Inspection(Report):
-    """`nodes` are in graph order. `values` holds the captured tensors by name."""
+    """`nodes` are in graph order. `values` holds the captured tensors by name.
+
+    `fixed_length` is the first Reshape that cannot follow one of the inputs' free axes.
+    """
 
     file: OnnxFile
     nodes: tuple[Node, ...]
     values: Mapping[str, Any]
     was_run: bool = False
+    fixed_length: FixedLength | None = None
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -57,7 +62,8 @@ class Inspection(Report):
             for number, node in enumerate(self.nodes)
             for flag in node.flags
         ]
-        return *unknown, *flags
+        fixed = [self.fixed_length.sentence] if self.fixed_length else []
+        return *unknown, *fixed, *flags
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -86,11 +92,18 @@ class Inspection(Report):
         return self if self.was_run else self.run(None, LIMIT)
 
     def run(self, feeds: object, limit: int) -> "Inspection":
-        nodes, values = flagging.as_run(self.nodes, Stepper("inspect", self.file, feeds), limit)
-        return Inspection(self.file, nodes, values, was_run=True)
+        model = Stepper("inspect", self.file, feeds)
+        fixed = find_fixed_length(model) or self.fixed_length
+        nodes, values = flagging.as_run(self.nodes, model, limit, may_stop=bool(fixed))
+        return Inspection(self.file, nodes, values, was_run=True, fixed_length=fixed)
 
     def document(self) -> Document:
-        basis = "Shapes are from the real run." if self.was_run else "It was read, and not run."
+        if self.was_run:
+            basis = "Shapes are from the real run."
+        elif self.fixed_length:
+            basis = "It was read, and run only to check a Reshape."
+        else:
+            basis = "It was read, and not run."
         parts: Document = [
             f"Inspection of {self.file.label}: {counted(len(self.nodes), 'node')} that split, "
             f"concatenate, cast or quantise; {counted(len(self.findings), 'finding')}. {basis}",
@@ -162,7 +175,8 @@ def inspect(model: object, feeds: object = None, *, limit: int = LIMIT) -> Inspe
     """List `model`'s Split, Concat, Cast and quantising nodes, and flag what is wrong.
 
     With `feeds`, the model is run and up to `limit` bytes of those nodes' tensors are captured.
-    Without, it is only read, and its external weights stay on disk.
+    Without, it is only read, and its external weights stay on disk, unless a Reshape seems to have
+    a fixed length where the inputs have a free one: that is checked by a run.
 
     >>> import toolkit as tk
     >>> [node.op_type for node in inspect(tk.samples.DIGITS_MODEL).nodes]
@@ -170,4 +184,10 @@ def inspect(model: object, feeds: object = None, *, limit: int = LIMIT) -> Inspe
     """
     file, limit = open_model("inspect", model), whole_number("inspect", "limit", limit, least=0)
     structure = Inspection(file, flagging.as_read(file), {})
-    return structure if feeds is None else structure.run(feeds, limit)
+    if feeds is not None:
+        return structure.run(feeds, limit)
+    try:
+        model_on_seeded_feeds = Stepper("inspect", file, None)
+    except ToolkitError:  # it has an unknown operator, or an input that cannot be made up
+        return structure
+    return replace(structure, fixed_length=find_fixed_length(model_on_seeded_feeds))
