@@ -29,8 +29,9 @@ def style() -> str:
     names |= {"alarm": theme.ALARM, "accent": theme.ACCENT}
     variables = ";".join(f"--{name}:{both[colour]}" for name, colour in names.items())
     rules.append(f".tg-picture{{{variables}}}")
+    strokes = [*names.values(), *theme.PIECES]
     rules += [f'.tg-picture [fill="{c}"]{{fill:{pair}}}' for c, pair in both.items()]
-    rules += [f'.tg-picture [stroke="{c}"]{{stroke:{both[c]}}}' for c in names.values()]
+    rules += [f'.tg-picture [stroke="{c}"]{{stroke:{both[c]}}}' for c in strokes]
     return f"<style>{''.join(rules)}</style>"
 
 
