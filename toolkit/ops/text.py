@@ -137,6 +137,8 @@ def _parse_every_digit(item: str, to_odd: bool) -> tuple[int, bool]:
 
 
 def _where(x: np.ndarray, index: int) -> str:
+    if not x.ndim:
+        return "the input"
     place = index_of(index, x.shape)
     return f"the element at index {place[0] if len(place) == 1 else place}"
 
