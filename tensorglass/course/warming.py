@@ -36,9 +36,16 @@ def compile_course() -> None:
     """The tour's kernels, then each lesson's, and then every cast that an explorer offers."""
     for job in progress(list(_jobs()), "compiling", "steps"):
         job()
-    if stamp := _stamp():
+    if folder := imported("toolkit.kernels.cache").cache_folder():
         with suppress(OSError):
-            stamp.touch()
+            _stamp(folder).touch()
+
+
+def _is_worth_compiling() -> bool:
+    """Not if it has been done, for everyone or for this user, or if nothing could be kept."""
+    cache = imported("toolkit.kernels.cache")
+    own, shared = cache.cache_folder(), cache.shared_folder()
+    return bool(own) and not _stamp(own).exists() and not _stamp(shared).exists()
 
 
 def _jobs() -> Iterator[Callable[[], object]]:
@@ -75,11 +82,9 @@ def _cast_from(source: str) -> None:
         tk.unpack(tk.pack(x), source, x.shape)
 
 
-def _stamp() -> Path | None:
-    """A file among the compiled kernels that says they are all there. None if there is no cache."""
+def _stamp(folder: str) -> Path:
+    """A file among the compiled kernels that says they are all there."""
     cache = imported("toolkit.kernels.cache")
-    if (folder := cache.cache_folder()) is None:
-        return None
     processor = imported("toolkit.kernels.processor")
     setting = sys.version, version("numba"), processor.NAME, processor.FEATURES
     digest = hashlib.sha256(repr(setting).encode())
@@ -103,6 +108,5 @@ if __name__ == "__main__":
     _take_lowest_priority()  # before Numba loads, which is why it is imported late
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for Jupyter, which may go on
     sys.modules.update(dict.fromkeys(_PEERS))  # type: ignore[arg-type]
-    stamp = _stamp()
-    if stamp and not stamp.exists():
+    if _is_worth_compiling():
         compile_course()

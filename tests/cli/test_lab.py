@@ -82,6 +82,6 @@ def test_lessons_are_run_in_order_quietly_and_once(tmp_path, monkeypatch, capsys
     monkeypatch.chdir(tmp_path)
     warming.compile_course()
     assert (tmp_path / "ran").read_text() == "tour on next " and not capsys.readouterr().out
-    assert set(tmp_path.iterdir()) == {tmp_path / "ran", warming._stamp()}
+    assert set(tmp_path.iterdir()) == {tmp_path / "ran", warming._stamp(tmp_path)}
     monkeypatch.setattr(warming, "version", lambda _: "a newer Numba")
-    assert not warming._stamp().exists()
+    assert not warming._stamp(tmp_path).exists()

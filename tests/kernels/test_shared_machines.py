@@ -241,6 +241,24 @@ def test_strided_input_is_not_copied_first(view):
 
 
 @pytest.mark.slow
+def test_a_shared_cache_that_cannot_be_written_is_still_read(tmp_path):
+    shared, own = tmp_path / "shared", tmp_path / "own"
+    places = {"NUMBA_CACHE_DIR": str(shared), "HOME": str(own), "XDG_CACHE_HOME": str(own)}
+    assert python(WORK, **places).communicate(timeout=120)[0] == ANSWER
+    # Permissions do not bind root, so the student is refused where Numba tries a folder.
+    student = f"""
+import tempfile
+plain = tempfile.TemporaryFile
+def only_at_home(dir): return plain(dir=dir if dir.startswith({str(own)!r}) else dir + "/absent")
+tempfile.TemporaryFile = only_at_home
+{WORK}
+tk.pack(tk.bitcast([True], 'uint8').view(tk.formats.FORMATS['uint4'].dtype))"""
+    before = sorted(shared.rglob("*"))
+    assert python(student, **places).communicate(timeout=120)[0] == ANSWER
+    assert sorted(shared.rglob("*")) == before
+    assert {file.name.split(".")[0] for file in own.rglob("*.nbc")} == {"pack"}
+
+
 def test_with_nowhere_to_write(tmp_path):
     """A file stands where each folder would go, which stops root too."""
     for package in ("toolkit", "tensorglass"):

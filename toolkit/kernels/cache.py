@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy.ma  # noqa: F401  (or a kernel's first call would, where a fork could cut it short)
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
 from toolkit.kernels.processor import FEATURES, NAME
@@ -41,15 +41,21 @@ def cached(kernel: Kernel) -> Kernel:
         digest = hashlib.sha256(repr((_MACHINE, _variant(function), signature)).encode())
         with uninterrupted(), global_compiler_lock:
             function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
-            with suppress(RuntimeError):  # no folder is writable: compile in memory
-                dispatcher._cache = _Entry(function)
+            with suppress(RuntimeError):  # the source is not a file: compile in memory
+                dispatcher._cache = _SharedEntry(function)
             return compile_for(signature)
 
     dispatcher.compile = load_or_compile
     return kernel
 
 
+def shared_folder() -> str:
+    """Where kernels are looked for first: in NUMBA_CACHE_DIR, or else beside the package."""
+    return _SharedEntry(shared_folder).cache_path
+
+
 def cache_folder() -> str | None:
+    """Where new kernels go: the shared folder if it is writable, or else the user's own."""
     with suppress(RuntimeError):
         return FunctionCache(cache_folder).cache_path
     return None
@@ -103,3 +109,37 @@ class _Entry(FunctionCache):
     def save_overload(self, *arguments: object) -> None:
         with suppress(Exception):
             super().save_overload(*arguments)
+
+
+class _EvenIfReadOnly(CompileResultCacheImpl):
+    """Numba's choice of folder, without its test that the folder is writable."""
+
+    _locator_classes = tuple(
+        type(locator.__name__, (locator,), {"ensure_cache_path": lambda _: None})
+        for locator in CompileResultCacheImpl._locator_classes
+    )
+
+
+class _SharedEntry(_Entry):
+    """Reads what an administrator compiled for everyone, and keeps the rest for this user.
+
+    A folder that a whole class could write to would let each student run code as the others.
+    """
+
+    _impl_class = _EvenIfReadOnly
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._own: _Entry | None = None
+        with suppress(RuntimeError):  # no folder is writable
+            self._own = _Entry(function)
+
+    def load_overload(self, *arguments: object) -> object:
+        found = super().load_overload(*arguments)
+        if found is None and self._own and self._own.cache_path != self.cache_path:
+            return self._own.load_overload(*arguments)
+        return found
+
+    def save_overload(self, *arguments: object) -> None:
+        if self._own:
+            self._own.save_overload(*arguments)
