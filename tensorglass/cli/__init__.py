@@ -88,6 +88,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     audit.add_argument("--block", type=int, help="quantise, with a scale for each run of this many")
     audit.add_argument("--serious-only", action="store_true", help="leave out harmless flushes")
+    audit.add_argument(
+        "--no-findings", action="store_true", help="leave out single tensors: only the run counts"
+    )
+    audit.add_argument("--tolerance", type=float, help="of the outputs' relative error (0.05)")
+    audit.add_argument("--budget", type=int, help="the most runs in the search for a fix (300)")
     diff.add_argument("candidate", type=Path)
     diff.add_argument("--tolerance", type=float)
     diff.add_argument(

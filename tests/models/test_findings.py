@@ -142,7 +142,7 @@ def test_a_scaled_audit_loses_what_quantize_does(to, options):
     assert to in audit.verdict and "no scale" not in repr(audit)
     picture = tk.show.audit(audit)
     assert_readable(picture)
-    assert any("hidden.weight reaches" in note for note in picture.drawing.notes.values())
+    assert any("hidden is" in note for note in picture.drawing.notes.values())
 
 
 def test_a_node_is_drawn_with_its_tensors_and_their_users():

@@ -1,25 +1,31 @@
-"""`tk.audit`: what would become of a model's numbers in a narrower type."""
+"""`tk.audit`: run a model in a narrower type, and if it fails, find what to keep wide."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import onnx
+import numpy as np
 
-from tensorglass.models.auditing.audit_report import Audit, Finding
-from tensorglass.models.auditing.narrowing import Narrowing, inner_sums, narrowing_to
-from tensorglass.models.capture import LIMIT, SEEDED, WIDENED, Stepper, format_in, narrowest_half
-from tensorglass.models.dataflow import GraphStep
-from tensorglass.models.graph import constant_of
-from tensorglass.models.inspecting import quantisers
-from toolkit.errors import brief, flag, whole_number
-from toolkit.formats import Format
-from toolkit.inference.onnx_files import OnnxFile, open_model
-from toolkit.inference.onnx_graphs import Scope, functions_of, subgraphs, walk
-from toolkit.progress import progress
+from tensorglass.explaining.closeness import check_tolerance, numbers
+from tensorglass.models.auditing.audit_report import TOLERANCE, Audit, Growth
+from tensorglass.models.auditing.casts import fix_cast
+from tensorglass.models.auditing.narrowing import Narrowing, Scaling, narrowing_to
+from tensorglass.models.auditing.onnx_subject import OnnxSubject
+from tensorglass.models.auditing.outcome import Trace, comparable, compare, is_float
+from tensorglass.models.auditing.schemes import QuantisedWeights, fix_scheme
+from tensorglass.models.auditing.subject import Array, Arrays, Subject
+from tensorglass.models.auditing.survey import Survey, survey_notes, worst_first
+from tensorglass.models.capture import (
+    LIMIT,
+    SEEDED,
+    WIDENED,
+    Stepper,
+    is_torch_model,
+    narrowest_half,
+)
+from toolkit.errors import ToolkitError, brief, counted, flag, whole_number
+from toolkit.inference.onnx_files import open_model
 
-INNER = "Inside subgraphs and functions, constants are covered but activations are not."
-SUMS = "A sum leaves the range only where it is kept in {}. Many runtimes keep it wider."
+BUDGET = 300  # runs: enough to rank the 210 layers of a small language model one by one
 UNSCALED = (
     "This is a plain cast to {0}, with no scale, so fractions are lost. For a quantised model's "
     "losses, audit with scaled=True (--scaled), or name a scheme such as 'mxfp4'."
@@ -32,142 +38,152 @@ def audit(
     to: object = "float16",
     *,
     scaled: bool = False,
+    tolerance: float = TOLERANCE,
+    budget: int = BUDGET,
     limit: int = LIMIT,
     **options: Any,
 ) -> Audit:
-    """Cast each weight, constant and activation of `model` to `to`, and rank the damage.
+    """Run `model`, ONNX or a torch module, in the type `to`, and compare it with the original.
 
-    Tensors that leave the range come first, in graph order, since the first is usually the cause.
-    The rest follow by loss. An activation of over `limit` bytes is left out. Options are `cast`'s.
-    With `scaled`, a scheme such as "mxfp4" or `quantize`'s options, each tensor is quantised.
+    It survives if the outputs' relative RMS error is within `tolerance`. If it does not, up to
+    `budget` more runs find what to keep wide. With `scaled`, a scheme such as "mxfp4" or
+    `quantize`'s options, the weights of products and convolutions are quantised instead.
+    Other options are `cast`'s. The table of single tensors skips any of over `limit` bytes.
     """
-    file, limit = open_model("audit", model), whole_number("audit", "limit", limit, least=0)
+    check_tolerance("audit", tolerance)
+    limit = whole_number("audit", "limit", limit, least=0)
     narrowing = narrowing_to(to, flag("audit", "scaled", scaled), options)
-    survey = _Survey(narrowing, limit)
+    blank = Audit(
+        "", narrowing.target, (), (), (), narrowing.scheme, narrowing.notable,
+        tolerance=TOLERANCE if tolerance is None else float(tolerance),
+        budget=whole_number("audit", "budget", budget, least=0),
+    )  # fmt: skip
+    audit_of = _audit_torch if is_torch_model(model) else _audit_onnx
+    return audit_of(model, feeds, Survey(narrowing, limit), blank)
+
+
+def _audit_onnx(model: object, feeds: object, survey: Survey, blank: Audit) -> Audit:
+    file, target = open_model("audit", model), survey.narrowing.target
     survey.measure_model(Stepper("audit", file, feeds))
-    tensors = sorted(survey.sums + survey.tensors, key=lambda finding: finding.position)
-    harmed = [finding for finding in tensors if finding.is_serious or finding.report.flushed]
-    return Audit(
-        model=file.label,
-        target=narrowing.target,
-        tensors=tuple(tensors),
-        findings=_worst_first(harmed),
-        notes=tuple(_notes(survey, file, are_feeds_seeded=feeds is None)),
-        scheme=narrowing.scheme,
-        notable=narrowing.notable,
-    )
-
-
-class _Survey:
-    """Narrows each tensor of one run, and keeps the figures but not the tensors."""
-
-    def __init__(self, narrowing: Narrowing, limit: int) -> None:
-        self.narrowing, self.limit = narrowing, limit
-        self.tensors: list[Finding] = []
-        self.sums: list[Finding] = []  # only those that leave the range
-        self.skipped: list[str] = []
-        self.formats: set[Format | None] = set()
-
-    def measure_model(self, stepper: Stepper) -> None:
-        for name, value in stepper.feeds.items():
-            self._add(name, "input", -1, value)
-        for name, kind, position, value in progress(_stored(stepper.file), "audit", "weights"):
-            self._add(name, kind, position, value)
-        for step, live in stepper.walk():
-            stepper.advance(step, live)
-            if step.op != "Constant":  # it was among the stored tensors
-                self._add_activations(step, live)
-                self._add_inner_sums(step, live)
-
-    def _add_activations(self, step: GraphStep, live: Mapping[str, Any]) -> None:
-        for name in step.outputs:
-            if getattr(live[name], "nbytes", 0) > self.limit:
-                self.skipped.append(name)
-            else:
-                remark = _shared_scale(step, live, self.narrowing)
-                self._add(name, "activation", step.position, live[name], remark)
-
-    def _add_inner_sums(self, step: GraphStep, live: Mapping[str, Any]) -> None:
-        target = self.narrowing.target
-        if not target.is_float or target.bits < 16:  # no hardware adds up in fewer bits
-            return
-        totals = inner_sums(step, live)
-        if totals is not None:
-            finding = self._measured(step.outputs[0], "sum", step.position, totals)
-            if finding and finding.out_of_range:
-                self.sums.append(finding)
-
-    def _add(self, name: str, kind: str, position: int, value: Any, remark: str = "") -> None:
-        if finding := self._measured(name, kind, position, value):
-            self.tensors.append(replace(finding, remark=remark))
-
-    def _measured(self, name: str, kind: str, position: int, value: Any) -> Finding | None:
-        """None for what would not be narrowed: integers stay as they are in a float model."""
-        fmt, narrowing = format_in(value), self.narrowing
-        self.formats.add(fmt)
-        takes_integers = narrowing.target.is_integer and not narrowing.scheme
-        if not fmt or not (fmt.is_float or (fmt.is_integer and takes_integers)):
-            return None
-        report, extreme, loss = narrowing.damage(value)
-        return Finding(name, kind, position, report, extreme, loss, narrowing.notable)
-
-
-def _worst_first(findings: list[Finding]) -> tuple[Finding, ...]:
-    """Those out of range, in graph order. Then those with a remark, and the rest, each by loss."""
-    beyond = [finding for finding in findings if finding.out_of_range]
-    others = [finding for finding in findings if not finding.out_of_range]
-    others.sort(key=lambda finding: (not finding.remark, -finding.loss))
-    return *beyond, *others
-
-
-def _notes(survey: _Survey, file: OnnxFile, are_feeds_seeded: bool) -> Iterator[str]:
-    """What the figures leave out, or might be mistaken for."""
-    target = survey.narrowing.target
-    if target.is_integer and target.bits <= 16 and not survey.narrowing.scheme:
-        yield UNSCALED.format(target.name)
-    if are_feeds_seeded:
-        yield SEEDED
+    subject = OnnxSubject(file, feeds, survey.narrowing)
+    if target.is_integer and target.bits <= 16 and not blank.scheme:
+        subject.notes.append(UNSCALED.format(target.name))
+    if feeds is None:
+        subject.notes.append(SEEDED)
     if narrowest_half(survey.formats):
-        yield WIDENED
-    if survey.sums:
-        yield SUMS.format(target.name)
-    if survey.skipped:
-        yield f"Left out, as over {survey.limit:,} bytes each: {brief(survey.skipped)}."
-    if file.proto.functions or any(any(subgraphs(node)) for node in file.proto.graph.node):
-        yield INNER
+        subject.notes.append(WIDENED)
+    found = _experiment(subject, survey.narrowing, blank)
+    if target is narrowest_half(survey.formats) and found.output_error == 0:
+        found = _in_doubt_if_clear(found, f"It is in {target.name} already: audit the wider model.")
+    return _with_table(found, subject, survey)
 
 
-def _shared_scale(step: GraphStep, live: Mapping[str, Any], narrowing: Narrowing) -> str:
-    """What one scale for a whole Concat would do to its smallest piece."""
-    fmt, target = format_in(live[step.outputs[0]]), narrowing.target
-    if step.op != "Concat" or not (fmt and fmt.is_float and target.is_integer):
-        return ""
-    if narrowing.options.get("axis") is not None or narrowing.options.get("block"):
-        return ""
-    magnitudes = [quantisers.largest_magnitude(live[name]) for name in step.inputs]
-    return quantisers.shared_scale(step.inputs, magnitudes, max(magnitudes) / target.largest) or ""
+def _audit_torch(model: object, feeds: object, survey: Survey, blank: Audit) -> Audit:
+    from tensorglass.models.auditing.torch_subject import opened  # it imports torch
+
+    narrowing = survey.narrowing
+    with opened(model, feeds, narrowing) as subject:
+        found = _experiment(subject, narrowing, blank)
+        if isinstance(narrowing, Scaling):
+            for position, layer in enumerate(subject.layers):
+                weight = subject.weight(layer)
+                laid_out = weight if narrowing.has_axis else layer.rows(weight)
+                survey.add(layer.place.name, "weight", position, laid_out)
+            return _with_table(found, subject, survey)
+
+        # What the model keeps wide on purpose is not in the table.
+        positions = {growth.where: position for position, growth in enumerate(found.growth)}
+
+        def see(name: str, x: Array) -> None:
+            if name in positions or not positions:
+                survey.add(name, "activation", positions.get(name, 0), x)
+
+        for name, kind, x in subject.given():
+            survey.add(name, kind, -1, x)
+        subject.run({}, see)
+    if not subject.places and found.output_error == 0:
+        found = _in_doubt_if_clear(found, "No step was seen to compute in that type.")
+    return _with_table(found, subject, survey)
 
 
-def _stored(file: OnnxFile) -> Iterator[tuple[str, str, int, Any]]:
-    """The name, kind, position and value of each weight and constant, read one at a time.
+def _in_doubt_if_clear(found: Audit, doubt: str) -> Audit:
+    """What was not narrowed may hide a failure, but does not undo one."""
+    return replace(found, doubt=doubt) if found.survives and doubt else found
 
-    The position is in the main graph: of the node that first reads the tensor, or that holds it.
-    """
 
-    def weight(tensor: onnx.TensorProto, position: int) -> tuple[str, str, int, Any]:
-        return tensor.name, "weight" if tensor.dims else "constant", position, file.read(tensor)
+def _experiment(subject: Subject, narrowing: Narrowing, found: Audit) -> Audit:
+    """Run the model as it is and narrowed, and search for a fix if it fails."""
+    original, narrow, kept = Trace(), Trace(), Trace()
+    expected = subject.run(see=original.see)
+    if doubt := _nothing_to_compare(expected):
+        return replace(found, doubt=doubt)
+    if others := [name for name, x in expected.items() if not isinstance(x, np.ndarray)]:
+        subject.notes.append(f"Outputs that are not tensors were not compared: {brief(others)}.")
+    try:
+        if isinstance(narrowing, Scaling):
+            if not subject.layers:
+                doubt = "No matrix product or convolution was seen to read a float weight."
+                return replace(found, doubt=doubt)
+            weights = QuantisedWeights.of(subject, narrowing)
+            found = _about_scheme(found, weights, narrowing)
+            outputs = subject.run(weights.but(), narrow.see)
+        else:
+            outputs = subject.run_cast(narrow.see)
+            found = replace(found, method=subject.cast_method)
+    except ToolkitError as error:
+        if error.__cause__:  # from the user's own code
+            return replace(found, doubt=f"It raised {error.__cause__!r}.")
+        return replace(found, doubt=f"The cause: {error.cause} {error.mend}".strip())
+    found = _in_doubt_if_clear(replace(found, outcome=compare(outputs, expected)), subject.unseen)
 
-    main = Scope(file.proto.graph)
-    first_uses: dict[str, int] = {}
-    for position, node in enumerate(main.graph.node):
-        for name in node.input:
-            first_uses.setdefault(name, position)
-    for tensor in main.weights:
-        yield weight(tensor, first_uses.get(tensor.name, 0))
-    for visit in walk(main, functions_of(file.proto)):
-        if visit.scope is main:
-            position = visit.position
-        if (constant := constant_of(visit.node)) is not None:
-            yield visit.node.output[0], "constant", position, file.read(constant)
-        for scope in visit.inner:
-            yield from (weight(tensor, position) for tensor in scope.weights)
+    if found.survives is False and compare(subject.run({}), expected).error > found.tolerance:
+        found = replace(found, doubt="Two runs of the original differ by more than the tolerance.")
+    if found.survives is False and found.budget:
+        limits = expected, found.tolerance, found.budget
+        if isinstance(narrowing, Scaling):
+            fix, kept = fix_scheme(weights, narrowing, *limits)
+        else:
+            fix, kept = fix_cast(subject, narrowing, *limits)
+        found = replace(found, fix=fix)
+    when_kept = kept.errors(original)
+    growth = (
+        Growth(subject.where(name), error, when_kept.get(name))
+        for name, error in narrow.errors(original).items()
+    )
+    return replace(found, growth=tuple(growth))
+
+
+def _nothing_to_compare(expected: Arrays) -> str:
+    """Such outputs would equal any narrow run's, and so clear it falsely."""
+    outputs = comparable(expected).values()
+    if not outputs:
+        return "It returns no tensor that holds anything."
+    if all(is_float(x) and not np.isfinite(numbers(x)).any() for x in outputs):
+        return "On these feeds, the original's outputs are all inf or NaN."
+    return ""
+
+
+def _about_scheme(found: Audit, weights: QuantisedWeights, scaling: Scaling) -> Audit:
+    layers, bits = weights.subject.layers, weights.bits()
+    method = (
+        f"It was run with the weights of {counted(len(layers), 'layer')} quantised and read back: "
+        f"{sum(layer.size for layer in layers):,} values, at {bits:.3g} bits each. Those are its "
+        "matrix products and convolutions. Embeddings, a layer that shares their weight, biases "
+        "and activations stayed as they are."
+    )
+    if (scaling.blocks or scaling.options.get("block")) and not scaling.has_axis:
+        method += " A block runs along the values that are summed into one output channel."
+    return replace(found, method=method, layer_count=len(layers), bits=bits)
+
+
+def _with_table(found: Audit, subject: Subject, survey: Survey) -> Audit:
+    measured = sorted(survey.sums + survey.tensors, key=lambda finding: finding.position)
+    tensors = [replace(finding, where=subject.where(finding.tensor)) for finding in measured]
+    harmed = [finding for finding in tensors if finding.is_serious or finding.report.flushed]
+    return replace(
+        found,
+        model=subject.label,
+        tensors=tuple(tensors),
+        findings=worst_first(harmed),
+        notes=(*subject.notes, *survey_notes(survey)),
+    )
