@@ -1,7 +1,7 @@
 """Tensorglass: see what split, concatenate and cast do, and in what order outputs come back.
 
 This package draws, teaches and diagnoses. The operations themselves are in `toolkit`, and are
-offered here too. Each feature is one folder, with its own picture: docs/architecture.md is the map.
+offered here too. Each feature is one folder, with its own picture: docs/internals/ has the map.
 The names in `__all__` are public. docs/api.md lists the few modules that are; the rest are private.
 """
 

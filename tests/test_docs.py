@@ -17,7 +17,9 @@ from tests import exact
 
 ROOT = Path(__file__).parent.parent
 each_page = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page",
+    [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda p: p.relative_to(ROOT).as_posix(),
 )
 
 

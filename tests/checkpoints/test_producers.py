@@ -1,6 +1,6 @@
 """Each stored layout, written by a library that really writes it and held to that one's reading.
 
-CI has torchao, transformers and compressed-tensors. docs/weights.md says how to run the others.
+CI has torchao, transformers and compressed-tensors. For the rest: docs/internals/checkpoints.md.
 """
 
 import importlib.util

@@ -1,4 +1,4 @@
-"""An instructor's own lesson, which is the example in docs/teaching.md, and its marks."""
+"""An instructor's own lesson, which is the example in docs/own-lessons.md, and its marks."""
 
 import csv
 import re
@@ -12,7 +12,7 @@ from nbformat import v4
 from tensorglass.cli import main
 from tensorglass.course import grading, notebooks, source
 
-MANUAL = (Path(__file__).parents[2] / "docs/teaching.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/own-lessons.md").read_text("utf-8")
 MINE = re.search(r"````markdown\n(.*?)````", MANUAL, re.S)[1]
 OWN = source.parse(MINE, "mine.md")
 INPUTS = MINE[MINE.index("cases =") : MINE.index("require =")]
