@@ -50,6 +50,8 @@ class Pipeline:
                 f"source is {brief(source)}.",
                 "Pass a list or another iterable of batches.",
             ) from None
+        if step is None and _collates(source):
+            step = _as_columns
         self._source, self._slots = source, Slots(batches, step, self.prefetch)
         self._style: str | None = None  # set by the first call
         self._has_begun = False
@@ -218,3 +220,15 @@ class Pipeline:
         while not (slots.ready or slots.is_settled() or slots.closed):
             slots.wake()
             slots.changed.wait(SECONDS_A_WAIT)
+
+
+def _collates(source: object) -> bool:
+    """Whether it is a torch DataLoader, or an iterator of one, that stacks samples as usual."""
+    collate = getattr(source, "collate_fn", None) or getattr(source, "_collate_fn", None)
+    return getattr(collate, "__name__", "") == "default_collate"
+
+
+def _as_columns(batch: Any) -> Any:
+    """A DataLoader's batch of (x, y) is the list [xs, ys], which here would be two samples."""
+    is_columns = isinstance(batch, list) and not isinstance(batch[0], str | bytes)
+    return tuple(batch) if is_columns else batch
