@@ -11,6 +11,7 @@ tries the causes in turn.
 - Values: `conversions.py`, `scalings.py` and `rounding.py`. `causes.py` combines them with a move.
 - The result: `report.py` and `picture.py`.
 - `match_outputs`: `matching.py`, then `pairing.py`, `match_report.py` and `match_picture.py`.
+  `output_cards.py` draws every picture of outputs, with values that `thumbnails.py` picks.
 
 The modules are private. The public names are `tk.explain` and `tk.match_outputs`.
 """

@@ -1,61 +1,86 @@
-"""The picture of a match: a line joins each two outputs that hold the same values."""
-
-import numpy as np
+"""The picture of a match: a ribbon takes each output's values to where the candidate has them."""
 
 from tensorglass.explaining.match_report import Match
+from tensorglass.explaining.output_cards import (
+    MOST_ROWS,
+    Card,
+    Column,
+    Route,
+    footnote,
+    journey,
+    rows_to_draw,
+)
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Canvas, Key, note, paragraph
+from tensorglass.scene.canvas import Key, paragraph
 from tensorglass.scene.picture import Picture
 
-MOST_ROWS = 24
-STEP = theme.CELL_HEIGHT
-
-
-def rows_left_out(count: int) -> Canvas:
-    return note(f"The first {MOST_ROWS} of {count:,} are drawn." if count > MOST_ROWS else "")
+LONGEST_CODE = 160  # two lines; a longer fix is in `Match.code`
+WRONG = ("mislabelled", "overflowed", "no partner")
 
 
 def picture_of_match(match: Match) -> Picture:
-    """The reference's outputs on the left, the candidate's on the right, and the code below."""
-    drawing, width, right = Canvas(), 220, 350
-    for x, side in ((0, "reference"), (right, "candidate")):
-        drawing.text(x, 8, side, face="bold")
-    source = {j: i for i, j in enumerate(match.order) if j is not None}
+    """The reference's outputs on the left, the candidate's on the right, and the fix below.
 
-    def entry(x: float, k: int, names: tuple[str, ...] | None, colour: str) -> float:
-        y, key = 24 + k * (STEP + 6), Key("candidate" if x else "reference", k)
-        drawing.cell(x, y, width, f"{k}  {names[k]}" if names else str(k), colour, key=key)
-        drawing.notes[key] = f"{key.tensor} output {k}" + (f", {names[k][:200]!r}" if names else "")
-        return y + STEP / 2 - 1
+    The two are lined up in the way that shows the fault: by name if a name is on the wrong
+    values, and otherwise by position.
+    """
+    count, their_count = len(match.order), len(match.candidate_keys)
+    sources = {j: i for i, j in enumerate(match.order) if j is not None}
+    ours = rows_to_draw(count, (i for i in range(count) if match.status(i) != "in place"))
+    partners = [j for j, i in sources.items() if i in ours]
+    spare = [j for j in range(their_count) if j not in sources]
+    theirs = sorted([*partners, *spare][:MOST_ROWS])
+    if match.mislabelled:
+        rows = {j: i for i, j in match.namesakes.items()}
+        theirs.sort(key=lambda j: rows.get(j, j))
 
-    for j in range(min(len(match.candidate_keys), MOST_ROWS)):
-        fill = theme.piece_colour(source[j]) if j in source else theme.PLAIN
-        y = entry(right, j, match.candidate_names, fill)
-        status = match.status(source[j]) if j in source else "no partner"
-        drawing.notes[Key("candidate", j)] += f": {status}"
-        style = (theme.ALARM, "bold") if status == "mislabelled" else (theme.MUTED, "plain")
-        words = f"✗ {status}" if status == "mislabelled" else status
-        drawing.text(
-            right + width + 8, y, words, theme.BODY, *style, room=theme.ROOM - right - width - 8
-        )
-    for i, partner in enumerate(match.order[:MOST_ROWS]):
-        y = entry(0, i, match.reference_names, theme.piece_colour(i))
-        key = Key("reference", i)
-        drawing.notes[key] += f": {match.status(i)}"
-        if partner is not None:
-            drawing.link(key, Key("candidate", partner))
-        if partner is None or partner >= MOST_ROWS:
-            text = f"? {match.status(i)}" if partner is None else f"→ {partner}"
-            drawing.text(width + 6, y, text, theme.SMALL, theme.ALARM)
-        else:
-            t = np.linspace(0, 1, 24)
-            rise = (partner - i) * (STEP + 6) * t * t * (3 - 2 * t)  # an S-curve
-            colour = theme.ALARM if match.status(i) == "mislabelled" else theme.INK
-            drawing.line(
-                list(zip(width + t * (right - width - 2), y + rise, strict=True)), colour, 1.8, key
-            )
-    drawing.below(note("A line joins two outputs that hold the same values."), 8)
-    drawing.below(rows_left_out(max(len(match.order), len(match.candidate_keys))), 2)
-    if match.code and not match.agrees and len(match.code) < 400:
-        drawing.below(paragraph(match.code, face="code"), 10)
+    fills = {i: theme.piece_colour(row) for row, i in enumerate(ours)}
+    left = [_reference_card(match, i, fills[i]) for i in ours]
+    right = [_candidate_card(match, j, sources.get(j), fills) for j in theirs]
+    routes = [
+        Route(Key("reference", i), Key("candidate", j), _story(match, i, j))
+        for j, i in sorted(sources.items(), key=lambda pair: pair[1])
+    ]
+    way = "name" if match.mislabelled else "position"
+    drawing = journey(
+        [Column("reference", "what it should be", left),
+         Column("candidate", f"lined up by {way}", right)],
+        routes,
+    )  # fmt: skip
+    drawing.below(footnote(max(len(ours), len(theirs)), max(count, their_count)), 10)
+    if match.code and not match.agrees and len(match.code) < LONGEST_CODE:
+        drawing.below(paragraph(match.code, theme.SMALL, face="code"), 8)
     return Picture("Outputs matched by value", drawing, match.verdict, match)
+
+
+def _title(names: tuple[str, ...] | None, position: int) -> str:
+    return f"[{position}] {names[position][:200]}" if names else f"[{position}]"
+
+
+def _story(match: Match, i: int, j: int) -> str:
+    ours, theirs = _title(match.reference_names, i), _title(match.candidate_names, j)
+    return f"The reference's {ours} is the candidate's {theirs}: {match.status(i)}"
+
+
+def _reference_card(match: Match, i: int, fill: str) -> Card:
+    title, partner = _title(match.reference_names, i), match.order[i]
+    key, thumbnail = Key("reference", i), match.thumbnails[0][i]
+    if partner is not None:
+        return Card(key, title, thumbnail, fill, _story(match, i, partner))
+    words = f"The reference's {title}, {thumbnail.shape}, is {match.status(i)}"
+    return Card(key, f"✗ {title}", thumbnail, fill, words, match.status(i), is_wrong=True)
+
+
+def _candidate_card(match: Match, j: int, source: int | None, fills: dict[int, str]) -> Card:
+    """It has the colour of the reference's output whose values it holds."""
+    title = _title(match.candidate_names, j)
+    if source is None:
+        status, fill = "no partner", theme.PLAIN
+        words = f"The candidate's {title} has no partner in the reference"
+    else:
+        status, fill = match.status(source), fills.get(source, theme.PLAIN)
+        words = _story(match, source, j)
+    card = Card(Key("candidate", j), title, match.thumbnails[1][j], fill, words, remark=status)
+    if status == "mislabelled" and source is not None:
+        card = card._replace(detail=f"holds {match.labels[0][source][:200]}")
+    return card._replace(remark=f"✗ {status}", is_wrong=True) if status in WRONG else card

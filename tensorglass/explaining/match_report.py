@@ -1,7 +1,7 @@
 """The result of matching two sets of outputs: the order, what is wrong, and the fix."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Any, ClassVar, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorglass.explaining.closeness import Closeness
 from tensorglass.explaining.report import Explanation
+from tensorglass.explaining.thumbnails import Thumbnail
 from tensorglass.nesting import flattened, names_of, top_level
 from toolkit.errors import brief, counted, refusal
 from toolkit.formats import Format
@@ -48,6 +49,7 @@ class Match(Report):
     picks: tuple[str, ...]  # the code that reaches each of the candidate's outputs
     own_names: Mapping[str, str]  # the last word of each path, where that is enough
     is_flattened: bool
+    thumbnails: tuple[tuple[Thumbnail, ...], ...] = field(compare=False)  # as `shapes`
     _last_resort: ClassVar[tuple[str, ...]] = (
         "Compare the shapes and errors, and check that the feeds were the same.",
     )

@@ -7,6 +7,7 @@ from tensorglass.explaining import explanation as explaining
 from tensorglass.explaining.closeness import check_tolerance, overflowing
 from tensorglass.explaining.match_report import Match, Suspect
 from tensorglass.explaining.pairing import Pairing, Values
+from tensorglass.explaining.thumbnails import thumbnail_of
 from tensorglass.nesting import Leaf, flattened, names_of, parts, top_level
 from toolkit.errors import flag
 from toolkit.formats import Format
@@ -100,6 +101,7 @@ def match_within(
         picks=tuple(leaf.code for leaf in theirs),
         own_names=_own_names(ours) | _own_names(theirs),
         is_flattened=is_flattened,
+        thumbnails=tuple(tuple(thumbnail_of(x.value) for x in side) for side in (ours, theirs)),
     )
 
 

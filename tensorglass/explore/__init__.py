@@ -6,7 +6,8 @@ result. Whenever a control changes, its `draw` makes the picture and the line fr
 Read `explorer.py` first, and then `scaling.py`, the shortest explorer. The others are in
 `pieces.py` (split and cat), `numbers.py` (cast and bits), `ordering.py` (outputs) and
 `pipeline_calls.py`. `arguments.py` spells the user's tensors in that line, `controls.py` makes the
-widgets, and `stage.py` keeps a still picture for a notebook with no kernel.
+widgets, and `stage.py` keeps a still picture for a notebook with no kernel. `explorer.css` lays
+the controls out, and `explorer.js` gives them the keyboard.
 
 The names in `__all__` are public. The modules are private.
 """

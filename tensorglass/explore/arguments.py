@@ -11,18 +11,20 @@ from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
 
-import numpy as np
 from IPython import get_ipython
 
 from tensorglass.source_code import call_at
 from tensorglass.user_code import calling_frame
 from toolkit.errors import brief, refusal
+from toolkit.ops.arrays import as_array
 
 # Calls that give the same each time and change nothing. An expression with any other is not used.
 REPEATABLE = {
-    "arange", "array", "asarray", "astype", "broken_export", "cast", "digits", "eye", "float16",
-    "float32", "float64", "full", "linspace", "ones", "permute", "photo", "range", "ravel",
-    "reshape", "transpose", "weights", "zeros",
+    "arange", "array", "asarray", "astype", "bfloat16", "broken_export", "cast", "clone",
+    "contiguous", "copy", "cpu", "detach", "digits", "double", "eye", "flatten", "float", "float16",
+    "float32", "float64", "from_numpy", "full", "half", "linspace", "numpy", "ones",
+    "permute", "photo", "range", "ravel", "reshape", "squeeze", "state_dict", "swapaxes", "t",
+    "tensor", "to", "transpose", "unsqueeze", "view", "weights", "zeros",
 }  # fmt: skip
 LONGEST_EXPRESSION = 200  # a longer one would bury the call that the line is there to show
 # To a frame's copy of its locals: the frame's own, our variable, and getrefcount's argument.
@@ -140,5 +142,5 @@ def _same(made: Any, original: Any) -> bool:
         return len(made) == len(original) and all(map(_same, made, original))
     if not hasattr(made, "shape"):
         return bool(made == original)
-    a, b = np.asarray(made), np.asarray(original)
+    a, b = as_array("explore", made), as_array("explore", original)
     return (a.shape, a.dtype, a.strides, a.tobytes()) == (b.shape, b.dtype, b.strides, b.tobytes())

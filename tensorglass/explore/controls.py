@@ -1,7 +1,6 @@
 """Small controls, and the reading of what is typed into them."""
 
 from collections.abc import Callable, Iterable
-from html import escape
 from math import prod
 from typing import Any
 from weakref import WeakMethod
@@ -13,7 +12,6 @@ from numpy.typing import ArrayLike
 from tensorglass.explore.arguments import Named
 from toolkit.errors import brief, refusal
 from toolkit.ops.cast import cast
-from toolkit.tables import NO_MATHEMATICS, printable
 
 MOST_ELEMENTS, HIGHEST_RANK = 1_000_000, 8  # so that a slip of the finger cannot fill the memory
 
@@ -39,28 +37,18 @@ def set_options(control: widgets.Dropdown, options: list[Any], fallback: object)
         control.index = options.index(value)
 
 
-def text_box(text: str, width: int = 170) -> widgets.Text:
-    return widgets.Text(text, continuous_update=False, layout={"width": f"{width}px"})
+def text_box(text: str, widest: int = 130) -> widgets.Text:
+    layout = {"width": "auto", "max_width": f"{widest}px"}
+    return widgets.Text(text, continuous_update=False, layout=layout)
 
 
-def checkbox(value: bool, description: str = "") -> widgets.Checkbox:
-    box = widgets.Checkbox(value, indent=False, layout={"width": "auto"})
-    if description:  # which may be a user's name, and is read as HTML and then as mathematics
-        text = escape(printable(description)).replace("$", "&#36;").replace("\\", "&#92;")
-        box.description_allow_html = True  # as it always is in ipywidgets 7
-        is_plain = text == description
-        box.description = text if is_plain else f'<span class="{NO_MATHEMATICS}">{text}</span>'
-    return box
+def checkbox(value: bool) -> widgets.Checkbox:
+    return widgets.Checkbox(value, indent=False, layout={"width": "auto"})
 
 
 def slider(value: int, lowest: int, highest: int) -> widgets.IntSlider:
-    return widgets.IntSlider(
-        value, min(lowest, value), max(highest, value), layout={"width": "230px"}
-    )
-
-
-def row(*children: widgets.Widget) -> widgets.Box:
-    return widgets.Box(children, layout={"flex_flow": "row wrap", "max_width": "900px"})
+    layout = {"width": "auto", "max_width": "200px"}
+    return widgets.IntSlider(value, min(lowest, value), max(highest, value), layout=layout)
 
 
 def weakly(method: Callable[..., None], *arguments: object) -> Callable[..., None]:

@@ -8,7 +8,7 @@ from IPython.display import display
 
 from tensorglass.explore import stage
 from tensorglass.explore.arguments import Given, Named
-from tensorglass.explore.controls import row, weakly
+from tensorglass.explore.controls import weakly
 from tensorglass.scene import theme
 from tensorglass.scene.picture import Picture
 from toolkit.errors import ToolkitError
@@ -23,14 +23,14 @@ class Explorer(widgets.VBox):
     """`controls` holds each control by name; `picture` and `code` are its present state.
 
     While what is typed cannot be read, `error` says why, and those two are stale.
-    A subclass passes its controls to `__init__`, and defines `draw`.
+    A subclass passes any boxes of buttons, and its controls, to `__init__`, and defines `draw`.
     """
 
     hint = "The line of Python under the picture gives this result."
     given = Given  # wraps an argument of the user's, to be spelled in `code`
     _is_closed = False
 
-    def __init__(self, *extra: widgets.Widget, **controls: widgets.Widget) -> None:
+    def __init__(self, *buttons: widgets.Widget, **controls: widgets.Widget) -> None:
         self.controls, self.code = controls, ""
         self.picture: Picture | None = None
         self.error: Exception | None = None
@@ -41,10 +41,9 @@ class Explorer(widgets.VBox):
         for name, control in controls.items():
             control.description = control.description or name.replace("_", " ")
             control.style.description_width = "initial"
-            control.layout.margin = "2px 16px 2px 0"
             control.observe(weakly(self.repaint, name), "value")
-        top = [stage.preamble(), row(*controls.values()), *extra]
-        super().__init__([*top, self.status, self.stage, self._line])
+        row = widgets.Box([*buttons, *controls.values()]).add_class("tg-controls")
+        super().__init__([stage.preamble(), row, self.status, self.stage, self._line])
         self.add_class("tg-explorer").add_class(self._still.name)
         self.repaint()
 
@@ -91,8 +90,8 @@ class Explorer(widgets.VBox):
             with announcing(lambda: self._say(COMPILING)):
                 self.picture = self.draw(changed)
             self.stage.value = self.picture.markup()
-            self._line.value = stage.code_html(self.code)
-            self._still.update_soon(self.picture, self.code)
+            warning = self._still.update_soon(self.picture, self.code)
+            self._line.value = stage.code_html(self.code) + warning
             self._say("Refused. The picture says why." if self.picture.error else self.hint)
         except ToolkitError as error:
             self.error = error.with_traceback(None)

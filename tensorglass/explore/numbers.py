@@ -7,18 +7,11 @@ from numpy.typing import ArrayLike
 
 from tensorglass import show
 from tensorglass.explore.arguments import Named
-from tensorglass.explore.controls import (
-    button,
-    checkbox,
-    dropdown,
-    row,
-    text_box,
-    typed_tensor,
-)
+from tensorglass.explore.controls import checkbox, dropdown, pressable, text_box, typed_tensor
 from tensorglass.explore.explorer import Explorer
 from tensorglass.scene.picture import Picture
 from tensorglass.show.bit_fields import code_of, from_code
-from toolkit.errors import flag
+from toolkit.errors import brief, flag, refusal
 from toolkit.formats import FLOAT32, FORMATS, STRING, Format, resolve
 from toolkit.kernels.routes import ROUND_MODES
 from toolkit.ops.arrays import as_array
@@ -27,6 +20,7 @@ from toolkit.ops.cast import cast, checked_options, source_format
 
 EXAMPLE = "0.1, 1, -2.5, 464, 470, 0.0001, inf"
 OPSETS = sorted({fmt.since_opset for fmt in FORMATS.values()} - {1})
+MOST_BITS = 64
 NUMERIC_TYPES = [name for name in FORMATS if name not in ("bool", "string")]
 
 
@@ -73,7 +67,7 @@ class CastExplorer(Explorer):
 class BitsExplorer(Explorer):
     """One number in the type `to`. Type another, or click a bit to flip it."""
 
-    hint = "Click a bit to flip it, or type a number."
+    hint = "Click a bit to flip it, or type a number. 0x7f or 0b101 gives the bits themselves."
 
     def __init__(
         self, x: ArrayLike | None = None, to: object = None, *, saturate: bool = True
@@ -84,13 +78,11 @@ class BitsExplorer(Explorer):
         if error := show.bits(value, to).error:
             raise error
         # The number keeps its own type until another is typed: through text it could change.
-        self._number = _spelled(value.reshape(()))
-        # A click on a drawn bit presses its button here.
-        self.bits = [button(f"bit {k}", self.flip, k).add_class(f"tg-press-{k}") for k in range(64)]
-        hidden = row(*self.bits)
-        hidden.layout.display = "none"
+        self._number, self._read = _spelled(value.reshape(())), _text(value)
+        buttons = pressable(self.flip, MOST_BITS)
+        self.bits = buttons.children
         super().__init__(
-            hidden,
+            buttons,
             value=text_box(_text(value), 260),
             to=dropdown(NUMERIC_TYPES, resolve("explore.bits", to).name),
             saturate=checkbox(flag("explore.bits", "saturate", saturate)),
@@ -108,24 +100,28 @@ class BitsExplorer(Explorer):
         target = FORMATS[self["to"]]
         self.offer_only(saturate=_may_saturate(target))
         if changed == "bit":
-            self.controls["value"].value = _text(self._number.value)
-        elif changed == "value" or self["value"] != _text(self._number.value):
-            self._number = _spelled(_typed(self["value"].strip()))
+            self.controls["value"].value = self._read = _text(self._number.value)
+        elif self["value"] != self._read:
+            self._number = _spelled(_typed(self["value"].strip(), target))
+            self._read = self["value"]
         saturate = False if _may_saturate(target) and not self["saturate"] else None
-        picture = self.call("tk.show.bits", show.bits, self._number, target.name, saturate=saturate)
-        if not picture.error:
-            code = code_of(picture.result)
-            for place in range(target.bits):
-                self.bits[place].description = str((code >> place) & 1)
-        return picture
+        return self.call("tk.show.bits", show.bits, self._number, target.name, saturate=saturate)
 
 
 def _text(x: np.ndarray) -> str:
     return str(cast(x, STRING).item())
 
 
-def _typed(text: str) -> np.ndarray:
-    """As Python would read it: digits alone are an integer, which a narrower type wraps."""
+def _typed(text: str, target: Format) -> np.ndarray:
+    """A bit pattern of `target`, or a number. Digits alone are an integer, which may wrap."""
+    if re.fullmatch(r"0x[0-9a-f]+|0b[01]+", text, re.IGNORECASE):
+        code = int(text, 0)
+        if code.bit_length() > target.bits:
+            cause = (
+                f"{brief(text)} has {code.bit_length()} bits, and {target.name} has {target.bits}."
+            )
+            raise refusal("", cause, "Type fewer, or choose a wider type.")
+        return from_code(code, target)
     is_integer = re.fullmatch(r"[+-]?[0-9]{1,20}", text) and text != "-0"  # only a float has a -0
     if is_integer and np.iinfo(np.int64).min <= int(text) <= np.iinfo(np.uint64).max:
         return np.array(int(text))
@@ -137,8 +133,9 @@ def _spelled(x: np.ndarray) -> Named:
     source = source_format("explore.bits", x.dtype)
     if source is STRING:
         return Named(repr(_text(x)), x)
-    if source.is_float and np.isnan(x):  # text would lose its sign and its other bits
-        return Named(f"tk.unpack({pack(x).tolist()}, {source.name!r}, ())", x)
     if source.name in ("int64", "float64") and np.isfinite(x):
         return Named(repr(x.item()), x)
-    return Named(f"tk.cast({_text(x)!r}, {source.name!r})", x)
+    # Text loses a NaN's bits, and a cast from it may saturate an infinity or round a scale up.
+    if code_of(cast(_text(x), source)) == code_of(x):
+        return Named(f"tk.cast({_text(x)!r}, {source.name!r})", x)
+    return Named(f"tk.unpack({pack(x).tolist()}, {source.name!r}, ())", x)

@@ -1,7 +1,7 @@
 """Explorers of split and cat."""
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import ipywidgets as widgets
@@ -31,7 +31,7 @@ from toolkit.ops.sizes import RULES
 
 LAYOUTS = {2: ["HW"], 3: ["CHW", "HWC"], 4: ["NCHW", "NHWC"]}
 MOST_STEPS, MOST_SHAPES = 200, 100
-MOST_PARTS = 12  # on the slider: as many as a picture draws
+LEAST_REACH = 12  # of the slider, so that a short axis can have more parts than elements
 
 
 class _AxisExplorer(Explorer):
@@ -106,6 +106,7 @@ class SplitExplorer(_AxisExplorer):
         count = next(n for n in (parts, every, usual) if n is not None)
         if axis is None:
             axis = 0 if self._x else 1  # the operation's default; the example is clearer on 1
+        self._suggestion = "" if form in ("parts", "every") else None  # in the box of numbers
         super().__init__(
             self._x.value.shape if self._x else (3, 7),
             axis,
@@ -113,8 +114,8 @@ class SplitExplorer(_AxisExplorer):
             names,
             **({} if self._x else {"shape": text_box("3, 7")}),
             by=dropdown(forms, form),
-            count=slider(whole_number("explore.split", "the count", count), 1, MOST_PARTS),
-            numbers=text_box(spelled(forms[form]) if form in ("sizes", "at") else "2, 5"),
+            count=slider(whole_number("explore.split", "the count", count), 1, LEAST_REACH),
+            numbers=text_box(spelled(forms[form]) if form in ("sizes", "at") else ""),
             rule=dropdown(RULES, one_of("explore.split", "rule", rule, RULES)),
             copy=checkbox(flag("explore.split", "copy", copy)),
         )
@@ -126,13 +127,12 @@ class SplitExplorer(_AxisExplorer):
         self.offer_only(count=not is_list, numbers=is_list, rule=form == "parts")
         x = self._x or counting_tensor(self["shape"])
         place = self.axis_arguments(x.value.ndim, changed)
-        count = self.controls["count"]
-        if form == "every":
-            count.description = "every"
-            count.max = max(MOST_PARTS, count.value, x.value.shape[self._axis])
-        else:
-            count.description = "parts"
-            count.max = max(MOST_PARTS, count.value)
+        length, count = x.value.shape[self._axis], self.controls["count"]
+        count.description = "every" if form == "every" else "parts"
+        count.max = max(LEAST_REACH, count.value, length)
+        if self["numbers"] == self._suggestion:  # until the user types others, they fit the axis
+            first = min(ceil(length / 4), length // 2)
+            self.controls["numbers"].value = self._suggestion = f"{first}, {length - first}"
         picture = self.call(
             "tk.split",
             self.drawn_by(show.split),

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import ipywidgets as widgets
 import numpy as np
 
 from tensorglass import show
 from tensorglass.explore.arguments import Named
-from tensorglass.explore.controls import button, dropdown, row, slider
+from tensorglass.explore.controls import button, dropdown, slider
 from tensorglass.explore.explorer import Explorer
 from tensorglass.scene.labels import label
 from tensorglass.scene.picture import Picture
@@ -36,10 +37,13 @@ class PipelineExplorer(Explorer):
             self._source = self.given(source)
         self._step = Named("", None) if step is None else self.given(step)
         self._start(prefetch, "views")
-        self.buttons = {name: button(f"{name}()", self.repaint, name) for name in CALLS}
-        self.buttons["start again"] = button("start again", self.repaint, "prefetch")
+        self.buttons = {
+            name: button(name.partition("_")[0], self.repaint, name, tooltip=f"{name}()")
+            for name in CALLS
+        }
+        self.buttons["start again"] = button("↺", self.repaint, "prefetch", tooltip="start again")
         super().__init__(
-            row(*self.buttons.values()),
+            widgets.Box(list(self.buttons.values())),
             prefetch=slider(prefetch, 1, 4),
             keep=dropdown(["views", "copies"], "views"),
         )
@@ -53,7 +57,7 @@ class PipelineExplorer(Explorer):
 
     def draw(self, changed: str) -> Picture:
         """A call's button makes that call. Any other change starts a new pipeline."""
-        self.hint = "Press run() a few times, or begin with schedule_run()."
+        self.hint = "Press run a few times, or begin with schedule. ↺ starts again."
         if changed in CALLS:
             self.hint = self._make_call(changed)
         elif changed and self._lines and isinstance(self._source.value, Iterator):

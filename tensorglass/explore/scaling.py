@@ -36,12 +36,14 @@ class QuantizeExplorer(Explorer):
         grouping = _grouping(first.axis, first.block)
         block = first.block or 32
         axes = range(max(sample.ndim, 1))
+        one_scale_per = dropdown(["tensor", "index", "block"], grouping)
+        one_scale_per.description = "scale per"
         self.schemes = pressable(self.choose, len(USUAL))
         super().__init__(
             self.schemes,
             **({"values": text_box(EXAMPLE, 430)} if x is None else {}),
             to=dropdown(TARGETS, (scheme or element).name),
-            one_scale_per=dropdown(["tensor", "index", "block"], grouping),
+            one_scale_per=one_scale_per,
             axis=dropdown(axes, axes[-1] if first.axis is None else first.axis),
             block=dropdown(sorted(BLOCKS | {block}), block),
             symmetric=checkbox(first.zero_point is None),

@@ -9,7 +9,7 @@ shortest whole picture. Each of the others starts in the first file named here:
 - bits: `bit_fields.py`. It shares `number_line.py` with cast.
 - quantize: `scales.py`. `round_trip.py` describes it, and `scale_lines.py` draws a group's grid.
   `schemes.py` measures the other schemes, and `scheme_chart.py` draws them.
-- outputs: `output_order.py`. pipeline: `timeline.py`.
+- outputs: `output_order.py`, with `unpacking.py` for `into=`. pipeline: `timeline.py`.
 
 The names in `__all__` are public. The modules are private.
 """

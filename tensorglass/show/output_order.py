@@ -1,25 +1,30 @@
-"""Pictures of outputs: their order, fields unrolling into that order, and a match between two."""
+"""Pictures of outputs on their way: from a model into a tuple, and from that into variables."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from tensorglass.explaining.match_picture import MOST_ROWS, picture_of_match, rows_left_out
+from tensorglass.explaining.match_picture import picture_of_match
 from tensorglass.explaining.match_report import Match
 from tensorglass.explaining.matching import match_outputs
+from tensorglass.explaining.output_cards import (
+    Card,
+    Column,
+    Route,
+    footnote,
+    journey,
+    rows_to_draw,
+)
+from tensorglass.explaining.thumbnails import Thumbnail, thumbnail_of
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Canvas, Key, PlayStep, note, table
-from tensorglass.scene.labels import label
-from tensorglass.scene.lettering import width_of
+from tensorglass.scene.canvas import Canvas, Key
 from tensorglass.scene.picture import Picture
+from tensorglass.show.unpacking import Unpacking, result_card
 from toolkit.errors import ToolkitError, brief, counted, known_names, refusal
-from toolkit.inference import infer as inferring
+from toolkit.inference.infer import FIELDS, raw_and_arranged
 from toolkit.inference.model import Model, as_model
-from toolkit.inference.outputs import HEADINGS, Outputs, as_outputs
+from toolkit.inference.outputs import Outputs, as_outputs
 
-MOST_COLUMNS = 8  # of outputs, whose names must stay legible
-LEFT = 60  # the room for the names of fields
+FIELD_REMARKS = {"value": "as it is", "id": "its argmax", "prob": "its top softmax"}
 
 
 def outputs(subject: Any, *arguments: Any, **options: Any) -> Picture:
@@ -27,128 +32,188 @@ def outputs(subject: Any, *arguments: Any, **options: Any) -> Picture:
 
     `outputs(result)` for an Outputs, dict or tuple; `outputs(match)`; `outputs(reference,
     candidate)`, which matches them; and `outputs(model, feeds, ...)` with the arguments of
-    `tk.infer`, or those of `Model.run` if `out=` is among them.
+    `tk.infer`, or those of `Model.run` if `out=` is among them. With a result or a model,
+    `into="a, b, c"` also draws what `a, b, c = result` puts in each variable.
     """
-    if isinstance(subject, Match):
-        return picture_of_match(subject)
-    if not isinstance(subject, Mapping | list | tuple) and not hasattr(subject, "shape"):
-        if not arguments and "feeds" not in options:
-            raise refusal("show.outputs", "pass outputs, a match, or a model and its feeds.")
-        return _inference(as_model(subject), *arguments, **options)
-    if arguments:
-        return picture_of_match(match_outputs(subject, *arguments, **options))
+    is_result = isinstance(subject, Mapping | list | tuple) or hasattr(subject, "shape")
+    if isinstance(subject, Match) or (is_result and arguments):
+        if "into" in options:
+            raise refusal("show.outputs", "into= is for one result, not for a match.", "Drop it.")
+        is_match = isinstance(subject, Match)
+        return picture_of_match(
+            subject if is_match else match_outputs(subject, *arguments, **options)
+        )
+    if is_result:
+        known_names("show.outputs", "option", options, ("into",))
+        return _result(subject, options.get("into"))
+    if not arguments and "feeds" not in options:
+        raise refusal("show.outputs", "pass outputs, a match, or a model and its feeds.")
+    return _inference(as_model(subject), *arguments, **options)
+
+
+def _result(subject: Any, into: object) -> Picture:
+    """A result, and the two ways to read it: by position and by name."""
     found, names = as_outputs(subject, "result")
-    caption = f"Unpacking takes them in this order: {brief(list(found.names))}."
+    is_dict = isinstance(subject, Mapping)
+    unpacking = None if into is None else Unpacking(into, found, names, is_dict=is_dict)
+    rows = unpacking.rows if unpacking else rows_to_draw(len(found))
+    cards = {
+        k: result_card(k, names, thumbnail_of(found[k]), theme.piece_colour(row))
+        for row, k in enumerate(rows)
+    }
+    columns = [Column("the result", counted(len(found), "output"), list(cards.values()))]
+    if unpacking:
+        by_position, routes = unpacking.by_position(cards)
+        by_name, further = unpacking.by_name(cards)
+        columns = [by_name, *columns, by_position] if further else [*columns, by_position]
+        routes, caption = routes + further, unpacking.caption
+    else:
+        keys = list(subject) if is_dict else None
+        readings = [_reading(card, names, keys) for card in cards.values()]
+        routes = [
+            Route(source.key, target.key, source.words)
+            for source, target in zip(cards.values(), readings, strict=True)
+        ]
+        way = "by key" if is_dict else "by position, or by name" if names else "by position"
+        columns.append(Column("your code reads it", way, readings))
+        caption = _order_caption(found, names, is_dict=is_dict)
+    drawing = journey(columns, routes).below(footnote(len(rows), len(found)), 10)
+    return Picture(counted(len(found), "output"), drawing, caption, subject)
+
+
+def _reading(card: Card, names: Sequence[str] | None, keys: Sequence[object] | None) -> Card:
+    """The same card, under the code that reaches it. Only a dict has `keys`."""
+    k = card.key.at
+    if keys is not None:
+        return card._replace(key=Key("reading", k), title=f"result[{brief(keys[k])}]")
+    other = f"result[{brief(names[k])}]" if names else ""
+    return card._replace(key=Key("reading", k), title=f"result[{k}]", detail=other)
+
+
+def _order_caption(found: Outputs, names: Sequence[str] | None, *, is_dict: bool) -> str:
+    if is_dict:
+        return (
+            f"A dict is read by key. Its .values() come in this order: {brief(list(found.names))}."
+        )
     if len(found) == 1:
-        caption = "One output is still a tuple: its length is 1, and [0] is the whole batch."
-    elif names is None:
-        caption = "These have no names: only its position says which is which."
-    return Picture(counted(len(found), "output"), _listing(found), caption, subject)
-
-
-def _listing(found: Outputs, colours: Sequence[int] = (), owners: Sequence[str] = ()) -> Canvas:
-    """A row for each output. It ends with its entry in `owners`, or else its first values."""
-
-    def first_values(value: object) -> str:
-        if not isinstance(value, np.ndarray):
-            return ""
-        return ", ".join(map(label, value.flat[:3])) + (", …" if value.size > 3 else "")
-
-    last_column = owners or [first_values(value) for value in found[:MOST_ROWS]]
-    rows = [(*row, last) for row, last in zip(found.rows()[:MOST_ROWS], last_column, strict=False)]
-    fills = [theme.piece_colour(k) for k in colours or range(len(rows))]
-    keys = [Key("result", k) for k in range(len(rows))]
-    drawing = table((*HEADINGS, "memory" if owners else "first values"), rows, fills, keys)
-    for key, (_, name, shape, dtype, *_) in zip(keys, rows, strict=True):
-        drawing.notes[key] = f"result[{key.at}] is {name[:200]!r}, {shape} {dtype}"
-    return drawing.below(rows_left_out(len(found)), 6)
+        return "One output is still a tuple: its length is 1, and [0] is the whole batch."
+    if names is None:
+        return "These have no names: only its position says which is which."
+    return f"Unpacking takes them in this order: {brief(list(names))}."
 
 
 def _inference(
-    model: Model,
-    feeds: object,
-    outputs: Any = None,
-    fields: Any = "value",
-    *,
-    out: Any = None,
-    **how: Any,
-) -> Picture:
-    """Run the model: a list of its raw outputs, or a grid of their fields, or else the error."""
+    model: Model, feeds: object, outputs: Any = None, fields: Any = "value", *, out: Any = None,
+    into: object = None, **how: Any,
+) -> Picture:  # fmt: skip
+    """Run the model, and draw its outputs going to their places in the result, or the error."""
+    names: list[str] = []
     try:
+        names = [port.name for port in model.select(outputs)]
         if not isinstance(fields, str):
-            fields = known_names("infer", "field", fields, inferring.FIELDS)
-        if out is not None and (fields != "value" or how.get("flatten") or how.get("batch_size")):
+            fields = known_names("infer", "field", fields, FIELDS)
+        if out is None:
+            raw, result = raw_and_arranged(model, feeds, names, fields, **how)
+        elif fields != "value" or how.get("flatten") or how.get("batch_size"):
             raise refusal(
                 "show.outputs",
                 "out= binds raw outputs, so it cannot go with fields, flatten or batch_size.",
                 "Drop one or the other.",
             )
-        if out is None:
-            result = inferring.infer(model, feeds, outputs, fields, **how)
         else:
-            result = model.run(feeds, outputs, out=out)
+            raw = result = model.run(feeds, names, out=out)
     except ToolkitError as error:
-        ports = [(str(k), p.name, p.shape_text, p.type_text) for k, p in enumerate(model.outputs)]
-        declared = table(HEADINGS, ports[:MOST_ROWS], [theme.PLAIN] * MOST_ROWS)
-        return Picture("This run is refused", declared.below(rows_left_out(len(ports)), 6), error)
-    names = [port.name for port in model.select(outputs)]
-    if fields == "value" and not how.get("flatten"):
-        owners = [
-            "bound: your array, reused" if n in (out or ()) else "unbound: a new array"
-            for n in names
-        ]
-        colours = [model.output_names.index(name) for name in names]
-        order = "the model declares them" if outputs is None else "you asked for them"
-        caption = f"They come back in the order {order}."
-        caption += " Binding changes who owns the memory, not the order." if out else ""
-        title = f"The model's {counted(len(names), 'output')}"
-        return Picture(title, _listing(result, colours, owners), caption, result)
-    return _unrolled(result, names, [fields] if isinstance(fields, str) else list(fields), how)
+        declared = _model_column(model, names, Outputs())
+        drawing = _pressable(journey([declared], []), {})
+        drawing.below(footnote(len(declared.cards), len(model.outputs), ""), 10)
+        return Picture("This run is refused", drawing, error)
 
-
-def _unrolled(result: Outputs, names: list[str], fields: list[str], how: dict[str, Any]) -> Picture:
-    """Each cell of the grid shows the position at which the real result has its name."""
     is_flat = bool(how.get("flatten"))
-    drawing = _grid_of_positions(result, names[:MOST_COLUMNS], fields, is_flat)
-    if len(names) > MOST_COLUMNS:
-        words = f"The first {MOST_COLUMNS} of {len(names):,} outputs are in this grid."
-        drawing.below(note(words), 4)
+    origins = _origins(result, names, is_raw=result is raw, is_flat=is_flat)
+    unpacking = None if into is None else Unpacking(into, result, result.names)
+    rows = unpacking.rows if unpacking else rows_to_draw(len(result))
+    places = {name: number for number, name in enumerate(model.output_names)}
+    cards, routes = {}, []
+    for k in rows:
+        sources, field = origins[k]
+        fill = theme.piece_colour(places[sources[0]]) if len(sources) == 1 else theme.PLAIN
+        card = result_card(k, result.names, thumbnail_of(result[k]), fill)
+        remark = FIELD_REMARKS.get(field, "")
+        if out:
+            remark = "your array" if result.names[k] in out else "a new array"
+        cards[k] = card._replace(remark="" if unpacking else remark)
+        routes += [Route(Key("model", places[name]), card.key, card.words) for name in sources]
+
+    used = [name for k in rows for name in origins[k][0]]
+    columns = [
+        _model_column(model, [*used, *names], raw),
+        Column("your result", "a tuple, by position and name", list(cards.values())),
+    ]
+    title, caption = _words(len(names), fields, how, is_chosen=outputs is not None)
+    if out:
+        caption += " Binding changes who owns the memory, not the order."
+    if unpacking:
+        variables, further = unpacking.by_position(cards)
+        columns, routes, caption = [*columns, variables], routes + further, unpacking.caption
+    first_sources = {k: places[origins[k][0][0]] for k in rows if not is_flat}
+    drawing = _pressable(journey(columns, routes), first_sources)
+    counts = (
+        (len(rows), len(result))
+        if len(rows) < len(result)
+        else (len(columns[0].cards), len(places))
+    )
+    drawing.below(footnote(*counts), 10)
+    return Picture(title, drawing, caption, result)
+
+
+def _origins(
+    result: Outputs, names: list[str], *, is_raw: bool, is_flat: bool
+) -> list[tuple[list[str], str]]:
+    """The outputs and the field that each item of the real result was made from, by its name."""
+    if is_raw:
+        return [([name], "") for name in result.names]
     if is_flat:
+        return [(names, field) for field in result.names]
+    return [([name], field) for name, _, field in (each.rpartition(".") for each in result.names)]
+
+
+def _model_column(model: Model, asked: Sequence[str], raw: Outputs) -> Column:
+    """The outputs as the model declares them. One that is not `asked` for is left empty."""
+    places = {name: number for number, name in enumerate(model.output_names)}
+    cards = []
+    for number in rows_to_draw(len(places), (places[name] for name in asked)):
+        port = model.outputs[number]
+        thumbnail = Thumbnail(port.shape_text, port.type_text)
+        if port.name in raw:
+            thumbnail = thumbnail_of(raw[port.name])
+        words = f"The model's output {number} is {brief(port.name)}, {thumbnail.shape}"
+        card = Card(Key("model", number), port.name, thumbnail, theme.piece_colour(number), words)
+        if port.name not in asked:
+            card = card._replace(fill=theme.PAPER, detail="not asked for")
+        cards.append(card)
+    return Column("the model", "in the order that it declares", cards)
+
+
+def _pressable(drawing: Canvas, sources: Mapping[int, int]) -> Canvas:
+    """For an explorer: a press is 2n on the model's output n, and 2n + 1 on a result made of it."""
+    for key in drawing.notes:
+        if isinstance(key, Key) and key.tensor == "model":
+            drawing.presses[key] = str(2 * key.at)
+    for position, number in sources.items():
+        drawing.presses[Key("result", position)] = str(2 * number + 1)
+    return drawing
+
+
+def _words(count: int, fields: Any, how: Mapping[str, Any], *, is_chosen: bool) -> tuple[str, str]:
+    """The title and the caption."""
+    if fields == "value" and not how.get("flatten"):
+        order = "you asked for them" if is_chosen else "the model declares them"
+        return f"The model's {counted(count, 'output')}", f"They come back in the order {order}."
+    if how.get("flatten"):
         caption = "Flattened: one array for each field, with the outputs joined on axis 0."
     elif how.get("order") == "output":
         caption = "Output by output: all the fields of one output stay together."
     else:
         caption = "Field by field: every output's first field, then every output's next."
-    colours = () if is_flat else [names.index(name.rpartition(".")[0]) for name in result.names]
-    title = f"{counted(len(fields), 'field')} of {counted(len(names), 'output')}"
-    return Picture(title, drawing.below(_listing(result, colours)), caption, result)
-
-
-def _grid_of_positions(
-    result: Outputs, names: list[str], fields: list[str], is_flat: bool
-) -> Canvas:
-    """A column for each output and a row for each field, with a path in the result's order."""
-    widest_name = max(width_of(name[:40], theme.BODY) for name in names)
-    width, height = min((theme.ROOM - LEFT) / len(names), widest_name + 60), theme.CELL_HEIGHT
-    drawing = Canvas()
-    centres = {}  # by position and column, since a flattened field has one position in all columns
-    for column, name in enumerate(names):
-        middle = LEFT + (column + 0.5) * width
-        drawing.text(middle, 10, name, face="bold", align=0.5, room=width - 8)
-        for row, field in enumerate(fields):
-            position = result.names.index(field if is_flat else f"{name}.{field}")
-            x, y = LEFT + column * width, 26.0 + row * (height + 18)
-            centres[position, column] = x + width / 2, y + height / 2 - 1
-            if column == 0:
-                drawing.text(LEFT - 10, y + height / 2, field, face="bold", align=1)
-    drawing.line([centres[key] for key in sorted(centres)], theme.MUTED, 1.6)
-    for (position, column), (x, y) in centres.items():
-        colour, key = theme.piece_colour(position if is_flat else column), Key("grid", position)
-        drawing.cell(x - 20, y - height / 2 + 1, 42, str(position), colour, key=key)
-    for position in sorted({position for position, _ in centres}):
-        in_grid, in_listing = Key("grid", position), Key("result", position)
-        words = f"result[{position}] is {result.names[position]!r}"
-        drawing.link(in_grid, in_listing)
-        drawing.notes[in_grid] = words
-        drawing.steps.append(PlayStep(words, [(in_grid, in_listing)]))
-    return drawing
+    field_count = 1 if isinstance(fields, str) else len(fields)
+    return f"{counted(field_count, 'field')} of {counted(count, 'output')}", caption

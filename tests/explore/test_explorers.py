@@ -7,8 +7,11 @@ import pytest
 
 import toolkit as tk
 from tensorglass.explore.explorer import COMPILING
+from tensorglass.scene.canvas import Key
+from tensorglass.show.bit_fields import code_of
 from tests.onnx_text import model as parse
 from tests.show.readable import texts
+from toolkit.formats import FORMATS
 from toolkit.kernels.copy import copy_kernel
 
 explore = tk.explore
@@ -64,11 +67,10 @@ def test_a_model_with_hostile_names_and_no_feeds():
     model = parse("g (float[n,2] x) => (float[n,2] y, float[n,2] z) {y = Neg(x) z = Abs(x)}")
     model.graph.output[0].name = model.graph.node[0].output[0] = "<img src=x>'"
     explorer = explore.outputs(model)
-    explorer.outputs.move_up("z")
-    explorer.outputs.bound["<img src=x>'"].value = True
+    explorer.move_up("z")
+    explorer.controls["bind"].value = "<img src=x>'"
     got = run_line(explorer, model=model)
     assert got.names == explorer.picture.result.names == ("z", "<img src=x>'")
-    assert not any("<img" in box.description for box in explorer.outputs.wanted.values())
     assert "made up" in explorer.status.value
     assert not any("<img src=x" in w.value for w in gc.get_objects() if type(w) is ipywidgets.HTML)
 
@@ -133,7 +135,8 @@ def test_counts_are_true_however_many_there_are():
         " ".join(f"{n} = Neg(x)" for n in names),
     )
     explorer = explore.outputs(parse(f"g (float[2] x) => ({ports}) {{{nodes}}}"))
-    assert explorer.picture.title == "The model's 30 outputs" and "24 of the 30" in explorer.hint
+    assert explorer.picture.title == "The model's 30 outputs"
+    assert any("18 of 30 are drawn" in text for text in texts(explorer.picture))
     explorer = explore.cat()
     explorer.controls["shapes"].value = "; ".join(["1, 1"] * 14)
     assert "14 tensors" in explorer.picture.title
@@ -185,3 +188,68 @@ def test_an_explorer_that_is_dropped_or_closed_lets_go_of_everything(is_shown):
         del explorers
     del x
     assert census() <= before and all(reference() is None for reference in watched)
+
+
+@pytest.mark.parametrize("to", ["float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn", "int4"])
+def test_every_bit_pattern_can_be_typed_and_its_line_gives_it_back(to):
+    explorer = explore.bits(1, to, saturate=False)
+    for code in range(2 ** FORMATS[to].bits):
+        explorer.controls["value"].value = hex(code)
+        assert code_of(explorer.picture.result) == code_of(run_line(explorer).result) == code
+    explorer.controls["value"].value = "0x100"
+    assert "has 9 bits" in explorer.status.value
+    explorer.controls["value"].value = "0xg"
+    assert "not a number" in explorer.status.value and "index" not in explorer.status.value
+
+
+def test_a_flip_to_infinity_is_spelled_as_infinity():
+    explorer = explore.bits(4096.0, "e5m2")
+    explorer.bits[4].click()
+    assert np.isinf(explorer.picture.result) and np.isinf(run_line(explorer).result)
+
+
+def test_a_long_axis_has_as_many_parts_as_are_typed_and_sizes_that_fit():
+    explorer = explore.split(np.zeros((1024, 6)))
+    explorer.controls["count"].value = 16
+    assert len(explorer.picture.result) == 16
+    explorer.controls["by"].value = "sizes"
+    assert [len(piece) for piece in explorer.picture.result] == [256, 768]
+    explorer.controls["axis"].value = 1
+    assert explorer["numbers"] == "2, 4"
+    explorer.controls["numbers"].value = "3, 3"
+    explorer.controls["axis"].value = 0
+    assert explorer["numbers"] == "3, 3" and explorer.picture.error  # the user's own are kept
+
+
+def test_a_click_on_a_card_drops_asks_for_or_moves_an_output():
+    explorer = explore.outputs()
+
+    def click(key):
+        explorer.cards.children[int(explorer.picture.drawing.presses[key])].click()
+        return explorer.picture.result and explorer.picture.result.names
+
+    assert click(Key("result", 2)) == ("digit", "high", "odd")
+    assert click(Key("model", 0)) == ("high", "odd")
+    assert click(Key("model", 0)) == ("high", "odd", "digit")
+    explorer.controls["flatten"].value = True
+    assert explorer.picture.error and click(Key("model", 0)) == ("value",)
+
+
+def test_a_torch_data_loader_of_pairs_gives_two_outputs():
+    torch = pytest.importorskip("torch")
+    from torch.utils.data import DataLoader, TensorDataset
+
+    x = torch.arange(15.0).reshape(5, 3)
+    for y in (torch.arange(5), -x):  # the second could pass for another sample
+        loader = DataLoader(TensorDataset(x, y), batch_size=2)
+        for source in (loader, iter(loader)):
+            with tk.Pipeline(source) as pipeline:
+                got = [[output.as_array().tolist() for output in batch] for batch in pipeline]
+            assert got == [[a.tolist(), b.tolist()] for a, b in loader]
+    explorer = explore.pipeline(loader)
+    explorer.buttons["run"].click()
+    assert "returned a batch" in explorer.status.value
+    ragged = DataLoader([x[:1], x[:2]], batch_size=2, collate_fn=list)
+    for source, shape in ((ragged, (2, None, 3)), (DataLoader(["a", "b"], batch_size=2), (2,))):
+        with tk.Pipeline(source) as pipeline:
+            assert [output.shape for output in pipeline.run()] == [shape]

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser import choose, jupyterlab
 
-NAMES = ["split", "cat", "cast", "bits", "outputs", "pipeline", "nodes"]
+NAMES = ["split", "cat", "cast", "bits", "outputs", "pipeline", "nodes", "quantize"]
 HOSTILE = "p<0.5 $a$"
 CELLS = [
     "import onnx, toolkit as tk\n"
@@ -120,21 +120,34 @@ def test_a_drawn_bit_flips_by_pointer_and_by_keyboard(page):
 
 def test_outputs(page):
     outputs = Driver(page, "outputs")
-    expect(outputs.root.locator(".widget-checkbox", has_text=HOSTILE)).to_have_count(1)
-    outputs.root.get_by_title("move high up").click()
+    outputs.root.locator("svg text", has_text="[2] high").click()
     expect(outputs.code).to_contain_text("['digit', 'high', 'odd', ")
-    page.keyboard.press("Enter")  # the button has kept the focus
-    expect(outputs.code).to_contain_text("['high', 'digit', 'odd', ")
-    outputs.root.get_by_role("checkbox").nth(2).check()
+    outputs.root.locator("svg text", has_text=re.compile("^odd$")).click()
+    outputs.says("not asked for")
+    page.keyboard.press("Enter")  # the card has kept the focus
+    expect(outputs.code).to_contain_text(f"['digit', 'high', '{HOSTILE}', 'odd']")
+    outputs.choose("bind", HOSTILE)
     outputs.says("Binding changes who owns")
 
 
 def test_pipeline(page):
     pipeline = Driver(page, "pipeline")
     for _ in range(5):
-        pipeline.root.get_by_role("button", name="run()", exact=True).click()
+        pipeline.root.get_by_role("button", name="run", exact=True).click()
     expect(pipeline.status).to_contain_text("4 5 4 5 4")
     pipeline.says("a kept view was overwritten")
+
+
+def test_quantize(page):
+    quantize = Driver(page, "quantize")
+    quantize.root.locator("svg text", has_text="nvfp4").click()
+    quantize.says("this: nvfp4")
+    expect(quantize.control("to").locator("select")).to_have_value("nvfp4")
+
+
+def test_the_controls_make_one_row_in_a_narrow_column(page):
+    rows = page.locator(".tg-controls").all()
+    assert len(rows) == len(NAMES) and all(row.bounding_box()["height"] < 60 for row in rows)
 
 
 def test_nodes(page):

@@ -51,17 +51,14 @@ def raw(result):
 def change(explorer, data):
     parts = [
         *explorer.controls,
-        *(n for n in ("bits", "outputs", "fields") if hasattr(explorer, n)),
+        *(n for n in ("bits", "cards", "schemes") if hasattr(explorer, n)),
     ]
     name = data.draw(st.sampled_from(parts))
     if name == "bits":
         return explorer.bits[data.draw(st.integers(0, 7))].click()
-    if name in ("outputs", "fields"):
-        ranking = getattr(explorer, name)
-        ranking.move_up(data.draw(st.sampled_from(ranking.order)))
-        control = data.draw(st.sampled_from([*ranking.wanted.values(), *ranking.bound.values()]))
-    else:
-        control = explorer.controls[name]
+    if name in ("cards", "schemes"):
+        return data.draw(st.sampled_from(getattr(explorer, name).children)).click()
+    control = explorer.controls[name]
     if hasattr(control, "options"):
         values = [value for _, value in control.options]
         values = (
@@ -117,6 +114,15 @@ def test_the_callers_own_spelling(argument, spelling):
     assert notebook(f"e = tk.explore.split({argument})")["e"].code.startswith(
         f"tk.split({spelling}"
     )
+
+
+@pytest.mark.parametrize(
+    "argument", ["lin.weight.T", "lin.weight.detach()", "lin.weight.bfloat16()[0]", "lin.bias.data.cpu().numpy()"]
+)  # fmt: skip
+def test_a_torch_expression_is_spelled_as_typed(argument):
+    pytest.importorskip("torch")
+    scope = notebook("import torch; lin = torch.nn.Linear(4, 2)", f"e = tk.explore.split({argument}, 2)")  # fmt: skip
+    assert scope["e"].code.startswith(f"tk.split({argument},")
 
 
 def test_a_name_is_dropped_when_it_means_something_else():

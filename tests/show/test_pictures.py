@@ -125,26 +125,6 @@ def test_bits(value, to, wanted):
     assert wanted <= set(texts(show.bits(value, to)))
 
 
-def test_output_pictures():
-    model, images = tk.samples.model(), tk.samples.digits().images[:2]
-    unrolled = show.outputs(model, images, ["odd", "high"], ["id", "value"], order="output")
-    assert unrolled.canvas.notes[Key("grid", 1)] == "result[1] is 'odd.value'"
-    bound = show.outputs(model, images, out={"odd": np.empty((2, 2), np.float32)})
-    assert texts(bound).count("unbound: a new array") == 2
-    swapped = show.outputs(bound.result, tk.Outputs(bound.result, ["digit", "high", "odd"]))
-    assert texts(swapped).count("✗ mislabelled") == 2
-    many = show.outputs(list(NOISE[:40, None]), list(NOISE[39::-1, None]))
-    for picture in (unrolled, bound, swapped, many, show.outputs(model, images, "nope")):
-        assert_readable(picture)
-
-
-@pytest.mark.parametrize(("prefetch", "runs"), [(1, 3), (2, 5), (3, 200), (12, 30)])
-def test_the_pipeline_picture_marks_an_overwrite(prefetch, runs):
-    picture = show.pipeline([np.full((1, 2), k) for k in range(300)], prefetch=prefetch, runs=runs)
-    assert any(text.startswith("✗") for text in texts(picture)) and picture.result[0][0][0] != 0
-    assert_readable(picture)
-
-
 def test_saving(tmp_path):
     picture = show.cast(["$1$", "<b>"], "string")
     with matplotlib.rc_context({"text.usetex": True, "figure.facecolor": "black"}):

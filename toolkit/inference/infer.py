@@ -40,7 +40,21 @@ def infer(
     >>> infer(tk.samples.DIGITS_MODEL, images, ["odd", "high"], ["id", "value"]).names
     ('odd.id', 'high.id', 'odd.value', 'high.value')
     """
-    runner = as_model(model)
+    how: dict[str, Any] = {"order": order, "flatten": flatten, "batch_size": batch_size}
+    return raw_and_arranged(as_model(model), feeds, outputs, fields, **how)[1]
+
+
+def raw_and_arranged(
+    runner: Model,
+    feeds: object,
+    outputs: Sequence[str] | str | None,
+    fields: Sequence[str] | str,
+    *,
+    order: str = "field",
+    flatten: bool = False,
+    batch_size: int | None = None,
+) -> tuple[Outputs, Outputs]:
+    """The model's own outputs, and what `infer` makes of them."""
     names = [port.name for port in runner.select(outputs)]
     chosen = known_names("infer", "field", fields, FIELDS)
     if not chosen or isinstance(fields, set | frozenset):
@@ -57,10 +71,10 @@ def infer(
     grid = {(name, field): _field(name, raw[name], field) for name, field in cells}
     if flatten:
         by_field = {field: {name: grid[name, field] for name in names} for field in chosen}
-        return Outputs({field: _joined(values, field) for field, values in by_field.items()})
+        return raw, Outputs({field: _joined(values, field) for field, values in by_field.items()})
     if isinstance(fields, str) and fields == "value":
-        return raw
-    return Outputs(grid.values(), [f"{name}.{field}" for name, field in cells])
+        return raw, raw
+    return raw, Outputs(grid.values(), [f"{name}.{field}" for name, field in cells])
 
 
 def unroll(outputs: Sequence[str], fields: Sequence[str], order: str) -> list[tuple[str, str]]:
