@@ -32,11 +32,11 @@ def scheme_chart(schemes: Sequence[Scheme], best: Sequence[Scheme]) -> Canvas:
     canvas, bottom = Canvas(), TOP + ROW * max(len(schemes), LEAST_ROWS)
     y_of = _error_axis(canvas, schemes, bottom)
     x_of = _bits_axis(canvas, schemes, bottom)
-    for x, align, words in (
+    for at, align, words in (
         (0, 0, "error"), (NAME_LEFT, 0, "★ the best of its size"), (BITS_RIGHT, 1, "bits"),
         (ERROR_RIGHT, 1, "error"),
     ):  # fmt: skip
-        canvas.text(x, 8, words, theme.SMALL, theme.MUTED, align=align)
+        canvas.text(at, 8, words, theme.SMALL, theme.MUTED, align=align)
 
     step = (bottom - TOP) / len(schemes)
     middles = {scheme: TOP + (k + 0.5) * step for k, scheme in enumerate(schemes)}
