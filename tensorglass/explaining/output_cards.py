@@ -23,6 +23,7 @@ WIDEST_PITCH, TWO_LINES = 58, 38  # from one row to the next; the least card wit
 THUMBNAIL_WIDTH, PAD = 64, 5
 WIDEST_RIBBON, CURVE_POINTS = 16, 24
 REMARK_ROOM = 122
+MOST_LETTERS = 60  # no card holds so many
 # Translucent, so that the page shows through, light or dark.
 POSITIVE, NEGATIVE = (30, 115, 220), (232, 100, 20)
 KEY = "A colour stays with its values. In a thumbnail, blue is positive and orange negative."
@@ -102,7 +103,7 @@ def _laid_out(canvas: Canvas, columns: Sequence[Column]) -> dict[Key, _Place]:
     pitch = min(WIDEST_PITCH, HEIGHT / rows)
     has_remarks = any(card.remark for card in columns[-1].cards)
     room = theme.ROOM - (REMARK_ROOM if has_remarks else 0)
-    width = min(250, room * (0.39 if len(columns) < 3 else 0.27))
+    width = min(260, room * (0.42 if len(columns) < 3 else 0.27))
     stride = (room - width) / max(len(columns) - 1, 1)
     places = {}
     for number, (heading, subheading, cards) in enumerate(columns):
@@ -159,14 +160,16 @@ def _draw_card(canvas: Canvas, place: _Place) -> None:
     left = x + THUMBNAIL_WIDTH + 2 * PAD + 2
     room = x + width - left - PAD
     ink = theme.MUTED if card.fill == theme.PAPER else theme.INK
+    title = _shortened(card.title, room)
     if height < TWO_LINES:
-        canvas.text(left, middle, card.title, theme.SMALL, ink, room=room, key=key)
+        canvas.text(left, middle, title, theme.SMALL, ink, room=room, key=key)
     else:
         shape, dtype, *_ = card.thumbnail
-        detail = card.detail or f"{shape} {dtype}"
-        if not card.detail and width_of(detail, theme.SMALL) > room:
-            detail = shape
-        canvas.text(left, middle - 9, card.title, theme.BODY, ink, "bold", room=room, key=key)
+        typed = f"{shape} {dtype}"
+        detail = _shortened(card.detail, room) or (typed if _fits(typed, room) else shape)
+        is_short = width_of(title, theme.BODY, "bold") <= room
+        size, face = (theme.BODY, "bold") if is_short else (theme.SMALL, "plain")
+        canvas.text(left, middle - 9, title, size, ink, face, room=room, key=key)
         canvas.text(left, middle + 10, detail, theme.SMALL, ink, room=room, key=key)
     inset = min(PAD, height / 8)
     _draw_thumbnail(canvas, card, Box(x + PAD, y + inset, THUMBNAIL_WIDTH, height - 2 * inset, ""))
@@ -174,6 +177,20 @@ def _draw_card(canvas: Canvas, place: _Place) -> None:
         look = (theme.ALARM, "bold") if card.is_wrong else (theme.MUTED, "plain")
         canvas.text(x + width + 8, middle, card.remark, theme.SMALL, *look, room=REMARK_ROOM - 8)
     canvas.notes[key] = card.words
+
+
+def _fits(text: str, room: float) -> bool:
+    return width_of(text, theme.SMALL) <= room
+
+
+def _shortened(text: str, room: float) -> str:
+    """The last word loses its start, since names like "decoder.layers.20.key" differ at the end."""
+    if _fits(text[:MOST_LETTERS], room):
+        return text
+    head, space, name = text.rpartition(" ")
+    kept = range(min(len(name), MOST_LETTERS), 0, -1)
+    shorter = (f"{head}{space}…{name[-count:]}" for count in kept)
+    return next((each for each in shorter if _fits(each, room)), text)
 
 
 def _draw_thumbnail(canvas: Canvas, card: Card, frame: Box) -> None:
@@ -200,7 +217,7 @@ def _as_text(thumbnail: Thumbnail) -> str:
     if values.size > 1 and not (fmt and fmt.is_integer):
         return ""
     words = " ".join(map(label, values.flat))
-    return words if width_of(words, theme.SMALL) <= THUMBNAIL_WIDTH - 4 else ""
+    return words if _fits(words, THUMBNAIL_WIDTH - 4) else ""
 
 
 def _pixels(values: np.ndarray) -> np.ndarray:
