@@ -9,9 +9,9 @@ c.LocalAuthenticator.allowed_groups = {"students"}
 c.JupyterHub.bind_url = "http://127.0.0.1:8000"
 
 # Each start adds the lessons that a student lacks. A changed notebook is never replaced.
-start = 'tensorglass lessons ~/tensorglass; exec jupyterhub-singleuser "$@"'
+start = 'tensorglass lessons ~/tensorglass-lessons; exec jupyterhub-singleuser "$@"'
 c.Spawner.cmd = ["sh", "-c", start, "sh"]
-c.Spawner.default_url = "/lab/tree/tensorglass/00_tour.ipynb"
+c.Spawner.default_url = "/lab/tree/tensorglass-lessons/00_tour.ipynb"
 
 # One thread for each student, and not one for each core.
 c.Spawner.environment = {
@@ -24,4 +24,7 @@ c.Spawner.environment = {
 c.Spawner.http_timeout = 300
 
 # Each open lesson holds memory. End one that has been left for an hour; its file is kept.
-c.Spawner.args = ["--MappingKernelManager.cull_idle_timeout=3600"]
+c.Spawner.args.append("--MappingKernelManager.cull_idle_timeout=3600")
+
+# Over TCP, any student could listen to another's outputs. A socket file is its owner's alone.
+c.Spawner.args.append("--KernelManager.transport=ipc")

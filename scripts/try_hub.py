@@ -98,7 +98,7 @@ class Student:
 
     def run(self, lesson: str, cells: list[str]) -> list[str]:
         """Open the student's own copy, and run `cells` in its kernel. Returns their errors."""
-        path = f"tensorglass/{lesson}.ipynb"
+        path = f"tensorglass-lessons/{lesson}.ipynb"
         self.session.get(f"{self.server}/api/contents/{path}").raise_for_status()
         opened = {"path": path, "type": "notebook", "kernel": {"name": "python3"}}
         kernel = self.session.post(f"{self.server}/api/sessions", json=opened).json()["kernel"][
