@@ -27,15 +27,15 @@ _MOST_GAPS_LISTED = 9
 
 
 @dataclass(frozen=True)
-class _Grid:
+class _Sheet:
     """Cells of text, with the line and the column of the file that each came from."""
 
     cells: np.ndarray
     lines: list[int]
     columns: list[int]
 
-    def part(self, rows: slice = slice(None), columns: slice = slice(None)) -> "_Grid":
-        return _Grid(self.cells[rows, columns], self.lines[rows], self.columns[columns])
+    def part(self, rows: slice = slice(None), columns: slice = slice(None)) -> "_Sheet":
+        return _Sheet(self.cells[rows, columns], self.lines[rows], self.columns[columns])
 
 
 def read_table(file: Path, fmt: Format | None) -> np.ndarray | dict[str, np.ndarray]:
@@ -106,7 +106,7 @@ def _separator(file: Path, lines: list[str]) -> str:
     return ","
 
 
-def _grid(file: Path, rows: Rows, separator: str, may_have_title: bool) -> _Grid:
+def _grid(file: Path, rows: Rows, separator: str, may_have_title: bool) -> _Sheet:
     """The rows and columns that hold anything, below any title."""
     columns = sorted({k for cells in rows.values() for k, cell in enumerate(cells) if cell})
     lines = [line for line, cells in rows.items() if any(cells)]
@@ -121,10 +121,10 @@ def _grid(file: Path, rows: Rows, separator: str, may_have_title: bool) -> _Grid
                 "load", cause, "Fill it in, or remove it. Write any decimals with a point."
             )
     cells = [[rows[line][k] for k in columns] for line in lines]
-    return _Grid(np.array(cells or [[]], object), lines, columns)
+    return _Sheet(np.array(cells or [[]], object), lines, columns)
 
 
-def _gaps(rows: Rows, grid: _Grid) -> list[str]:
+def _gaps(rows: Rows, grid: _Sheet) -> list[str]:
     """The empty rows and columns that lie inside the table."""
     inside = range(grid.lines[0], grid.lines[-1])
     gaps = [f"line {line}" for line, cells in rows.items() if line in inside and not any(cells)]
@@ -142,7 +142,7 @@ def _is_title(cells: list[str], below: list[str], separator: str) -> bool:
     return separator == " " or _are_words(below) or (count == 1 and not may_be_one_number)
 
 
-def _may_be_one_column(body: _Grid) -> bool:
+def _may_be_one_column(body: _Sheet) -> bool:
     """Whether each line could be one number with a decimal comma, as in 1,75."""
     if not all(_HAS_ONE_COMMA.fullmatch(",".join(row)) for row in body.cells):
         return False
@@ -151,7 +151,7 @@ def _may_be_one_column(body: _Grid) -> bool:
     return not is_a_count
 
 
-def _with_decimal_points(body: _Grid) -> _Grid:
+def _with_decimal_points(body: _Sheet) -> _Sheet:
     """Commas become points if one of them cannot be for thousands, and no number has a point."""
     has_points = any("." in cell and _is_figures(cell) for cell in body.cells.flat)
     has_decimal_commas = any(
@@ -196,7 +196,7 @@ def _natural_type(cells: set[str]) -> Format:
     return FLOAT64 if has_a_number else STRING
 
 
-def _typed(file: Path, grid: _Grid, fmt: Format | None) -> np.ndarray:
+def _typed(file: Path, grid: _Sheet, fmt: Format | None) -> np.ndarray:
     """The cells as numbers, or an error that gives the place of the first that is not one."""
     fmt = fmt or _natural_type(set(grid.cells.flat))
     with suppress(ToolkitError):

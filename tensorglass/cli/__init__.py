@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     for each in (lessons, export):
         each.add_argument("dir", type=Path, metavar="DIR")
-    doctor = command("doctor", "doctor", "Say what works here, and how to mend what does not.")
+    doctor = command("doctor", "doctor", "Say what works here, and how to fix what does not.")
     doctor.add_argument("--gpu", action="store_true", help="check and time the CUDA kernels")
     doctor.add_argument("--warm", action="store_true", help="compile the kernels now, before class")
 

@@ -1,4 +1,4 @@
-"""`tensorglass doctor`: what works here, and the command that mends what does not."""
+"""`tensorglass doctor`: what works here, and the command that fixes what does not."""
 
 import platform
 from argparse import Namespace
@@ -23,7 +23,7 @@ PACKAGES = ("numpy", "numba", "ml_dtypes", "matplotlib", "onnx", "onnxruntime")
 class Check(NamedTuple):
     name: str
     run: Callable[[], str]
-    mend: str
+    fix: str
 
 
 def _versions() -> str:
@@ -133,7 +133,7 @@ def doctor(options: Namespace) -> int:
             is_broken |= not is_absent
             cause = " ".join(str(error).split())[:200].rstrip(".")
             print(f"{'note' if is_absent else 'FAIL':6}{check.name:9}{cause}.")
-            print(f"{'':15}To mend: {check.mend}")
+            print(f"{'':15}To fix: {check.fix}")
     if options.warm and not is_broken:
         compile_course()
         print(f"ok    {'warm':9}the kernels that the lessons use are compiled")

@@ -15,8 +15,8 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from tensorglass.course.notebook_runner import Mark, NotebookRunner, Step
-from tensorglass.course.saved_notebooks import Cell, own_checks_in, saved_verdicts
+from tensorglass.course.notebook_runner import Mark, NotebookRunner, Statement
+from tensorglass.course.saved_notebooks import SavedCell, own_checks_in, saved_verdicts
 from tensorglass.course.source import Exercise, Lesson, exercises, exercises_in, lessons, title_of
 from tensorglass.course.submissions import Submission, submissions_in
 from toolkit.errors import counted, refusal
@@ -123,7 +123,7 @@ def _row(file: Submission, own: Lesson | None, seconds: float, cancelled: Event)
 def _troubles(runner: NotebookRunner) -> Iterator[str]:
     """Each step that was cut short, and then the first few errors in the student's cells."""
 
-    def told(step: Step) -> str:
+    def told(step: Statement) -> str:
         place = step.exercise or f"cell {step.cell + 1}"
         return f"{place} {runner.troubles[step]}"
 
@@ -136,7 +136,9 @@ def _troubles(runner: NotebookRunner) -> Iterator[str]:
         yield counted(len(errors) - MOST_ERRORS, "more error")
 
 
-def _lost_marks(runner: NotebookRunner, marks: dict[str, Mark], cells: list[Cell]) -> Iterator[str]:
+def _lost_marks(
+    runner: NotebookRunner, marks: dict[str, Mark], cells: list[SavedCell]
+) -> Iterator[str]:
     """Why there is no mark, for each exercise whose student has reason to expect one."""
     saved = saved_verdicts(cells)
     prose = "\n".join(cell.source for cell in cells if cell.kind != "code")
@@ -161,7 +163,7 @@ def _has_answer(text: str, name: str) -> bool:
     return bool(re.search(rf"^(def {name} *\(|{name} *=)", text, re.M))
 
 
-def _tasks_in(cells: list[Cell]) -> list[Exercise]:
+def _tasks_in(cells: list[SavedCell]) -> list[Exercise]:
     """The exercises of each lesson whose title or checks are here, or else whose answers are."""
     text = "\n".join(cell.source for cell in cells)
     checked = {exercise for cell in cells for exercise in cell.checked}

@@ -27,7 +27,7 @@ ORDERS, LOG, STALL = "orders", "log", "stall"
 _START = "import sys, tensorglass.course.notebook_worker as w; w.Worker(sys.argv[1]).work()"
 
 
-class Step(NamedTuple):
+class Statement(NamedTuple):
     """Running a statement; or judging the answer that a statement gave to `exercise`."""
 
     cell: int
@@ -47,9 +47,9 @@ class NotebookRunner:
     tasks: list[Exercise]
     seconds: float  # for each step
     draws: bool = False  # pictures take most of a lesson's time, and answer nothing
-    tries: dict[tuple[Step, int], Mark] = field(default_factory=dict)  # a loop repeats a step
-    troubles: dict[Step, str] = field(default_factory=dict)
-    cut_short: set[Step] = field(default_factory=set)
+    tries: dict[tuple[Statement, int], Mark] = field(default_factory=dict)  # a loop repeats a step
+    troubles: dict[Statement, str] = field(default_factory=dict)
+    cut_short: set[Statement] = field(default_factory=set)
 
     def tries_at(self, exercise: str) -> list[Mark]:
         return [mark for (step, _), mark in sorted(self.tries.items()) if step.exercise == exercise]
@@ -87,16 +87,16 @@ class NotebookRunner:
                 has_stalled = _has_content(Path(folder, STALL))
                 self.troubles[step] = f"ran past {self.seconds:g} s" if has_stalled else "crashed"
 
-    def _read(self, log: Path) -> Step | None:
+    def _read(self, log: Path) -> Statement | None:
         """Take in the worker's marks and troubles. Returns the step that it left unfinished."""
-        step = Step(0, 0)
+        step = Statement(0, 0)
         with suppress(OSError, ValueError):  # it may have died in the middle of a line
             for event, *details in map(json.loads, log.read_bytes().splitlines()):
                 if event == "step":
-                    step = Step(*details)
+                    step = Statement(*details)
                 elif event == "mark":
                     judged, repeat, mark = details
-                    self.tries[Step(*judged), repeat] = Mark(*mark)
+                    self.tries[Statement(*judged), repeat] = Mark(*mark)
                 elif event == "trouble":
                     self.troubles[step] = details[0]
                 else:

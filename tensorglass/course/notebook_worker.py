@@ -19,7 +19,7 @@ from typing import NamedTuple
 from IPython.core.interactiveshell import InteractiveShell
 
 from tensorglass.course.judging import Verdict, judge
-from tensorglass.course.notebook_runner import LOG, ORDERS, STALL, Mark, NotebookRunner, Step
+from tensorglass.course.notebook_runner import LOG, ORDERS, STALL, Mark, NotebookRunner, Statement
 from tensorglass.course.source import exercises
 from tensorglass.user_code import OUR_PACKAGES
 from toolkit.on_demand import imported
@@ -30,7 +30,7 @@ _INSTALLS = re.compile(r"get_ipython\(\)\.(system\(|run_line_magic\('(pip|conda)
 
 
 class Try(NamedTuple):
-    step: Step
+    step: Statement
     answer: object
 
 
@@ -42,11 +42,11 @@ class Worker:
         self.stall = Path(folder, STALL).open("wb", buffering=0)  # noqa: SIM115
         self.shell = InteractiveShell.instance()
         self.shell.enable_gui = lambda *_: None  # type: ignore[method-assign]  # for %matplotlib
-        self.statement = Step(0, 0)
+        self.statement = Statement(0, 0)
         self.named: dict[str, object] = {}  # what each exercise's name was last seen to hold
         self.waiting: list[Try] = []
         self.has_checked = False
-        self.repeats: Counter[Step] = Counter()
+        self.repeats: Counter[Statement] = Counter()
         self.raised: dict[str, Try] = {}  # each last try that ended in an error
 
     def work(self) -> None:
@@ -66,14 +66,14 @@ class Worker:
     def run_cell(self, number: int, cell: str) -> None:
         """A statement that fails is passed over. So is a whole cell that does not parse."""
         statements: list[ast.stmt] = []
-        if cell and Step(number, 0) not in self.orders.cut_short:
-            with self.taking(Step(number, 0)):
+        if cell and Statement(number, 0) not in self.orders.cut_short:
+            with self.taking(Statement(number, 0)):
                 blank_lines = cell[: len(cell) - len(cell.lstrip("\n"))]
                 code = blank_lines + self.shell.transform_cell(cell)
                 file = self.shell.compile.cache(code, number)
                 statements = ast.parse(code, "the cell").body
         for statement in statements:
-            self.statement = Step(number, statement.lineno)
+            self.statement = Statement(number, statement.lineno)
             text = ast.get_source_segment(code, statement) or ""
             if self.is_idle(text) or self.statement in self.orders.cut_short:
                 continue
@@ -115,7 +115,7 @@ class Worker:
         for each in waiting:
             self.judge(each, each.step)
 
-    def judge(self, tried: Try, step: Step) -> None:
+    def judge(self, tried: Try, step: Statement) -> None:
         """The mark is "stopped" until a verdict replaces it, in case none ever comes."""
         self.repeats[step] += 1
         mark = Mark("stopped", cell=tried.step.cell)
@@ -131,7 +131,7 @@ class Worker:
             self.raised.pop(step.exercise, None)
 
     @contextmanager
-    def taking(self, step: Step) -> Iterator[None]:
+    def taking(self, step: Statement) -> Iterator[None]:
         self.write("step", *step)
         # This timer needs no Python to fire, so it also ends a loop in compiled code.
         faulthandler.dump_traceback_later(self.orders.seconds, exit=True, file=self.stall)

@@ -21,7 +21,7 @@ _OPENINGS: dict[str, Shown] = {
 }
 
 
-class Cell(NamedTuple):
+class SavedCell(NamedTuple):
     kind: str
     source: str
     printed: str
@@ -32,7 +32,7 @@ class Cell(NamedTuple):
         return _CHECK.findall(re.sub("#.*", "", self.source))
 
 
-def cells_in(content: bytes) -> list[Cell] | None:
+def cells_in(content: bytes) -> list[SavedCell] | None:
     """None if it is no notebook. Asks less of the file than nbformat does, to lose less of it."""
     try:
         cells = json.loads(content)["cells"]
@@ -40,10 +40,12 @@ def cells_in(content: bytes) -> list[Cell] | None:
         return None
     if not isinstance(cells, list):
         return None
-    return [Cell(_text(cell, "cell_type"), _text(cell, "source"), _printed(cell)) for cell in cells]
+    return [
+        SavedCell(_text(cell, "cell_type"), _text(cell, "source"), _printed(cell)) for cell in cells
+    ]
 
 
-def cells_of(path: Path) -> list[Cell] | None:
+def cells_of(path: Path) -> list[SavedCell] | None:
     try:
         return cells_in(path.read_bytes())
     except OSError:
@@ -68,7 +70,7 @@ def _printed(cell: object) -> str:
     return "\n".join(texts)
 
 
-def own_checks_in(cells: Sequence[Cell]) -> str | None:
+def own_checks_in(cells: Sequence[SavedCell]) -> str | None:
     """The checks that an instructor's own lesson carries. Each copy of it has the same text."""
     for cell in cells:
         if cell.kind == "code" and (found := _ADOPTION.search(cell.source)):
@@ -76,7 +78,7 @@ def own_checks_in(cells: Sequence[Cell]) -> str | None:
     return None
 
 
-def saved_verdicts(cells: Sequence[Cell]) -> dict[str, Shown]:
+def saved_verdicts(cells: Sequence[SavedCell]) -> dict[str, Shown]:
     """For each exercise that is checked, the last verdict on an answer that was not blank."""
     verdicts: dict[str, Shown] = {}
     for cell in cells:
@@ -86,7 +88,7 @@ def saved_verdicts(cells: Sequence[Cell]) -> dict[str, Shown]:
     return verdicts
 
 
-def _verdicts_under(cell: Cell) -> Iterator[tuple[str, Shown]]:
+def _verdicts_under(cell: SavedCell) -> Iterator[tuple[str, Shown]]:
     """Jupyter shows only a cell's last value, so it is the earlier checks that go unseen."""
     exercises = cell.checked
     shown = [kind for line in cell.printed.splitlines() if (kind := _kind_of(line))]

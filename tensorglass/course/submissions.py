@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from tensorglass.course.saved_notebooks import Cell, cells_in
+from tensorglass.course.saved_notebooks import SavedCell, cells_in
 
 MOST_MEGABYTES = 200  # of one notebook, or of one zip within a zip, which are read into memory
 DEEPEST_ZIP = 4  # the site's zip, a student's, and some to spare; a zip can hold itself
@@ -30,7 +30,7 @@ class Submission(NamedTuple):
     """A notebook's cells; or None, and why it cannot be marked."""
 
     name: str
-    cells: list[Cell] | None
+    cells: list[SavedCell] | None
     why_not: str = ""
 
 

@@ -87,7 +87,7 @@ class Effort(NamedTuple):
 THOROUGH, QUICK = Effort(60_000, inf, inf), Effort(4000, 10, 256)
 
 
-class Search:
+class OrderSearch:
     """Orders that fit the sums, simplest first. Call `start`, and then iterate.
 
     A tensor's marks are its flat elements under a few functions, which are added up separately.

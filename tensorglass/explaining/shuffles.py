@@ -16,7 +16,7 @@ from tensorglass.explaining.closeness import (
     rms,
     typical_size,
 )
-from tensorglass.explaining.orders import QUICK, THOROUGH, Order, Search, places
+from tensorglass.explaining.orders import QUICK, THOROUGH, Order, OrderSearch, places
 from toolkit.formats import STRING
 
 SAMPLED = 2048  # elements on which an order is tried before the whole tensor is
@@ -93,7 +93,7 @@ class Shuffle:
             typical = typical_size(*self.sorted) or 1
             keys = [_squeezed(x, typical) for x in self.flat]
         sample = _telling_places(self.flat[0], self.sorted[0][len(self.sorted[0]) // 2])
-        search = Search([_marks(x) for x in keys], self.shapes)
+        search = OrderSearch([_marks(x) for x in keys], self.shapes)
         for noise in [0.0] if self.is_exact else self.noise_levels:
             # Noise that no tolerance vouches for is a long shot.
             is_long_shot = not self.tolerance and noise > NOISE_LEVELS[0]
@@ -110,7 +110,7 @@ class Shuffle:
 
 
 def _first_that_fixes(
-    search: Search,
+    search: OrderSearch,
     keys: list[NDArray[Any]],
     sample: NDArray[np.intp],
     fixes: Callable[[Order], bool],

@@ -109,7 +109,7 @@ def test_refusals(capsys, arguments, words):
 def test_doctor(monkeypatch, capsys):
     assert main(["doctor"]) == 0 and len(capsys.readouterr().out.splitlines()) < 10
     monkeypatch.setattr(doctor, "_compute", None)
-    assert main(["doctor"]) == 1 and "To mend: python -m pip" in capsys.readouterr().out
+    assert main(["doctor"]) == 1 and "To fix: python -m pip" in capsys.readouterr().out
 
 
 def test_bench(folder, capsys):

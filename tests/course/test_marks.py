@@ -16,7 +16,7 @@ import toolkit as tk
 from tensorglass.cli import main
 from tensorglass.course import grading, notebooks, source, submissions
 from tensorglass.course.progress import progress
-from tensorglass.course.saved_notebooks import Cell, saved_verdicts
+from tensorglass.course.saved_notebooks import SavedCell, saved_verdicts
 from tensorglass.course.submissions import submissions_in
 
 NAMES = ["hinted", "blanked", "pasted", "displaced", "mended", "stale", "prose", "misspelt"]
@@ -182,9 +182,9 @@ def test_saved_verdicts_read_what_check_really_says():
         "wrong": tk.check("seven_in_three", [3, 2, 2]),
         "unanswered": tk.check(task.name, scope[task.name]),
     }
-    blank = Cell("code", "tk.check('a', hint=1)", repr(tk.check("seven_in_three", hint=1)))
+    blank = SavedCell("code", "tk.check('a', hint=1)", repr(tk.check("seven_in_three", hint=1)))
     for shown, verdict in said.items():
-        cell = Cell("code", "tk.check('a', a)", repr(verdict))
+        cell = SavedCell("code", "tk.check('a', a)", repr(verdict))
         assert saved_verdicts([cell]) == saved_verdicts([cell, blank]) == {"a": shown}
 
 

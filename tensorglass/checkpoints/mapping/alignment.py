@@ -15,8 +15,8 @@ from tensorglass.checkpoints.mapping.lines import (
     NOWHERE,
     Array,
     Indices,
-    Match,
-    Source,
+    LineMatch,
+    LineSource,
     View,
     chunks,
     finite,
@@ -254,10 +254,10 @@ class Alignment:
 
 def align(
     lines: Array, view: View, index: FingerprintIndex, read: Callable[[str], Array], levelled: bool
-) -> Match | None:
+) -> LineMatch | None:
     """Where `lines` came from. Each round looks up those that fit worst, to find a new source."""
     alignment = Alignment(Lines(lines, levelled))
-    sources: list[Source] = []
+    sources: list[LineSource] = []
     is_gaining = True
     while is_gaining and len(probes := alignment.worst_lines()):
         is_gaining = False
@@ -277,4 +277,4 @@ def align(
     source_of[is_found] = renumbered
     has_ties = bool((is_found & ~alignment.is_sure & (alignment.error == 0)).any())
     line_of = np.where(is_found, table % APART, NOWHERE)
-    return Match(view, [sources[k] for k in numbers], source_of, line_of, has_ties=has_ties)
+    return LineMatch(view, [sources[k] for k in numbers], source_of, line_of, has_ties=has_ties)

@@ -13,7 +13,7 @@ from tensorglass.checkpoints.mapping.fingerprints import FingerprintIndex
 from tensorglass.checkpoints.mapping.leftovers import are_equal, distance
 from tensorglass.checkpoints.mapping.lines import (
     Array,
-    Source,
+    LineSource,
     axis_views,
     cut_views,
     finite,
@@ -73,7 +73,7 @@ class Catalog:
         if is_vector(tensor.shape) and tensor.size <= LONGEST_VECTOR:
             self.vectors[name] = tensor.flatten()
         for view in axis_views(tensor.shape):
-            self.index.add(Source(name, tensor.shape, view), tensor)
+            self.index.add(LineSource(name, tensor.shape, view), tensor)
 
     def like(self, tensor: Array) -> list[str]:
         """The tensors that may be equal to this one."""
@@ -95,7 +95,7 @@ class Catalog:
                 if views := [view for width in sorted(new) for view in cut_views(shape, width)]:
                     tensor = self.reference[name]
                     for view in views:
-                        self._cut_index.add(Source(name, shape, view), tensor)
+                        self._cut_index.add(LineSource(name, shape, view), tensor)
         return self._cut_index
 
     def choose(self, names: Iterable[str], hint: str) -> str:

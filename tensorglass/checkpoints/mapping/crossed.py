@@ -21,7 +21,7 @@ from tensorglass.checkpoints.mapping.catalog import Catalog
 from tensorglass.checkpoints.mapping.lines import (
     Array,
     Indices,
-    Source,
+    LineSource,
     axis_views,
     chunks,
     finite,
@@ -63,13 +63,13 @@ def _nearest_profiles(wanted: Array, offered: Array) -> tuple[Indices, Array]:
 class CrossedSearch:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
-        self._profiles: dict[int, dict[Source, Array]] = defaultdict(dict)
+        self._profiles: dict[int, dict[LineSource, Array]] = defaultdict(dict)
         for name in progress(list(catalog.spare()), "Reading the reference again", "tensors"):
             if not is_vector(shape := catalog.shapes[name]):
                 tensor = catalog.reference[name]
                 for view in axis_views(shape):
                     profiles = _profiles(view.lines(tensor))
-                    self._profiles[view.width][Source(name, shape, view)] = profiles
+                    self._profiles[view.width][LineSource(name, shape, view)] = profiles
 
     def orders(self, lines: Array) -> Iterator[Indices]:
         """Each says, for each element of a line, where it may have been in the source's line."""
@@ -82,7 +82,7 @@ class CrossedSearch:
             yield from self._orders(sample, _unit(profiles), sizeless)
 
     def _orders(
-        self, sample: Array, profiles: Array, shelf: dict[Source, Array]
+        self, sample: Array, profiles: Array, shelf: dict[LineSource, Array]
     ) -> Iterator[Indices]:
         probes = profiles[spread_over(np.arange(len(sample)), PROBES)]
         gaps = np.stack([_nearest_profiles(probes, offered)[1] for offered in shelf.values()])

@@ -28,7 +28,7 @@ ROUNDS = 12  # of fitting the rows' factors and the columns' in turn
 VectorFinder = Callable[[Array, float], NamedVector | None]  # within a distance
 
 
-class Fit(NamedTuple):
+class FactorSteps(NamedTuple):
     steps: list[Arithmetic]
     leeway: float  # how far the fitted numbers may be off, relatively
 
@@ -174,11 +174,11 @@ def _tidied(numbers: Array, within: Array) -> Array:
     return numbers.astype(np.float32)
 
 
-def fit(made: Array, got: Array, find_vector: VectorFinder) -> Iterator[Fit]:
+def fit(made: Array, got: Array, find_vector: VectorFinder) -> Iterator[FactorSteps]:
     """The steps that turn `made` into `got`: first with tidy numbers, then as they were fitted."""
     made, got = np.atleast_1d(made, got)
     if not (fitter := _best_fitter(made, got)):
-        yield from [Fit([], 0.0)] * 2
+        yield from [FactorSteps([], 0.0)] * 2
         return
     made, got = finite(made), finite(got)
     model, size = fitter(made, got), _rms(got)
@@ -201,4 +201,4 @@ def fit(made: Array, got: Array, find_vector: VectorFinder) -> Iterator[Fit]:
                     by = find_vector(numbers, leeway) or _tidied(numbers, within)
                 if not (isinstance(by, float) and by == (1 if sign == "*" else 0)):
                     steps.append(Arithmetic(sign, by, axis or 0, got.ndim, leeway > ROUGH))
-        yield Fit(steps, leeway if steps else 0.0)
+        yield FactorSteps(steps, leeway if steps else 0.0)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.checkpoints.mapping.lines import Array, Indices, Source, chunks
+from tensorglass.checkpoints.mapping.lines import Array, Indices, LineSource, chunks
 
 BITS = 256
 # Unrelated lines differ in half of their bits, give or take 0.03. Even wild factors on each column
@@ -28,7 +28,7 @@ Words = NDArray[np.uint64]  # (BITS / 64, lines)
 
 class Nominee(NamedTuple):
     distance: float  # the share of bits that differ
-    source: Source
+    source: LineSource
 
 
 @lru_cache(256)
@@ -60,12 +60,12 @@ class _Shelf:
     """The fingerprints of all lines of one width."""
 
     def __init__(self) -> None:
-        self.sources: list[Source] = []
+        self.sources: list[LineSource] = []
         self.ends: list[int] = []
         self.parts: list[Words] = []
         self._answers: dict[bytes, list[Nominee]] = {}
 
-    def add(self, source: Source, lines: Array) -> None:
+    def add(self, source: LineSource, lines: Array) -> None:
         self._answers.clear()
         self.sources.append(source)
         self.ends.append(len(lines) + (self.ends[-1] if self.ends else 0))
@@ -107,7 +107,7 @@ class FingerprintIndex:
     def widths(self) -> list[int]:
         return list(self._shelves)
 
-    def add(self, source: Source, tensor: Array) -> None:
+    def add(self, source: LineSource, tensor: Array) -> None:
         self._shelves[source.view.width].add(source, source.view.lines(tensor))
 
     def nominees(self, probes: Array) -> list[Nominee]:
@@ -124,7 +124,7 @@ class FingerprintIndex:
         ]
         if shelf.ends[-1] * width <= FEW_ELEMENTS:
             found += [Nominee(FARTHEST, source) for source in shelf.sources]
-        nearest: dict[Source, Nominee] = {}
+        nearest: dict[LineSource, Nominee] = {}
         for nominee in sorted(found, key=lambda each: each.distance):
             nearest.setdefault(nominee.source, nominee)
         return list(nearest.values())

@@ -12,7 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorglass.checkpoints.mapping.lines import NOWHERE, Array, Indices, Match, Source, View
+from tensorglass.checkpoints.mapping.lines import (
+    NOWHERE,
+    Array,
+    Indices,
+    LineMatch,
+    LineSource,
+    View,
+)
 from tensorglass.checkpoints.mapping.recipe import Part, Recipe
 from tensorglass.checkpoints.mapping.steps import Fill, Reshape, Step, Take, Transpose
 from toolkit.ops.arrays import Shape
@@ -27,7 +34,7 @@ class Draft(NamedTuple):
     targets: list[Array]
 
 
-def draft(match: Match, got: Array, dtype: np.dtype) -> Draft:
+def draft(match: LineMatch, got: Array, dtype: np.dtype) -> Draft:
     """`dtype` is that of the sources, for any padding."""
     return _by_axes(match, got, dtype) or _by_lines(match, got, dtype)
 
@@ -106,7 +113,7 @@ def simplest(shape: Shape, steps: Sequence[Step]) -> list[Step]:
     return next((chain for chain in chains if outcome(chain) == wanted), list(steps))
 
 
-def _by_axes(match: Match, got: Array, dtype: np.dtype) -> Draft | None:
+def _by_axes(match: LineMatch, got: Array, dtype: np.dtype) -> Draft | None:
     """The recipe on the tensors' own axes, if there is one."""
     view = match.view
     if view.width == 1 or view != View.along(view.axes[-1], got.shape):
@@ -150,7 +157,7 @@ def _by_axes(match: Match, got: Array, dtype: np.dtype) -> Draft | None:
 
 
 def _axis_steps(
-    source: Source, table: Indices, view: View, columns: Indices | None
+    source: LineSource, table: Indices, view: View, columns: Indices | None
 ) -> list[Step] | None:
     """The steps from a source to the lines in `table`, if each axis follows just one of its own."""
     *other_axes, line_axis = source.view.axes
@@ -191,7 +198,7 @@ def _matrix_shape(count: int, width: int) -> Shape:
     return (count,) if width == 1 else (count, width)
 
 
-def _by_lines(match: Match, got: Array, dtype: np.dtype) -> Draft:
+def _by_lines(match: LineMatch, got: Array, dtype: np.dtype) -> Draft:
     """The recipe with every tensor read as a matrix of lines."""
     view = match.view
     frame = view.lines(got).reshape(_matrix_shape(len(match.line_of), view.width))
@@ -214,7 +221,7 @@ def _by_lines(match: Match, got: Array, dtype: np.dtype) -> Draft:
     return Draft(Recipe(got.shape, tuple(parts), 0, finish), targets)
 
 
-def _line_steps(source: Source, lines: Indices, columns: Indices | None) -> list[Step]:
+def _line_steps(source: LineSource, lines: Indices, columns: Indices | None) -> list[Step]:
     """The steps from a source to a matrix of these of its lines."""
     view, shape = source.view, source.shape
     steps: list[Step] = []

@@ -78,7 +78,7 @@ def is_vector(shape: Shape) -> bool:
     return sum(length > 1 for length in shape) <= 1
 
 
-class Source(NamedTuple):
+class LineSource(NamedTuple):
     """One of the reference's tensors, read as lines."""
 
     name: str
@@ -87,11 +87,11 @@ class Source(NamedTuple):
 
 
 @dataclass
-class Match:
+class LineMatch:
     """Line i of a candidate's tensor is line `line_of[i]` of `sources[source_of[i]]`."""
 
     view: View
-    sources: list[Source]
+    sources: list[LineSource]
     source_of: Indices
     line_of: Indices
     columns: Indices | None = None  # the order within each line, if that was changed too

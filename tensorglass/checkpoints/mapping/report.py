@@ -15,7 +15,7 @@ from tensorglass.checkpoints.mapping.layers import Group, folded, group_layers, 
 from tensorglass.checkpoints.mapping.lines import Array
 from tensorglass.checkpoints.mapping.recipe import listed
 from tensorglass.checkpoints.mapping.script import write_script
-from tensorglass.checkpoints.mapping.search import Search, percent
+from tensorglass.checkpoints.mapping.search import RecipeSearch, percent
 from toolkit.errors import brief, counted, refusal
 from toolkit.progress import progress
 from toolkit.tables import html_table, html_text, printable
@@ -43,7 +43,7 @@ class WeightMap:
     that no recipe reads, and `odd` those whose recipe differs from their fellows' in other layers.
     """
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: RecipeSearch) -> None:
         self.recipes = search.recipes
         self.unexplained = [name for name in search.shapes if name not in self.recipes]
         self.notes = {name: search.notes[name] for name in self.unexplained if name in search.notes}
@@ -240,6 +240,8 @@ def map_weights(reference: Any, candidate: Any) -> WeightMap:
     >>> print(mapping.recipes["qk"])
     q and k joined on axis 0; transposed
     """
-    search = Search(Checkpoint(reference, "the reference"), Checkpoint(candidate, "the candidate"))
+    search = RecipeSearch(
+        Checkpoint(reference, "the reference"), Checkpoint(candidate, "the candidate")
+    )
     search.run()
     return WeightMap(search)

@@ -25,8 +25,8 @@ from tensorglass.checkpoints.mapping.layout import draft
 from tensorglass.checkpoints.mapping.lines import (
     NOWHERE,
     Array,
-    Match,
-    Source,
+    LineMatch,
+    LineSource,
     View,
     axis_views,
     cut_views,
@@ -55,7 +55,7 @@ SMALL = 64  # elements. A larger tensor, such as a mask, can tell by its pattern
 Proposer = Callable[[str, Array, Held], Iterator[Proposal]]
 
 
-class Search:
+class RecipeSearch:
     """`recipes` and `notes` are the result. A note says what was seen where no recipe was found."""
 
     def __init__(self, reference: Checkpoint, candidate: Checkpoint) -> None:
@@ -153,7 +153,7 @@ class Search:
         layout = self.candidate.stored_as.get(name, "")
         return "" if layout in FORMATS else layout
 
-    def _keep(self, name: str, got: Array, match: Match, recipe: Recipe) -> None:
+    def _keep(self, name: str, got: Array, match: LineMatch, recipe: Recipe) -> None:
         if _is_telling(got):
             # Any two models may share a mask, or a list of positions.
             self._is_backed |= not _is_index(got)
@@ -171,7 +171,7 @@ class Search:
         if match.view.width > 1:
             self.vectors.learn(name, match)
 
-    def _choose_twins(self, name: str, match: Match) -> str:
+    def _choose_twins(self, name: str, match: LineMatch) -> str:
         """Names break a tie between equal tensors, such as tied embeddings. Returns any doubt."""
         doubt = ""
         for number, source in enumerate(match.sources):
@@ -199,7 +199,7 @@ class Search:
         has_moves = any(isinstance(step, Take) for step in miss.recipe.steps)
         self._note(name, min(miss.distance * (MOVES_GAIN if has_moves else 1), NEAR), note)
 
-    def _is_partial(self, name: str, got: Array, match: Match) -> bool:
+    def _is_partial(self, name: str, got: Array, match: LineMatch) -> bool:
         """Whether some lines have no source and are not padding. If many do have one, note that."""
         missing = np.flatnonzero(match.source_of == NOWHERE)
         if not len(missing):
@@ -248,7 +248,7 @@ class Search:
         view = View.along(got.ndim - 1, got.shape)
         lines = np.arange(got.size // view.width)
         for equal in self.catalog.like(got):
-            yield Proposal(Match(view, [Source(equal, got.shape, view)], 0 * lines, lines))
+            yield Proposal(LineMatch(view, [LineSource(equal, got.shape, view)], 0 * lines, lines))
         yield from self._aligned(got, axis_views(got.shape), self.catalog.index, held)
 
     def _cut(self, name: str, got: Array, held: Held) -> Iterator[Proposal]:
@@ -309,12 +309,12 @@ class Search:
                 self.recipes[name] = replace(recipe, shape=got.shape, finish=(*recipe.finish, pad))
 
 
-def _straightened(match: Match) -> Iterator[Proposal]:
+def _straightened(match: LineMatch) -> Iterator[Proposal]:
     """Training can make a line more like its neighbour than itself. That is not a move."""
     source, lines = match.sources[0], np.arange(len(match.line_of))
     moved = np.count_nonzero((match.line_of != lines) | (match.source_of != 0))
     if 0 < moved < FEW * len(lines) and prod(source.view.outer_shape(source.shape)) == len(lines):
-        yield Proposal(Match(match.view, [source], 0 * lines, lines))
+        yield Proposal(LineMatch(match.view, [source], 0 * lines, lines))
 
 
 def _is_telling(tensor: Array) -> bool:

@@ -16,8 +16,8 @@ from tensorglass.checkpoints.mapping.lines import (
     NOWHERE,
     Array,
     Indices,
-    Match,
-    Source,
+    LineMatch,
+    LineSource,
     View,
     finite,
 )
@@ -32,7 +32,7 @@ TIED = "other vectors have the same values, so the names decided"
 
 
 class Proposal(NamedTuple):
-    match: Match
+    match: LineMatch
     doubt: str = ""
     error: float = 0.0
 
@@ -75,7 +75,7 @@ class VectorSearch:
             for length, names in self._names.items()
         }
 
-    def learn(self, name: str, match: Match) -> None:
+    def learn(self, name: str, match: LineMatch) -> None:
         """Remember how a weight was moved. Its bias was probably moved in the same way."""
         sources = [source.name for source in match.sources]
         lengths = tuple(int(np.prod(s.view.outer_shape(s.shape))) for s in match.sources)
@@ -100,10 +100,14 @@ class VectorSearch:
         if len(np.unique(finite(values))) >= SHORTEST_RUN:
             yield from self._by_values(got)
 
-    def _match(self, shape: Shape, names: list[str], source_of: Indices, line_of: Indices) -> Match:
+    def _match(
+        self, shape: Shape, names: list[str], source_of: Indices, line_of: Indices
+    ) -> LineMatch:
         shapes = [self.catalog.shapes[name] for name in names]
-        sources = [Source(n, s, View.of_elements(s)) for n, s in zip(names, shapes, strict=True)]
-        return Match(View.of_elements(shape), sources, source_of, line_of)
+        sources = [
+            LineSource(n, s, View.of_elements(s)) for n, s in zip(names, shapes, strict=True)
+        ]
+        return LineMatch(View.of_elements(shape), sources, source_of, line_of)
 
     def _best(
         self, length: int, lines: Indices, wanted: Array, hint: str

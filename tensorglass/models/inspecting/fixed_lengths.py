@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tensorglass.feeds import seeded_feeds
 from tensorglass.models.capture import Stepper
 from tensorglass.models.dataflow import GraphStep
-from tensorglass.models.inspecting.shape_run import Reshaping, Shape, ShapeRun, Tensor, run_shapes
+from tensorglass.models.inspecting.shape_run import Reshaping, Shape, Shaped, ShapeRun, run_shapes
 from toolkit.errors import ToolkitError
 from toolkit.inference.ports import Port, input_ports
 
@@ -81,7 +81,7 @@ class _Trials:
 
     def at(self, lengths: Lengths, freed: Mapping[GraphStep, int] | None = None) -> _Trial:
         tensors = {
-            port.name: Tensor(_shape_at(port, lengths), port.format.onnx_number)
+            port.name: Shaped(_shape_at(port, lengths), port.format.onnx_number)
             for port in self.inputs
             if port.format and port.shape is not None
         }

@@ -98,6 +98,7 @@ class Inspection(Report):
         return Inspection(self.file, nodes, values, was_run=True, fixed_length=fixed)
 
     def document(self) -> Document:
+        """The findings first, and then a table of the ports and one for each kind of node."""
         if self.was_run:
             basis = "Shapes are from the real run."
         elif self.fixed_length:

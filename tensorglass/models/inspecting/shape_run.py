@@ -23,13 +23,13 @@ Shape = tuple[int, ...]
 MOST_KEPT = 2 * MOST_AXES  # elements in a tensor that describes a shape; Pad has two for an axis
 
 
-class Tensor(NamedTuple):
+class Shaped(NamedTuple):
     shape: Shape
     onnx_type: int
     value: np.ndarray | None = None  # if it is small, and does not depend on the inputs' values
 
     @classmethod
-    def of(cls, x: np.ndarray, is_known: bool = True) -> "Tensor":
+    def of(cls, x: np.ndarray, is_known: bool = True) -> "Shaped":
         value = x if is_known and x.size <= MOST_KEPT else None
         return cls(x.shape, helper.np_dtype_to_tensor_dtype(x.dtype), value)
 
@@ -45,20 +45,20 @@ class Reshaping(NamedTuple):
 class ShapeRun:
     """`tensors` lacks those whose shapes cannot be told, such as the result of a NonZero."""
 
-    tensors: dict[str, Tensor]
+    tensors: dict[str, Shaped]
     reshapings: dict[GraphStep, Reshaping] = field(default_factory=dict)
     stopped_at: GraphStep | None = None
 
 
 def run_shapes(
-    model: Stepper, inputs: Mapping[str, Tensor], freed: Mapping[GraphStep, int] | None = None
+    model: Stepper, inputs: Mapping[str, Shaped], freed: Mapping[GraphStep, int] | None = None
 ) -> ShapeRun:
     """Go as far as the shapes fit. Each Reshape in `freed` keeps the length of that one axis."""
     run = ShapeRun(dict(inputs))
     for name, weight in model.weights.items():
         is_small = prod(weight.dims) <= MOST_KEPT
         value = model.given(name) if is_small else None
-        run.tensors[name] = Tensor(tuple(weight.dims), weight.data_type, value)
+        run.tensors[name] = Shaped(tuple(weight.dims), weight.data_type, value)
     for step in model.flow.steps:
         if not _is_plain(step) or any(name not in run.tensors for name in step.inputs):
             continue
@@ -69,7 +69,7 @@ def run_shapes(
             if not _fits(run.reshapings[step]):
                 run.stopped_at = step
                 break
-            given[1] = Tensor.of(np.array(target, np.int64))
+            given[1] = Shaped.of(np.array(target, np.int64))
         try:
             run.tensors |= _outputs(model, step, given)
         except (ToolkitError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
@@ -99,20 +99,20 @@ def _fits(reshaping: Reshaping) -> bool:
     return size == stated
 
 
-def _outputs(model: Stepper, step: GraphStep, given: list[Tensor]) -> dict[str, Tensor]:
+def _outputs(model: Stepper, step: GraphStep, given: list[Shaped]) -> dict[str, Shaped]:
     """Those of the step's outputs whose shapes can be told."""
     if step.op == "Shape":
         axes = slice(step.attributes.get("start"), step.attributes.get("end"))
-        return {step.outputs[0]: Tensor.of(np.array(given[0].shape[axes], np.int64))}
+        return {step.outputs[0]: Shaped.of(np.array(given[0].shape[axes], np.int64))}
     outputs = _inferred(model, step, given)
     are_small = all(prod(tensor.shape) <= MOST_KEPT for tensor in outputs.values())
     if outputs and are_small and all(tensor.value is not None for tensor in given):
         made = model.run(step, [tensor.value for tensor in given])
-        return {name: Tensor.of(x) for name, x in zip(step.outputs, made, strict=True)}
+        return {name: Shaped.of(x) for name, x in zip(step.outputs, made, strict=True)}
     return outputs
 
 
-def _inferred(model: Stepper, step: GraphStep, given: list[Tensor]) -> dict[str, Tensor]:
+def _inferred(model: Stepper, step: GraphStep, given: list[Shaped]) -> dict[str, Shaped]:
     """By ONNX's own rule for the operator."""
     assert step.node
     named = dict(zip(step.inputs, given, strict=True))
@@ -132,5 +132,5 @@ def _inferred(model: Stepper, step: GraphStep, given: list[Tensor]) -> dict[str,
     for name, inferred in found.items():
         tensor = inferred.tensor_type
         if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            outputs[name] = Tensor(tuple(d.dim_value for d in tensor.shape.dim), tensor.elem_type)
+            outputs[name] = Shaped(tuple(d.dim_value for d in tensor.shape.dim), tensor.elem_type)
     return outputs
