@@ -5,9 +5,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import to_rgb
 from numpy.typing import NDArray
-from PIL import Image
 
 from tensorglass.explaining.axis_moves import axis_move
 from tensorglass.explaining.closeness import differences, measure, over_tolerance
@@ -16,10 +14,11 @@ from tensorglass.explaining.report import Explanation
 from tensorglass.explaining.rounding import Rounding
 from tensorglass.explaining.wording import FEW_PIECES, cut_at_axes
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Bitmap, Box, Canvas, note, paragraph
+from tensorglass.scene.canvas import Box, Canvas, note, paragraph
 from tensorglass.scene.grid import Axes, Cell, grid, heading
 from tensorglass.scene.hues import FILLS, MOST_BANDS, NO_HUE
 from tensorglass.scene.labels import label, subscript, typed_shape
+from tensorglass.scene.maps import fill_map
 from tensorglass.scene.picture import Picture
 from tensorglass.scene.plain_tensor import plain_grid, window_note
 from tensorglass.scene.window import Index, window_on
@@ -142,13 +141,7 @@ def _coloured(
 
 def _strip(hues: NDArray[np.intp]) -> Canvas:
     """One stripe for each index. Stripes that are finer than a pixel blend."""
-    colours = (np.array([to_rgb(fill) for fill in FILLS]) * 255).astype(np.uint8)
-    image = Image.fromarray(colours[hues][None])
-    if len(hues) > 2 * theme.ROOM:
-        image = image.resize((theme.ROOM, 1), Image.Resampling.BOX)
-    drawing = Canvas()
-    drawing.add(Bitmap(0, 0, min(len(hues) * 12, theme.ROOM), 18, np.asarray(image)))
-    return drawing
+    return fill_map(hues[None], FILLS, min(len(hues) * 12, theme.ROOM), 18)
 
 
 def _index(flat: int, x: NDArray[Any]) -> str:

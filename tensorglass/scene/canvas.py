@@ -9,6 +9,7 @@ from tensorglass.scene import theme
 from tensorglass.scene.lettering import fitted, width_of, wrapped
 
 LINE_HEIGHT = 1.4  # in font sizes
+Point = tuple[float, float]
 
 
 class Key(NamedTuple):
@@ -63,9 +64,21 @@ class Bitmap(NamedTuple):
     height: float
     pixels: np.ndarray
     key: Hashable = None
+    dark_pixels: np.ndarray | None = None  # for a dark page; a photograph has none
 
 
-Mark = Box | Text | Line | Bitmap
+class Face(NamedTuple):
+    """A parallelogram from the corner `x`, `y`, which is one face of a block."""
+
+    x: float
+    y: float
+    sides: tuple[Point, Point]  # from that corner to its two neighbours
+    cells: tuple[int, int]  # each side is ruled into so many
+    fill: str
+    key: Hashable = None
+
+
+Mark = Box | Text | Line | Bitmap | Face
 
 
 class Canvas:
@@ -147,9 +160,27 @@ class Canvas:
         return self
 
 
+def outline_and_rules(
+    sides: tuple[Point, Point], cells: tuple[int, int]
+) -> tuple[list[Point], list[tuple[Point, Point]]]:
+    """A face's corners, and the two ends of each line that rules it, from its first corner."""
+    (ux, uy), (vx, vy) = sides
+    rules = []
+    for count, (x, y), (along_x, along_y) in zip(cells, sides, sides[::-1], strict=True):
+        starts = [(x * k / count, y * k / count) for k in range(1, count)]
+        rules += [((a, b), (a + along_x, b + along_y)) for a, b in starts]
+    return [(0, 0), (ux, uy), (ux + vx, uy + vy), (vx, vy)], rules
+
+
 def _shifted(mark: Mark, x: float, y: float) -> Mark:
     # Several times faster than _replace, and every mark comes this way many times.
     return tuple.__new__(type(mark), (mark.x + x, mark.y + y, *mark[2:]))
+
+
+def fits_under(drawing: Canvas, other: Canvas, gap: float = 16) -> bool:
+    """Whether the two, one over the other, fit one screen."""
+    is_narrow = max(drawing.width, other.width) <= theme.ROOM + 2  # an edge may be in the margin
+    return is_narrow and drawing.height + gap + other.height <= theme.SCREEN
 
 
 def paragraph(

@@ -16,7 +16,7 @@ from matplotlib.transforms import Affine2D, Bbox, Transform, TransformedBbox
 from PIL import Image
 
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Bitmap, Box, Canvas, Line, Text
+from tensorglass.scene.canvas import Bitmap, Box, Canvas, Face, Line, Text, outline_and_rules
 from tensorglass.scene.lettering import BASELINE, drawable, families, outline
 
 PIXELS_PER_INCH = 96
@@ -54,23 +54,31 @@ def figure_of(canvas: Canvas, *, live_text: bool) -> Figure:
     figure.set_layout_engine("none")
     to_unit = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1)
     pixels = to_unit + figure.transFigure
-    shapes = []
+    shapes: list[_Shape] = []
     for mark in canvas.marks:
-        if isinstance(mark, Bitmap):
+        if isinstance(mark, Bitmap):  # it covers the shapes before it, and no later one
+            _add_shapes(figure, shapes, pixels)
+            shapes = []
             _add_bitmap(figure, mark, pixels)
         elif isinstance(mark, Text) and live_text:
             _add_text(figure, mark, pixels)
+        elif isinstance(mark, Face):
+            shapes += _face_shapes(mark)
         else:
             shapes.append(_shape(mark))
+    _add_shapes(figure, shapes, pixels)
+    return figure
+
+
+def _add_shapes(figure: Figure, shapes: list[_Shape], pixels: Transform) -> None:
     collection = PathCollection(
         [shape.path for shape in shapes],
         facecolors=[_rgba(shape.fill) for shape in shapes],
         edgecolors=[_rgba(shape.edge) for shape in shapes],
         linewidths=[shape.weight * POINTS_PER_PIXEL for shape in shapes],
     )
-    collection.set(transform=pixels, snap=False, zorder=1)
+    collection.set(transform=pixels, snap=False, zorder=1, joinstyle="round")
     figure.add_artist(collection)
-    return figure
 
 
 def _shape(mark: Box | Line | Text) -> _Shape:
@@ -87,10 +95,18 @@ def _shape(mark: Box | Line | Text) -> _Shape:
     return _Shape(path, mark.colour, "none", 0)
 
 
+def _face_shapes(mark: Face) -> list[_Shape]:
+    origin = np.array([mark.x, mark.y])
+    corners, rules = outline_and_rules(mark.sides, mark.cells)
+    edge = Path(np.array([*corners, corners[0]]) + origin, closed=True)
+    lines = [_Shape(Path(origin + ends), "none", theme.PAPER, theme.FACE_RULE) for ends in rules]
+    return [_Shape(edge, mark.fill, theme.PAPER, theme.BOX_EDGE), *lines]
+
+
 def _add_bitmap(figure: Figure, mark: Bitmap, pixels: Transform) -> None:
     bounds = Bbox.from_bounds(mark.x, mark.y, mark.width, mark.height)
     image = BboxImage(TransformedBbox(bounds, pixels), interpolation="auto", origin="upper")
-    image.set(data=mark.pixels, zorder=2)
+    image.set(data=mark.pixels, zorder=1)
     figure.add_artist(image)
 
 

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
-from matplotlib.colors import to_rgb
 from numpy.typing import NDArray
-from PIL import Image
 
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Bitmap, Canvas, note
+from tensorglass.scene.canvas import Canvas, note
 from tensorglass.scene.grid import Cell, grid
+from tensorglass.scene.maps import fill_map
 from tensorglass.scene.window import Index, Window, window_on
 from toolkit.ops.arrays import Shape
 
@@ -42,11 +41,9 @@ def _map(shape: Shape, hues: Hues, cells_drawn: int) -> Canvas:
     size, columns = prod(shape), shape[-1]
     rows = max(1, min(size, MOST_MAPPED) // columns)
     mapped = rows * columns
-    colours = (np.array([to_rgb(fill) for fill in FILLS]) * 255).astype(np.uint8)
-    image = Image.fromarray(colours.take(hues(np.arange(mapped)).reshape(rows, columns), axis=0))
-    blended = image.resize((min(columns, MAP_WIDTH), min(rows, MAP_HEIGHT)), Image.Resampling.BOX)
     part = "all" if mapped == size else f"the first {mapped:,} of"
     drawing = note(f"{cells_drawn:,} cells above; {part} {size:,} below, by rows")
     width, height = min(columns * WIDEST_ELEMENT, MAP_WIDTH), min(rows * WIDEST_ELEMENT, MAP_HEIGHT)
-    drawing.add(Bitmap(0, 20, width, height, np.asarray(blended)))
+    chosen = hues(np.arange(mapped)).reshape(rows, columns)
+    drawing.paste(fill_map(chosen, FILLS, width, height), 0, 20)
     return drawing

@@ -1,6 +1,6 @@
 """Tensors that are images, drawn as images."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from math import ceil
@@ -31,9 +31,9 @@ class ImageStyle:
     levels: Levels | None
 
     @classmethod
-    def of(cls, x: np.ndarray, letters: str) -> "ImageStyle | None":
+    def of(cls, x: np.ndarray, layout: Sequence[str]) -> "ImageStyle | None":
         """A layout with H and W says that `x` is an image. So does uint8 of an image's shape."""
-        letters = letters or _guessed_layout(x)
+        letters = (layout if isinstance(layout, str) else "") or _guessed_layout(x)
         is_numeric = format_of(x.dtype) not in (None, STRING)
         if not ({"H", "W"} <= set(letters) <= set("NCHW") and is_numeric and x.size):
             return None
@@ -57,24 +57,30 @@ class ImageStyle:
         """A feature map's plane gets all the contrast, and no outlier takes it away."""
         return self.levels or _range(planes, OUTLIER_PERCENT)
 
-    def draw(self, x: np.ndarray, frame: str = theme.RULE, side: float = 148) -> Canvas:
+    def draw(
+        self,
+        x: np.ndarray,
+        frame: str = theme.RULE,
+        side: float = 148,
+        most_tiles: int = MOST_TILES,
+    ) -> Canvas:
         """Three channels are shown as red, green and blue; any other number, one by one in grey."""
         if x.size == 0:
             return note("empty: no elements")
         images, depth = self.nchw(x), 3 if self.is_colour(x) else 1
         count, channels, *sides = images.shape
         total = count * channels // depth
-        side = min(side, theme.ROOM / min(total, MOST_TILES) - 2 * FRAME - 6)
+        side = min(side, theme.ROOM / min(total, most_tiles) - 2 * FRAME - 6)
         tiles = []
         scope = object()  # keeps these keys apart from those of another tensor on the page
-        for n, c in islice(product(range(count), range(0, channels, depth)), MOST_TILES):
+        for n, c in islice(product(range(count), range(0, channels, depth)), most_tiles):
             planes = images[n, c : c + depth]
             levels = self.levels_for(planes)
             key, which = Key(scope, (n, c)), "in colour" if depth == 3 else f"channel {c}"
             panel = tile(planes, levels, zoom_for(sides, side), frame, key)
             panel.notes[key] = f"Image {n}, {which}: black to white is {levels_text(levels)}"
             if self.levels is None:
-                panel.below(note(levels_text(levels)), 2)
+                panel.below(grey_bar(levels, panel.width), 3)
             tiles.append(panel)
         rest = f"the first {len(tiles)} of {total:,} images or planes" if total > len(tiles) else ""
         return flow(tiles, 6).below(note(rest), 4)
@@ -83,6 +89,16 @@ class ImageStyle:
 def zoom_for(sides: list[int], width: float) -> float:
     """For planes of these `sides`, height first, to be no wider than `width` nor much taller."""
     return min(width / sides[1], 1.25 * width / sides[0], MOST_ZOOM)
+
+
+def grey_bar(levels: Levels, width: float) -> Canvas:
+    """The colour bar of a plane that is `width` wide."""
+    canvas, words = Canvas(), levels_text(levels)
+    ramp = np.linspace(0, 255, 32).astype(np.uint8).repeat(3).reshape(1, -1, 3)
+    canvas.add(Box(FRAME - 1, 0, width - 2 * FRAME + 2, 7, theme.RULE))
+    canvas.add(Bitmap(FRAME, 1, width - 2 * FRAME, 5, ramp))
+    canvas.text(FRAME - 1, 17, words, theme.SMALL, theme.MUTED, room=max(width, 104))
+    return canvas
 
 
 def levels_text(levels: Levels) -> str:

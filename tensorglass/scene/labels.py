@@ -1,15 +1,19 @@
 """Values, shapes and axes as short text."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from toolkit.errors import brief
+from tensorglass.scene import theme
+from tensorglass.scene.lettering import fitted
+from toolkit.errors import brief, refusal
 from toolkit.formats import format_of, type_name
 
 FLOAT32_DIGITS, FLOAT64_DIGITS = 9, 17  # enough to tell any two values of the type apart
 LONGEST_TEXT = 40
+LONGEST_AXIS_NAME = 120  # pixels
 WHOLE_DIGITS = 6  # a whole number of no more digits than this is never rounded
 
 
@@ -37,6 +41,31 @@ def exact(value: Any) -> str:
     return label(value, FLOAT64_DIGITS)
 
 
+def digits_apart(first: float, second: float, least: int) -> int:
+    """How many digits, of at `least` so many, tell two different numbers apart.
+
+    >>> digits_apart(0.3, 0.3125, 3), digits_apart(2**53 + 1, 2**53, 9)
+    (3, 17)
+    """
+    for digits in range(least, FLOAT32_DIGITS + 1):
+        if f"{first:.{digits}g}" != f"{second:.{digits}g}":
+            return digits
+    return FLOAT64_DIGITS
+
+
+def short_digits(value: Any) -> int:
+    """For a small cell: 0.044 and 2989, not 0.0441 and 2.99e3."""
+    text = label(value, WHOLE_DIGITS).lstrip("-")
+    whole, point, fraction = text.partition(".")
+    if not (point and whole.isdigit() and fraction.isdigit()):
+        return 3
+    return 2 if whole == "0" else max(len(whole), 3)
+
+
+def short(value: Any) -> str:
+    return label(value, short_digits(value))
+
+
 def _float_label(number: float, bits: int, digits: int) -> str:
     if not math.isfinite(number):
         return str(number).replace("nan", "NaN")
@@ -58,8 +87,27 @@ def typed_shape(x: np.ndarray) -> str:
     return f"{brief(tuple(x.shape))} {type_label(x.dtype)}"
 
 
-def axis_name(axis: int, letters: str) -> str:
+def axis_name(axis: int, letters: Sequence[str]) -> str:
     return f"axis {axis} ({letters[axis]})" if letters else f"axis {axis}"
+
+
+def names_of_axes(call: str, names: object, letters: str, rank: int) -> Sequence[str]:
+    """The words that were given for the axes, or else a layout's `letters`.
+
+    >>> names_of_axes("show", "batch tokens dim", "", 3)
+    ('batch', 'tokens', 'dim')
+    """
+    if names is None:
+        return letters
+    words = names.replace(",", " ").split() if isinstance(names, str) else names
+    is_text = isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)
+    if not (isinstance(words, list | tuple) and is_text and len(words) == rank):
+        raise refusal(
+            call,
+            f"axis_names is {brief(names)}, for a tensor of rank {rank}.",
+            "Give one word for each axis, as in 'batch tokens dim'.",
+        )
+    return tuple(fitted(word, LONGEST_AXIS_NAME, theme.SMALL) for word in words)
 
 
 def subscript(index: tuple[int, ...]) -> str:

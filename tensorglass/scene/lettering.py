@@ -1,6 +1,8 @@
 """Text as measured outlines: what fits is known before it is drawn, and `$` is only a glyph."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path as FilePath
 from threading import Lock
 from unicodedata import combining
@@ -121,3 +123,30 @@ def wrapped(text: str, room: float, size: float, face: str = "plain") -> list[st
         lines[-1] += word + " "
         used += width
     return [line.rstrip() for line in lines]
+
+
+def spread(
+    middles: Sequence[float], widths: Sequence[float], low: float, high: float
+) -> list[float]:
+    """The labels' middles, moved no more than keeps them apart and between `low` and `high`.
+
+    >>> spread([10, 12, 50], [10, 10, 10], 0, 52)
+    [6.0, 16.0, 47.0]
+    """
+    groups: list[tuple[float, list[int]]] = []  # the left edge, and the labels that touch there
+    for number in range(len(middles)):
+        members = [number]
+        while True:
+            edges = list(accumulate((widths[k] for k in members), initial=0.0))
+            wishes = [middles[k] - widths[k] / 2 - edges[place] for place, k in enumerate(members)]
+            left = max(low, min(sum(wishes) / len(wishes), high - edges[-1]))
+            if not groups or groups[-1][0] + sum(widths[k] for k in groups[-1][1]) <= left:
+                break
+            members = groups.pop()[1] + members
+        groups.append((left, members))
+    moved = []
+    for left, members in groups:
+        for k in members:
+            moved.append(left + widths[k] / 2)
+            left += widths[k]
+    return moved

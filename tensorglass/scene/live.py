@@ -39,7 +39,10 @@ def fragment(figure: str) -> str:
     return f"{style()}{figure}<script>{picture_script()}</script>"
 
 
-def figure(title: str, caption: str, drawing: Canvas, is_error: bool, still: str = "") -> str:
+def figure(
+    title: str, caption: str, drawing: Canvas, is_error: bool, still: str = "",
+    *, is_drawing_first: bool = False,
+) -> str:  # fmt: skip
     """The title, the caption, the player and the SVG, with the data that live.js needs.
 
     `still` is what remains where styles and SVG are stripped, as in an untrusted notebook.
@@ -54,23 +57,26 @@ def figure(title: str, caption: str, drawing: Canvas, is_error: bool, still: str
             f'<div class="tg-bar">{PLAYER if drawing.steps else ""}'
             f'<span class="tg-note" role="status" data-hint="{hint}"></span></div>'
         )
-    attributes = f'style="max-width:{MOST_ZOOM * drawing.width:.0f}px"'
+    zoom = min(MOST_ZOOM, max(1, theme.SCREEN / (drawing.height or 1)))  # never off the screen
+    attributes = f'style="max-width:{zoom * drawing.width:.0f}px"'
     if numbers:
         attributes += ' tabindex="0"'
     svg = svg_of(drawing, title, numbers, attributes)
     # Hidden until the style sheet says otherwise: a sanitizer would leave a heap of bare labels.
     hidden = ' hidden style="display:none"' if still else ""
     caption_class = "tg-caption tg-refusal" if is_error else "tg-caption"
+    parts = [f'<div class="{caption_class}">{html_text(caption)}</div>', bar, svg]
+    if is_drawing_first:
+        parts.reverse()
     return (
         f"<div class=\"tg-picture {NO_MATHEMATICS}\" data-scene='{scene}'>"
         f'<div class="tg-live"{hidden}><div class="tg-title">{html_text(title)}</div>'
-        f'<div class="{caption_class}">{html_text(caption)}</div>'
-        f"{bar}{svg}</div>{still}</div>"
+        f"{''.join(parts)}</div>{still}</div>"
     )
 
 
 def without_stills(html: str) -> str:
-    return re.sub("(?<=</svg></div>)<img [^>]*>", "", html)
+    return re.sub("(?:(?<=</svg></div>)|(?<=</div></div>))<img [^>]*>(?=</div><script>)", "", html)
 
 
 def _numbered(drawing: Canvas) -> dict[Hashable, int]:

@@ -10,6 +10,8 @@ from tensorglass.scene.grid import Cell
 from tensorglass.scene.window import Index
 
 MOST_LINES = 4  # of cells; a longer strip is no longer read at a glance
+STRIP_GAP = 12
+MOST_SQUEEZE = 3  # pixels of a cell's width that its label does not need
 
 
 def element_strides(x: np.ndarray) -> tuple[int, ...]:
@@ -33,6 +35,12 @@ def span_of(x: np.ndarray) -> int:
 
 def fits_as_cells(x: np.ndarray, cell_width: float) -> bool:
     return max(x.size, span_of(x)) <= MOST_LINES * (theme.ROOM // cell_width)
+
+
+def strip_width(x: np.ndarray, cell_width: float, strips: int = 1) -> float:
+    """A grid's cell width, or a little less if that lets all of `x`, in `strips`, share a line."""
+    share = (theme.ROOM - STRIP_GAP * (strips - 1)) // max(x.size, 1)
+    return share if cell_width - MOST_SQUEEZE <= share < cell_width else cell_width
 
 
 def cell_strip(x: np.ndarray, cell: Callable[[Index], Cell], width: float) -> Canvas:

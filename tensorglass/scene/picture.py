@@ -26,14 +26,18 @@ NARROWEST = 460  # the room for a caption over a small drawing
 class Picture:
     """A drawing, the one point that it makes (`caption`), and the operation's `result`.
 
-    If the operation was refused, `result` is None and `error` says why.
+    If the operation was refused, `result` is None and `error` says why. The caption stands over
+    the drawing, as a verdict should, unless `is_drawing_first`.
     """
 
+    is_drawing_first = False  # for a picture that was pickled without it
+
     def __init__(
-        self, title: str, drawing: Canvas, caption: str | ToolkitError, result: Any = None
-    ) -> None:
+        self, title: str, drawing: Canvas, caption: str | ToolkitError, result: Any = None,
+        *, is_drawing_first: bool = False,
+    ) -> None:  # fmt: skip
         self.title, self.caption, self.result = title, str(caption), result
-        self.drawing = drawing
+        self.drawing, self.is_drawing_first = drawing, is_drawing_first
         self.error = caption if isinstance(caption, ToolkitError) else None
 
     @cached_property
@@ -42,9 +46,13 @@ class Picture:
         room = min(max(self.drawing.width, NARROWEST), theme.ROOM)
         colour = theme.ALARM if self.error else theme.INK
         content = paragraph(self.title, theme.TITLE, face="bold")
-        content.below(paragraph(self.caption, colour=colour, room=max(room, content.width)), 4)
+        caption = paragraph(self.caption, colour=colour, room=max(room, content.width))
+        if self.is_drawing_first:
+            content.below(self.drawing, 10).below(caption, 14)
+        else:
+            content.below(caption, 4).below(self.drawing)
         sheet = Canvas()
-        sheet.paste(content.below(self.drawing), theme.MARGIN, theme.MARGIN - 6)
+        sheet.paste(content, theme.MARGIN, theme.MARGIN - 6)
         # Even sides make a whole number of pixels, at a SHARPNESS of 1.5.
         right, bottom = sheet.width + theme.MARGIN, sheet.height + theme.MARGIN
         sheet.reach(2 * ceil(right / 2), 2 * ceil(bottom / 2))
@@ -93,7 +101,14 @@ class Picture:
 
     def markup(self, still: str = "") -> str:
         """The live picture, less the style and script that `html` adds."""
-        return live.figure(self.title, self.caption, self.drawing, bool(self.error), still)
+        return live.figure(
+            self.title,
+            self.caption,
+            self.drawing,
+            bool(self.error),
+            still,
+            is_drawing_first=self.is_drawing_first,
+        )
 
     def html(self) -> str:
         """The picture as self-contained, live HTML."""

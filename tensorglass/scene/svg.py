@@ -5,11 +5,23 @@ import io
 from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from html import escape
+from itertools import pairwise
 
+import numpy as np
 from PIL import Image
 
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Bitmap, Box, Canvas, Line, Mark, Text
+from tensorglass.scene.canvas import (
+    Bitmap,
+    Box,
+    Canvas,
+    Face,
+    Line,
+    Mark,
+    Point,
+    Text,
+    outline_and_rules,
+)
 from tensorglass.scene.lettering import BASELINE, width_of
 from toolkit.tables import printable
 
@@ -60,13 +72,44 @@ def _element(mark: Mark, bitmap_area: float) -> str:
             f'<polyline points="{points}" fill="none" stroke="{mark.colour}" '
             f'stroke-width="{mark.weight}"/>'
         )
-    source = _encoded(mark, BITMAP_BYTES * mark.width * mark.height / bitmap_area)
-    is_enlarged = 2 * len(mark.pixels) <= mark.height
-    blocks = ' style="image-rendering:pixelated"' if is_enlarged else ""
+    if isinstance(mark, Face):
+        start = f'<path d="M{mark.x:.1f} {mark.y:.1f}'
+        return "".join(start + rest for rest in _face(mark.sides, mark.cells, mark.fill))
+    most_bytes = BITMAP_BYTES * mark.width * mark.height / bitmap_area
+    if mark.dark_pixels is None:
+        return _image(mark, mark.pixels, most_bytes)
+    # The dark one lies on top, unseen until the style sheet says that the page is dark.
+    dark = _image(mark, mark.dark_pixels, most_bytes / 2, ' class="tg-dark" opacity="0"')
+    return _image(mark, mark.pixels, most_bytes / 2) + dark
+
+
+def _image(mark: Bitmap, pixels: np.ndarray, most_bytes: float, extra: str = "") -> str:
+    if 2 * len(pixels) <= mark.height:
+        extra += ' style="image-rendering:pixelated"'
     return (
         f'<image x="{mark.x:.1f}" y="{mark.y:.1f}" width="{mark.width:.1f}" '
-        f'height="{mark.height:.1f}" preserveAspectRatio="none"{blocks} href="{source}"/>'
+        f'height="{mark.height:.1f}" preserveAspectRatio="none"{extra} '
+        f'href="{_encoded(pixels, most_bytes)}"/>'
     )
+
+
+@lru_cache(1024)
+def _face(sides: tuple[Point, Point], cells: tuple[int, int], fill: str) -> list[str]:
+    """What follows the place in the tag of the face, and in that of its rules if it has any."""
+
+    def step(start: Point, stop: Point) -> str:
+        return f"{stop[0] - start[0]:.2f} {stop[1] - start[1]:.2f}"
+
+    corners, rules = outline_and_rules(sides, cells)
+    edges = "".join(f"l{step(*edge)}" for edge in pairwise(corners))
+    tags = [f'{edges}z" fill="{fill}" stroke="{theme.PAPER}" stroke-linejoin="round"/>']
+    lines, pen = "", corners[0]
+    for start, stop in rules:
+        lines += f"m{step(pen, start)}l{step(start, stop)}"
+        pen = stop
+    if lines:
+        tags.append(f'{lines}" stroke="{theme.PAPER}" stroke-width="{theme.FACE_RULE}"/>')
+    return tags
 
 
 @lru_cache(4096)
@@ -92,9 +135,9 @@ def _box(width: float, height: float, fill: str, edge: str) -> str:
     return f' width="{width:.4g}" height="{height:.4g}" rx="{corner:.2g}" fill="{fill}"{stroke}/>'
 
 
-def _encoded(mark: Bitmap, most_bytes: float) -> str:
+def _encoded(pixels: np.ndarray, most_bytes: float) -> str:
     """Exact if it is small, and otherwise as good a JPEG as there is room for."""
-    image = Image.fromarray(mark.pixels)
+    image = Image.fromarray(pixels)
     kind = "png" if image.width * image.height <= MOST_EXACT_PIXELS else "jpeg"
     while True:
         stream = io.BytesIO()

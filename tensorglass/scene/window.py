@@ -1,7 +1,7 @@
 """Which elements of a tensor a picture has room for."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, product
 from math import ceil, prod
 
@@ -10,6 +10,7 @@ from tensorglass.scene.lettering import width_of
 
 Index = tuple[int, ...]
 
+MOST_AS_CELLS = 64  # a larger tensor is a wall of digits, and is drawn as a block instead
 NARROWEST_CELL, WIDEST_CELL = 30, 200
 GRID_ROOM = theme.ROOM - 100  # less row numbers and gaps
 # A grid fits on one screen. MOST_LINES is for a vector, and MOST_ROWS for any axis but the last.
@@ -26,6 +27,12 @@ class Window:
 
     shown: tuple[Sequence[int], ...]
     cell_width: float
+    hidden: tuple[int, ...] = ()  # axes of length 1, which take no room
+
+    @property
+    def laid_out(self) -> list[int]:
+        """The other axes. The last runs across, the one before it down; the rest pick blocks."""
+        return [axis for axis in range(len(self.shown)) if axis not in self.hidden]
 
     @property
     def size(self) -> int:
@@ -36,7 +43,7 @@ class Window:
 
     def along(self, axis: int, positions: Sequence[int]) -> "Window":
         """The same, with other positions on one axis."""
-        return Window((*self.shown[:axis], positions, *self.shown[axis + 1 :]), self.cell_width)
+        return replace(self, shown=(*self.shown[:axis], positions, *self.shown[axis + 1 :]))
 
 
 def window_on(
@@ -47,24 +54,29 @@ def window_on(
     tallest: float = TALLEST,
 ) -> Window:
     """As much as fits with legible `labels`. On `axis`, the `wanted` positions are kept first."""
+    # A matrix stays one, since a row and a column are worth telling apart.
+    ones = [k for k, length in enumerate(shape) if length == 1]
+    hidden = tuple(ones[: max(len(shape) - 2, 0)])
+    kept = [k for k in range(len(shape)) if k not in hidden]
+    lengths, marked = [shape[k] for k in kept], kept.index(axis) if axis in kept else None
 
     def attempt(cell_width: float) -> tuple[Window, float]:
         """The window for cells of this width, and the width that its labels need."""
-        counts = _counts(shape, cell_width, axis, tallest)
+        counts = dict(zip(kept, _counts(lengths, cell_width, marked, tallest), strict=True))
         shown = tuple(
-            _positions(length, count, wanted if k == axis else ())
-            for k, (length, count) in enumerate(zip(shape, counts, strict=True))
+            _positions(length, counts.get(k, 1), wanted if k == axis else ())
+            for k, length in enumerate(shape)
         )
         texts = {text for index in product(*shown) for text in labels(index)}
         widths = [width_of(text, theme.BODY) for text in texts]
-        ticks = width_of(str(shape[-1] if shape else 0), theme.SMALL, "bold")
+        ticks = width_of(str(lengths[-1] if lengths else 0), theme.SMALL, "bold")
         return Window(shown, cell_width), min(WIDEST_CELL, max([ticks - 4, *widths]) + 8)
 
     # Wider cells change which elements are shown, and so which labels must fit.
     window, needed = attempt(NARROWEST_CELL)
     while needed > window.cell_width:
         window, needed = attempt(needed)
-    return Window(window.shown, max(needed, NARROWEST_CELL))
+    return Window(window.shown, max(needed, NARROWEST_CELL), hidden)
 
 
 def _counts(shape: Sequence[int], cell_width: float, axis: int | None, tallest: float) -> list[int]:

@@ -12,7 +12,7 @@ from tensorglass.scene.canvas import Box, Canvas, Key, PlayStep, paragraph
 from tensorglass.scene.grid import Axes
 from tensorglass.scene.labels import exact
 from tensorglass.scene.picture import Picture
-from tensorglass.show.casts import meaning
+from tensorglass.show.conversion import UNRELATED, meaning
 from tensorglass.show.number_line import (
     LOWER_AT,
     UPPER_AT,
@@ -50,7 +50,7 @@ def bits(x: ArrayLike, to: object = None, **options: Any) -> Picture:
     code, fate = code_of(after), FATES[report.fates[()]]
     drawing = _boxes(code, fmt).below(paragraph(_arithmetic(code, fmt, after), face="code"), 12)
     value, stored = number_in(before), number_in(after)
-    if fmt.kind != "bool" and isfinite(value) and fate != "undefined":
+    if fmt.kind != "bool" and isfinite(value) and fate not in UNRELATED:
         drawing.below(_rounding(value, stored, fmt), 20)
     caption = f"{exact(before[()])} is stored as {exact(stored)}: {fate}, {meaning(fate, fmt)}."
     return Picture(f"{exact(before[()])} in {fmt.name}", drawing, caption, after)

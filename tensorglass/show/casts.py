@@ -1,5 +1,6 @@
 """The picture of a cast: before and after, with each element's fate."""
 
+from collections.abc import Sequence
 from functools import cache
 from math import isfinite
 from typing import Any
@@ -8,181 +9,134 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Canvas, Key, PlayStep, flow, legend, note, table
+from tensorglass.scene.canvas import Canvas, Key, PlayStep, fits_under, flow, note
 from tensorglass.scene.grid import Axes, Cell, grid, heading
+from tensorglass.scene.images import ImageStyle
 from tensorglass.scene.labels import (
     FLOAT32_DIGITS,
-    FLOAT64_DIGITS,
+    digits_apart,
     exact,
     label,
+    names_of_axes,
     subscript,
     typed_shape,
 )
 from tensorglass.scene.picture import Picture
-from tensorglass.scene.plain_tensor import window_note
-from tensorglass.scene.window import Index, window_on
-from tensorglass.show.histogram import histogram
-from tensorglass.show.number_line import neighbours, number_in, number_line, rounds_to_nearest
+from tensorglass.scene.window import MOST_AS_CELLS, Index, window_on
+from tensorglass.show.cast_blocks import cast_blocks
+from tensorglass.show.conversion import UNRELATED, Conversion
+from tensorglass.show.number_line import neighbours, number_line
 from tensorglass.show.tensors import refused
 from toolkit.errors import ToolkitError
-from toolkit.formats import FORMATS, STRING, Format
+from toolkit.formats import STRING, Format
 from toolkit.ops import cast as casting
 from toolkit.ops.arrays import as_array, index_of
+from toolkit.ops.axes import layout_letters
 from toolkit.ops.bits import pack
-from toolkit.ops.report import FATES, CastReport, cast_and_report
+from toolkit.ops.report import cast_and_report
 
-MOST_AS_CELLS = 96  # in a larger tensor a window would miss the elements that were harmed
-MOST_NUMBER_LINES = 6
+MOST_NUMBER_LINES = 6  # two to a row
 MOST_BITS_PACKED = 48  # six bytes fill one line, and hold whole elements of 2, 4 or 6 bits
 BIT_WIDTH = 16  # pixels
 PADDING = -1  # the owner of a bit that no element has
-MEANINGS = {
-    "exact": "unchanged",
-    "rounded": "moved to a neighbour",
-    "overflowed": "too large: now infinity or NaN",
-    "saturated": "clamped to the limit",
-    "flushed": "too small: now zero",
-    "wrapped": "high bits dropped",
-    "undefined": "ONNX leaves it open",
-}
 
 
-def meaning(fate: str, target: Format) -> str:
-    truncates = fate == "rounded" and target.is_integer and not rounds_to_nearest(target)
-    return "toward zero: the fraction is cut off" if truncates else MEANINGS[fate]
+def cast(
+    x: ArrayLike, to: object, *, layout: str | None = None,
+    axis_names: str | Sequence[str] | None = None, **options: Any,
+) -> Picture:  # fmt: skip
+    """Draw `tk.cast` with these arguments. A large tensor is drawn as a block, with a histogram.
 
-
-def cast(x: ArrayLike, to: object, **options: Any) -> Picture:
-    """Draw `tk.cast` with these arguments. A large tensor is drawn as a histogram."""
+    `axis_names` labels the axes, as in "batch tokens dim". A `layout` with H and W makes an image.
+    """
     before = as_array("cast", x)
     before = before if options.get("out") is None else before.copy()  # `out` may be `x` itself
+    letters = layout_letters("show.cast", layout, before.shape)
+    axes = Axes(names_of_axes("show.cast", axis_names, letters, before.ndim))
     try:
         result, report = cast_and_report(x, to, **options)
     except ToolkitError as error:
-        return refused("cast", [before], error, Axes())
-    after, source, target = as_array("cast", result), FORMATS[report.source], FORMATS[report.target]
-    if before.size > MOST_AS_CELLS and STRING not in (source, target):
-        drawing = histogram(before, report, target).below(_worst(before, after, report))
-    else:
-        drawing = _grids(before, after, report, source, target)
-    drawing.below(
-        legend(
-            (*theme.FATES[fate], f"{count:,} {fate} ({meaning(fate, target)})")
-            for fate, count in report.counts.items()
-            if count
-        )
-    )
-    if 0 < target.bits < 8 and after.size:
-        drawing.below(_packed(after, target))
+        return refused("cast", [before], error, axes)
+    conversion = Conversion(before, as_array("cast", result), report)
+    drawing = None
+    if before.size <= MOST_AS_CELLS:
+        drawing = _as_cells(conversion, FLOAT32_DIGITS) or _as_cells(conversion, None)
+    if drawing is None:
+        style = None if conversion.has_text else ImageStyle.of(before, letters)
+        drawing = cast_blocks(conversion, axes, style)
+    title = f"Cast {typed_shape(before)} to {report.target}"
     caption = str(report).replace(f"{report.source} to {report.target}, ", "")
-    return Picture(f"Cast {typed_shape(before)} to {target.name}", drawing, caption, result)
+    return Picture(title, drawing, caption, result, is_drawing_first=True)
 
 
-def _grids(
-    before: np.ndarray, after: np.ndarray, report: CastReport, source: Format, target: Format
-) -> Canvas:
-    """Before and after as cells. To or from strings, a third grid shows the way back."""
+def _as_cells(conversion: Conversion, digits: int | None) -> Canvas | None:
+    """None if the cells do not fit one screen. Packed bytes and number lines take what is left."""
+    drawing, footer, target = _grids(conversion, digits), conversion.legend(), conversion.target
+    if drawing is None or not fits_under(drawing, footer):
+        return None
+    if 0 < target.bits < 8 and conversion.after.size:
+        with_bytes = Canvas().below(footer).below(_packed(conversion.after, target))
+        footer = with_bytes if fits_under(drawing, with_bytes) else footer
+    lines = _number_lines(conversion)
+    for count in range(MOST_NUMBER_LINES, 0, -2) if lines else ():
+        detail = f"each between its two neighbours in {target.name}"
+        detail = f"the first {count}, {detail}" if len(lines) > count else detail
+        panel = heading("on the number line", detail).below(flow(lines[:count], 26, 10), 6)
+        if fits_under(drawing, panel.below(footer)):
+            return drawing.below(panel)
+    return drawing.below(footer)
+
+
+def _grids(conversion: Conversion, digits: int | None) -> Canvas | None:
+    """Before and after as cells, if all fit. To or from strings, a third shows the way back."""
+    after, source, target = conversion.after, conversion.source, conversion.target
 
     @cache
-    def digits(index: Index) -> int:
-        """Enough to show that a changed value changed."""
-        if STRING in (source, target):
-            return FLOAT64_DIGITS
-        if _fate(report, index) == "exact":
-            return FLOAT32_DIGITS
-        return _digits_apart(before[index], after[index])
-
-    @cache
-    def old(index: Index) -> Cell:
-        return Cell(label(before[index], digits(index)), key=Key("before", index))
-
-    @cache
-    def new(index: Index) -> Cell:
-        sign, colour = theme.FATES[_fate(report, index)]
-        return Cell(f"{sign} {label(after[index], digits(index))}", colour, key=Key("after", index))
+    def cells(index: Index) -> tuple[Cell, Cell]:
+        return conversion.cells(index, digits)
 
     @cache
     def back(index: Index) -> Cell:
         value = casting.cast(np.array(after[index], after.dtype), source)[()]
         return Cell(exact(value), key=Key("back", index))
 
-    panels = {("before", source.name): old, ("after", target.name): new}
+    panels = {
+        ("before", source.name): lambda index: cells(index)[0],
+        ("after", target.name): lambda index: cells(index)[1],
+    }
     if (source is STRING) != (target is STRING):
         panels["and back again", source.name] = back
-    window = window_on(
-        before.shape, lambda index: [cell(index).label for cell in panels.values()], tallest=300
-    )
+    window = window_on(after.shape, lambda index: [cell(index).label for cell in panels.values()])
+    if window.size < after.size:
+        return None
     grids = [heading(*name).below(grid(window, cell), 4) for name, cell in panels.items()]
     drawing = flow(grids, line_gap=10)
     for index in window.indices():
         old_key, new_key = Key("before", index), Key("after", index)
-        words = _story(before, after, index, _fate(report, index), target)
-        drawing.notes[old_key] = words
+        drawing.notes[old_key] = words = conversion.story(index)
         drawing.link(old_key, new_key)
         drawing.link(new_key, Key("back", index))
         drawing.steps.append(PlayStep(words, [(old_key, new_key)]))
-    drawing.below(window_note(window, before.size), 6)
-    if STRING in (source, target) or target.kind == "bool":
-        return drawing
-    changed = [index for index in window.indices() if _fate(report, index) != "exact"]
-    return drawing.below(_number_lines(before, after, changed, target))
-
-
-def _fate(report: CastReport, index: Index) -> str:
-    return FATES[report.fates[index]]
-
-
-def _digits_apart(first: object, second: object) -> int:
-    look_alike = label(first, FLOAT32_DIGITS) == label(second, FLOAT32_DIGITS)
-    return FLOAT64_DIGITS if look_alike else FLOAT32_DIGITS
-
-
-def _story(before: np.ndarray, after: np.ndarray, index: Index, fate: str, target: Format) -> str:
-    change = f"was {exact(before[index])} and is {exact(after[index])}"
-    return f"x{subscript(index)} {change}: {fate}, {meaning(fate, target)}"
-
-
-def _number_lines(
-    before: np.ndarray, after: np.ndarray, changed: list[Index], target: Format
-) -> Canvas:
-    """A number line for each of the first values that went to a neighbour."""
-    lines, count = [], 0
-    for index in changed:
-        value, stored = (number_in(np.asarray(x[index])) for x in (before, after))
-        if isfinite(value) and stored in neighbours(value, target):
-            count += 1
-            if count <= MOST_NUMBER_LINES:
-                keys = Key("before", index), Key("after", index)
-                digits = _digits_apart(value, stored)
-                name = f"x{subscript(index)} = {label(before[index], digits)}"
-                width = theme.ROOM / 2 - 14
-                lines.append(number_line(value, stored, target, width, *keys, name, digits))
-    if not lines:
-        return Canvas()
-    detail = f"each between its two neighbours in {target.name}"
-    detail = f"the first {MOST_NUMBER_LINES}, {detail}" if count > MOST_NUMBER_LINES else detail
-    return heading("on the number line", detail).below(flow(lines, 26, 10), 6)
-
-
-def _worst(before: np.ndarray, after: np.ndarray, report: CastReport) -> Canvas:
-    if not report.worst:
-        return Canvas()
-    fates = [_fate(report, index) for index in report.worst]
-    rows = [
-        (
-            f"x{subscript(index)}",
-            label(before[index], FLOAT32_DIGITS),
-            label(after[index], FLOAT32_DIGITS),
-            fate,
-        )
-        for index, fate in zip(report.worst, fates, strict=True)
-    ]
-    fills = [theme.FATES[fate][1] for fate in fates]
-    keys = [Key("after", index) for index in report.worst]
-    drawing = table(("the worst elements", "before", "after", "fate"), rows, fills, keys)
-    for key, fate in zip(keys, fates, strict=True):
-        drawing.notes[key] = _story(before, after, key.at, fate, FORMATS[report.target])
     return drawing
+
+
+def _number_lines(conversion: Conversion) -> list[Canvas]:
+    """One for each value that went to a neighbour, up to one more than are ever drawn."""
+    lines: list[Canvas] = []
+    target = conversion.target
+    if conversion.has_text or target.kind == "bool":
+        return lines
+    for index in np.ndindex(conversion.before.shape):
+        if conversion.fate(index) in ("exact", *UNRELATED) or len(lines) > MOST_NUMBER_LINES:
+            continue
+        value, stored = conversion.numbers(index)
+        if isfinite(value) and stored in neighbours(value, target):
+            keys = Key("before", index), Key("after", index)
+            digits = digits_apart(value, stored, FLOAT32_DIGITS)
+            name = f"x{subscript(index)} = {label(conversion.before[index], digits)}"
+            width = theme.ROOM / 2 - 14
+            lines.append(number_line(value, stored, target, width, *keys, name, digits))
+    return lines
 
 
 def _packed(after: np.ndarray, target: Format) -> Canvas:

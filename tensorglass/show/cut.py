@@ -4,19 +4,24 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
-from tensorglass.scene.labels import axis_name
+from tensorglass.scene.labels import axis_name, exact, subscript
+from tensorglass.scene.memory import offset_of
 from tensorglass.scene.window import Index
 from toolkit.errors import brief, counted, refusal
 from toolkit.kernels.copy import BYTES_WORTH_A_SHUFFLE, copy_order
 from toolkit.kernels.pool import BYTES_WORTH_A_THREAD
 from toolkit.ops.arrays import is_plain
 
+T = TypeVar("T")
+
 MOST_PIECES_DRAWN = 12
+MOST_LENGTHS_ALIKE = 4  # that a caption lists
 MOST_FROM_A_CUT = 6  # positions on each side that are preferred to the tensor's ends
 # Beyond this size, threads and vector shuffles share the work, and there is no one order to play.
 MOST_BYTES_PLAYED = min(BYTES_WORTH_A_SHUFFLE, BYTES_WORTH_A_THREAD // 2)
@@ -34,7 +39,7 @@ class Cut:
     whole: np.ndarray
     pieces: Sequence[np.ndarray]
     axis: int
-    letters: str  # the layout, if there is one
+    axis_names: Sequence[str]  # a word for each axis, or the layout's letters, or none
     names: Sequence[str] | None
     joining: bool
     views: bool = False
@@ -68,7 +73,7 @@ class Cut:
 
     @property
     def axis_name(self) -> str:
-        return axis_name(self.axis, self.letters)
+        return axis_name(self.axis, self.axis_names)
 
     @cached_property
     def lengths(self) -> list[int]:
@@ -83,6 +88,33 @@ class Cut:
         """The piece that has this position on the whole's axis."""
         return bisect_right(self.starts, position) - 1
 
+    def own_position(self, position: int) -> int:
+        """The same position, as its piece counts it."""
+        return position - self.starts[self.owner(position)]
+
+    def in_order(self, whole: T, pieces: T) -> tuple[T, T]:
+        """The source's, and then the result's."""
+        return (pieces, whole) if self.joining else (whole, pieces)
+
+    def slice_text(self, start: int, length: int) -> str:
+        """Such as `[:, :, 384:768]`."""
+        return f"[{':, ' * self.axis}{start}:{start + length}]"
+
+    def story(self, index: Index) -> str:
+        """One element of the whole: its value, and its place in the whole and in its piece."""
+        piece = self.owner(index[self.axis])
+        own = self.shifted(index, -self.starts[piece])
+        where = (
+            "in the same memory"
+            if self.views
+            else f"at offset {offset_of(self.pieces[piece], own)}"
+        )
+        return (
+            f"{self.whole_name}{subscript(index)} is {exact(self.whole[index])}, at offset "
+            f"{offset_of(self.whole, index)}. "
+            f"It is {self.name(piece)[:40]} {subscript(own)}, {where}"
+        )
+
     def shifted(self, index: Index, by: int) -> Index:
         return (*index[: self.axis], index[self.axis] + by, *index[self.axis + 1 :])
 
@@ -95,7 +127,8 @@ class Cut:
     @cached_property
     def wanted(self) -> list[int]:
         """Positions on the axis, the most telling first: both sides of each cut, then outward."""
-        spans = [range(self.starts[k], self.starts[k + 1]) for k in self.drawn if self.lengths[k]]
+        spans = [range(*ends) for ends in pairwise(self.starts) if ends[0] < ends[1]]
+        del spans[MOST_PIECES_DRAWN - 1 : -1]
         if not spans:
             return []
         # One position of each piece, so that none goes unseen.
@@ -134,6 +167,8 @@ class Cut:
     def caption(self) -> str:
         """The pieces' lengths, and how the kernel copies them."""
         facts = f"{counted(len(self.pieces), 'piece')}, of lengths {brief(self.lengths)}."
+        if len(self.pieces) > MOST_LENGTHS_ALIKE and len(set(self.lengths)) == 1:
+            facts = f"{len(self.pieces):,} pieces, each of length {self.lengths[0]:,}."
         runs = sorted(filter(None, self.runs))
         if not runs:
             return f"{facts} There are no elements to move."
@@ -151,6 +186,12 @@ class Cut:
         runs_each = f"{self.rows:,} runs of {least}{counted(runs[-1], 'element')}"
         return f"{facts} They take turns in memory, so each is copied in {runs_each}."
 
+    @cached_property
+    def _copy_starts(self) -> np.ndarray:
+        """The byte of the whole at which each copy begins, in the kernel's order."""
+        order = copy_order([run * self.whole.itemsize for run in self.runs], self.rows)
+        return np.array([run.start for run in order])
+
     def copy_numbers(self, indices: Sequence[Index]) -> list[int] | None:
         """Which copy moves each of the whole's `indices`, or None if there is no order to show."""
         is_small = self.whole.nbytes < MOST_BYTES_PLAYED
@@ -160,8 +201,7 @@ class Cut:
         if self.obstacle:
             return [self.owner(index[self.axis]) for index in indices]
         size = self.whole.itemsize
-        order = copy_order([run * size for run in self.runs], self.rows)
-        starts = np.array([run.start for run in order])
+        starts = self._copy_starts
         by_start = np.argsort(starts)
         offsets = np.ravel_multi_index(tuple(np.transpose(indices)), self.whole.shape) * size
         holding = starts[by_start].searchsorted(offsets, "right") - 1

@@ -5,18 +5,21 @@ from itertools import islice, product
 import numpy as np
 
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Box, Canvas, Key, flow, note, paragraph
+from tensorglass.scene.canvas import Box, Canvas, Key, fits_under, flow, paragraph
 from tensorglass.scene.grid import heading
-from tensorglass.scene.images import FRAME, ImageStyle, levels_text, tile, zoom_for
+from tensorglass.scene.images import FRAME, ImageStyle, grey_bar, levels_text, tile, zoom_for
 from tensorglass.scene.labels import typed_shape
+from tensorglass.scene.magnifier import framed
 from tensorglass.show.cut import Cut
-from tensorglass.show.cut_layout import WHOLE, arranged, left_out, runs_panel
-from toolkit.errors import brief
+from tensorglass.show.cut_layout import PART, WHOLE, arranged, left_out, runs_panel
+from toolkit.errors import brief, counted
 
 MOST_TILES = 6
 # How wide a photograph may be, so that its pieces, or its three channels, still fit beside it.
 BESIDE_PIECES, BESIDE_CHANNELS = 280, 340
 CHANNEL_SHARE = 0.4  # of the photograph's width, for each of those channels
+SHARES_TRIED = (1, 0.75, 0.55)  # of those widths, until the picture fits one screen
+TALLEST_FRAMED = 110  # a tile under the blocks
 COLOURS = ("red", "green", "blue")
 
 
@@ -31,7 +34,7 @@ class CutImages:
         self.separates_colours = self.depth == 3 and self.letter == "C"
         self.places = self._choose_places()
         widest = BESIDE_CHANNELS if self.separates_colours else BESIDE_PIECES
-        room = theme.ROOM / len(self.places) - 2 * FRAME - 12
+        room = theme.ROOM / len(self.places) - 2 * FRAME - 11
         self.zoom = zoom_for(list(self.images.shape[2:]), min(widest, room))
         if self.letter in "HW" and len(self.places) > 1:
             self.zoom /= 2
@@ -46,20 +49,40 @@ class CutImages:
         wanted = sorted(self.cut.wanted[:MOST_TILES])
         return [(k, 0) if self.letter == "N" else (0, k) for k in wanted]
 
-    def draw(self) -> Canvas:
+    def draw(self) -> Canvas | None:
+        """Source beside result. None where blocks over `planes` say more, or this would not fit."""
+        if self.style.levels is None and self.letter in "NC":
+            return None  # a few planes would not show how many each piece has
+        for share in SHARES_TRIED:
+            drawing, stored = self._tiles(self.zoom * share), runs_panel(self.cut, self._colour)
+            if fits_under(drawing, stored):
+                return drawing.below(stored)
+        return None
+
+    def planes(self) -> Canvas:
+        """The whole's tiles alone, in a frame, to stand under the blocks."""
         cut = self.cut
-        whole = heading(cut.whole_name, typed_shape(cut.whole), is_stacked=True)
-        whole.below(flow([self._whole_tile(*place) for place in self.places], 8), 4)
-        pieces = list(filter(None, map(self._piece, cut.drawn)))
-        drawing = arranged(cut, whole, pieces).below(left_out(cut, len(pieces)), 6)
+        zoom = min(self.zoom, TALLEST_FRAMED / self.images.shape[2])
+        tiles = flow([self._whole_tile(*place, zoom) for place in self.places], 8)
+        for n, c in self.places if self.letter in "NC" and not self.separates_colours else ():
+            piece = cut.owner(n if self.letter == "N" else c)
+            tiles.link(cut.in_order(Key(PART, piece), Key(piece))[1], Key(WHOLE, (n, c)))
+        return framed(f"{self._count()} of {cut.whole_name}", tiles, theme.ROOM)
+
+    def _count(self) -> str:
         total = len(self.images) * self.images.shape[1] // self.depth
-        remarks = []
-        if total > len(self.places):
-            kind = "images" if self.depth == 3 else "planes"
-            remarks.append(f"A window: {len(self.places)} of {total:,} {kind}.")
-        if self.style.levels is None:
-            remarks.append("Each plane runs from black to white over the values under it.")
-        return drawing.below(note(" ".join(remarks)), 6).below(runs_panel(cut, self._colour))
+        kind = "image" if self.depth == 3 else "plane"
+        return f"{len(self.places)} of the {counted(total, kind)}" if total > 1 else f"the {kind}"
+
+    def _tiles(self, zoom: float) -> Canvas:
+        cut = self.cut
+        detail = typed_shape(cut.whole)
+        if len(self.images) * self.images.shape[1] > self.depth * len(self.places):
+            detail += f", {self._count()}"
+        whole = heading(cut.whole_name, detail, is_stacked=True)
+        whole.below(flow([self._whole_tile(*place, zoom) for place in self.places], 8), 4)
+        pieces = [panel for number in cut.drawn if (panel := self._piece(number, zoom))]
+        return arranged(cut, whole, pieces).below(left_out(cut, len(pieces)), 6)
 
     def _colour(self, piece: int) -> str:
         """A colour channel is framed in its own colour, since any other would mislead."""
@@ -77,41 +100,40 @@ class CutImages:
         n, c = key.at
         levels = self.style.levels_for(self.images[n, c : c + self.depth])
         canvas = tile(planes, levels, zoom, frame, key)
-        room = max(canvas.width + 4, 90)
-        lines = [words] if words else []
+        width = canvas.width
         if self.style.levels is None:
-            lines.append(levels_text(levels))
-        for line in lines:
-            canvas.text(0, canvas.height + 9, line, theme.SMALL, theme.MUTED, room=room)
+            canvas.below(grey_bar(levels, width), 3)
+        if words:
+            canvas.text(FRAME - 1, canvas.height + 8, words, theme.SMALL, room=max(width, 104))
         name = self.cut.whole_name if key.tensor == WHOLE else self.cut.name(key.tensor)
         canvas.notes[key] = f"{name} {words}: black to white is {levels_text(levels)}"
         return canvas
 
-    def _whole_tile(self, n: int, c: int) -> Canvas:
+    def _whole_tile(self, n: int, c: int, zoom: float) -> Canvas:
         cut, frame, words = self.cut, theme.RULE, self._place_name(n, c, self.depth)
         if self.letter in "NC" and not self.separates_colours:
             piece = cut.owner(n if self.letter == "N" else c)
             frame, words = self._colour(piece), f"{words} {cut.tag(piece)}"
         planes, key = self.images[n, c : c + self.depth], Key(WHOLE, (n, c))
-        canvas = self._tile(planes, key, self.zoom, frame, words)
+        canvas = self._tile(planes, key, zoom, frame, words)
         if self.letter in "HW":  # each piece's stretch of the frame takes its colour
-            bands = [self._band(piece, Key(piece, (n, c))) for piece in cut.drawn]
+            bands = [self._band(piece, Key(piece, (n, c)), zoom) for piece in cut.drawn]
             canvas.marks[1:1] = bands  # over the frame, and under the image
         return canvas
 
-    def _band(self, piece: int, key: Key) -> Box:
-        height, width = (side * self.zoom + 2 * FRAME for side in self.images.shape[2:])
-        start = FRAME + self.cut.starts[piece] * self.zoom
-        length = self.cut.lengths[piece] * self.zoom
+    def _band(self, piece: int, key: Key, zoom: float) -> Box:
+        height, width = (side * zoom + 2 * FRAME for side in self.images.shape[2:])
+        start = FRAME + self.cut.starts[piece] * zoom
+        length = self.cut.lengths[piece] * zoom
         if self.letter == "W":
             return Box(start, 0, length, height, self._colour(piece), key=key)
         return Box(0, start, width, length, self._colour(piece), key=key)
 
-    def _piece(self, number: int) -> Canvas | None:
+    def _piece(self, number: int, zoom: float) -> Canvas | None:
         """Its part of each tile of the whole. None if it has a part in none of them."""
         cut, piece = self.cut, self.cut.pieces[number]
         start, stop = cut.starts[number : number + 2]
-        images, depth, zoom, places = self.style.nchw(piece), self.depth, self.zoom, self.places
+        images, depth, places = self.style.nchw(piece), self.depth, self.places
         is_channel = self.separates_colours and stop - start < 3  # too few to show in colour
         if is_channel:
             depth, zoom, places = 1, zoom * CHANNEL_SHARE, [(0, c) for c in range(start, stop)]

@@ -20,10 +20,10 @@ from toolkit.ops.report import BLOCK, FATES, CastReport
 
 OCTAVES = 1100  # float64 reaches 2**-1074 and 2**1024
 LARGEST_EXPONENT = 1023  # of a float64
-TOP, HEIGHT, MOST_BARS = 36, 150, 96
+TOP, HEIGHT, MOST_BARS = 30, 84, 96
 BOTTOM = TOP + HEIGHT
 SHORTEST_BAR = 6  # for one element, whose logarithm is 0
-MOST_X_TICKS, MOST_Y_STEPS = 8, 5
+MOST_X_TICKS, MOST_Y_STEPS = 8, 3
 PLOT_WIDTH = theme.ROOM - LEFT - 24
 
 
@@ -62,9 +62,9 @@ def histogram(x: np.ndarray, report: CastReport, target: Format) -> Canvas:
     tally = _tally(x, report, target)
     off_axis = x.size - int(tally.sum())
     kinds = "zero, infinite or NaN" if target.is_float else "infinite or NaN"
-    aside = f" {off_axis:,} elements are {kinds}, and have no bar." if off_axis else ""
+    aside = f" {off_axis:,} that are {kinds} have no bar." if off_axis else ""
     if off_axis == x.size:
-        return note(aside.strip())
+        return note(f"Every element is {kinds}, so there is no histogram.")
 
     used = np.flatnonzero(tally.any(axis=1)) - OCTAVES
     low, high = _held_octaves(target)
@@ -94,9 +94,10 @@ def histogram(x: np.ndarray, report: CastReport, target: Format) -> Canvas:
         draw_y_tick(canvas, BOTTOM - heights.pixel(decade), label(10.0**decade))
     draw_frame(canvas, TOP, BOTTOM, PLOT_WIDTH)
     _draw_x_ticks(canvas, across, target)
-    what = "size, without its sign" if target.is_float else "value"
-    scales = f"Across: each element's {what}. Up: how many. Both scales are logarithmic."
-    return canvas.below(note(scales + aside), 4)
+    what = "size" if target.is_float else "value"
+    scales = f"How many have each {what}, on log scales.{aside}"
+    canvas.text(LEFT, canvas.height + 9, scales, theme.SMALL, theme.MUTED, room=theme.ROOM - LEFT)
+    return canvas
 
 
 def _held_octaves(target: Format) -> tuple[float, float]:
@@ -120,7 +121,7 @@ def _draw_zones(canvas: Canvas, low: float, high: float, target: Format) -> None
     least = target.tiniest if target.is_float else target.lowest
     words = f"{target.name} holds {label(least)} to {label(target.largest)}"
     middle = min(max((low + high) / 2, 260), theme.ROOM - 260)  # the longest words stay on the page
-    canvas.text(middle, TOP - 22, words, colour=theme.ACCENT, face="bold", align=0.5)
+    canvas.text(middle, TOP - 20, words, colour=theme.ACCENT, face="bold", align=0.5)
 
 
 def _draw_bar(

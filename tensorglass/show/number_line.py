@@ -10,13 +10,13 @@ import numpy as np
 
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas
-from tensorglass.scene.labels import FLOAT64_DIGITS, exact, label
+from tensorglass.scene.labels import FLOAT64_DIGITS, digits_apart, exact, label
 from toolkit.formats import FLOAT64, STRING, UNSIGNED, Format
 from toolkit.ops.cast import cast, source_format
 
 Number = int | float
 MARKER = 12
-LOWER_AT, UPPER_AT = 0.19, 0.81  # shares of the line's width, which leave room beyond each
+LOWER_AT, UPPER_AT = 0.22, 0.78  # shares of the line's width, which leave room beyond each
 MOST_BEYOND = Fraction(1, 4)  # of the gap between the two; a value further out is drawn there
 MOST_BITS_LISTED = 16  # up to here, all of a type's values make a short list
 
@@ -62,6 +62,7 @@ def number_line(
 ) -> Canvas:  # fmt: skip
     """The value's marker has the key `source`, and that of the neighbour it went to, `target`."""
     lower, upper = neighbours(value, fmt)
+    digits = digits_apart(lower, upper, digits)
     share = (Fraction(value) - Fraction(lower)) / (Fraction(upper) - Fraction(lower))
     near = min(max(share, -MOST_BEYOND), 1 + MOST_BEYOND)
     left, right, y = LOWER_AT * width, UPPER_AT * width, 28.0
@@ -75,7 +76,7 @@ def number_line(
         canvas.add(Box(x - MARKER / 2, y - MARKER / 2, MARKER, MARKER, fill, theme.ACCENT, key))
         face = "bold" if chosen else "plain"
         text = label(neighbour, digits)
-        canvas.text(x, y + 18, text, theme.SMALL, face=face, align=0.5, room=0.38 * width)
+        canvas.text(x, y + 18, text, theme.SMALL, face=face, align=0.5, room=2 * left)
     x = left + float(near) * (right - left)
     canvas.add(Box(x - 3, y - 10, 6, 20, theme.ALARM, key=source))
     words = f"{name or exact(value)}{'' if near == share else ', further out'}"
