@@ -1,4 +1,4 @@
-"""Real JupyterLab under Chromium, on this machine's loopback, with everything in one folder."""
+"""Real browsers, and real JupyterLab on this machine's loopback, with everything in one folder."""
 
 import json
 import os
@@ -21,25 +21,57 @@ QUIET = [
     "--disable-quic",
     "--no-first-run",
 ]
+QUIET_FIREFOX = {
+    "network.dns.disabled": True,  # so that what is not named here can still reach nothing
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.sntp.pools": "",
+    "dom.push.connection.enabled": False,
+    "browser.region.network.url": "",
+    "browser.safebrowsing.update.enabled": False,
+    "browser.newtabpage.enabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "datareporting.healthreport.documentServerURI": "",
+    "extensions.webservice.discoverURL": "",
+    "extensions.systemAddon.update.enabled": False,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",  # Firefox's own way to say "none"
+}
+COMMANDS = {
+    "Chromium": ["chromium", "chromium-browser", "google-chrome"],
+    "Firefox": ["firefox-esr", "firefox"],
+}
 
 
-def chromium():
-    found = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
+def installed(name):
+    found = next(filter(None, map(shutil.which, COMMANDS[name])), None)
     if found is None and not os.environ.get("CI"):
-        pytest.skip("there is no Chromium on the PATH")
-    assert found, "CI must have Chromium"
+        pytest.skip(f"there is no {name} on the PATH")
+    assert found, f"CI must have {name}"
     return found
 
 
+def chromium():
+    return installed("Chromium")
+
+
 @contextmanager
-def browser():
+def browser(name="Chromium"):
     from playwright.sync_api import sync_playwright
 
-    path = chromium()
+    path = installed(name)
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=path, args=QUIET)
+        if name == "Firefox":
+            # This channel speaks WebDriver BiDi, so it needs none of Playwright's own patches.
+            launched = playwright.firefox.launch(
+                channel="moz-firefox",
+                executable_path=path,
+                firefox_user_prefs=QUIET_FIREFOX,
+                env=os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},  # or it keeps its server
+            )
+        else:
+            launched = playwright.chromium.launch(executable_path=path, args=QUIET)
         yield launched
         launched.close()
 

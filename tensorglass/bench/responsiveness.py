@@ -73,6 +73,7 @@ def _repaints() -> Iterator[Figure]:
     from tensorglass import explore
 
     grid = np.arange(400).reshape(20, 20) % 100
+    qkv = np.random.default_rng(0).standard_normal((2, 8, 1152), np.float32)
     changes: list[tuple[str, Any, str, list[object]]] = [
         ("split", explore.split(), "count", [2, 3]),
         ("cat", explore.cat(), "reverse", [True, False]),
@@ -83,6 +84,7 @@ def _repaints() -> Iterator[Figure]:
         ("pipeline", explore.pipeline(), "prefetch", [3, 2]),
         ("nodes", explore.nodes(), "node", [1, 2]),
         ("split of 400 cells", explore.split(grid, axis=1), "count", [2, 3]),
+        ("split of (2, 8, 1152)", explore.split(qkv, axis=2), "count", [2, 3]),
     ]
     for name, explorer, control, values in changes:
         change = partial(_set_next, explorer.controls[control], cycle(values))

@@ -3,6 +3,7 @@
 Lines are built from checked integers and names in the format table, never from a user's text.
 """
 
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -105,9 +106,23 @@ def in_runtime(code: str, inputs: Inputs, opset: int = 23, to: Format | None = N
         try:
             return one_node_model(code, inputs, opset, to).run(inputs)
         except ToolkitError as error:  # the runtime's own words, without ours around them
-            raise ValueError(error.detail.split("Status Message: ")[-1] or error.cause) from None
+            raise ValueError(without_source_code(error.detail) or error.cause) from None
 
     return attempt("ONNX Runtime", onnxruntime.__version__, code, run)
+
+
+def without_source_code(message: str) -> str:
+    """ONNX Runtime's reason, less the place and the condition in its C++ that come before it.
+
+    >>> without_source_code("split.cc:81 Compute n >= 0 was false. All values must be >= 0")
+    'All values must be >= 0'
+    """
+    reason = message.split("Status Message: ")[-1].strip()
+    if re.fullmatch(r"sto[a-z]+", reason):  # all that it says is the C++ function that raised
+        return "It cannot read this text as a number."
+    for preamble in (r"^.* was false\. (?=\S)", r"^.*\[with .*\] ", r"^\S+\.(?:cc|h):\d+ \S+ "):
+        reason = re.sub(preamble, "", reason, flags=re.DOTALL)
+    return reason
 
 
 def numpy_type(fmt: Format) -> str:

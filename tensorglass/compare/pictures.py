@@ -18,6 +18,7 @@ from tensorglass.scene.lettering import width_of
 from tensorglass.scene.picture import Picture
 from toolkit.errors import brief
 from toolkit.ops.arrays import as_array
+from toolkit.ops.axes import resolve_axis
 from toolkit.ops.cat import listed
 
 LEFT = 204  # the room for a framework's name and version
@@ -46,7 +47,8 @@ def split(
             lengths = f"lengths {[piece.size for piece in result]}"
             return _strip(cells, _width(cells)).below(note(lengths), 2)
         shapes = [Cell(brief(p.shape), theme.piece_colour(k)) for k, p in enumerate(result)]
-        return _strip(shapes, _width(shapes))
+        dim = resolve_axis("compare.split", axis, layout, array.shape)
+        return _to_scale(shapes, [piece.shape[dim] for piece in result])
 
     return _picture(f"Split {typed_shape(array)} in each framework", trials, pieces)
 
@@ -148,6 +150,19 @@ def _strip(cells: Sequence[Cell | None], width: float) -> Canvas:
     return canvas
 
 
+def _to_scale(cells: Sequence[Cell], lengths: Sequence[int]) -> Canvas:
+    """Each cell has room for its label, and a share of the rest that goes by its length."""
+    least = _width(cells)
+    spare = ROOM - least * len(cells)
+    if spare < 0:
+        return _strip(cells, least)
+    canvas = Canvas()
+    for cell, length in zip(cells, lengths, strict=True):
+        left = canvas.width + 2 if canvas.marks else 0
+        canvas.cell(left, 0, least + spare * length / (sum(lengths) or 1), *cell)
+    return canvas
+
+
 def _picture(
     title: str, trials: Sequence[Trial], draw: Callable[[Sequence[np.ndarray]], Canvas],
     drawing: Canvas | None = None, remark: str = "",
@@ -159,6 +174,8 @@ def _picture(
     differing = list(dict.fromkeys(trial.framework for trial in trials if trial.agrees is False))
     if differing:
         caption = f"Unlike the ONNX spec here: {', '.join(differing)}."
+    elif trials[0].result is None:
+        caption = "All agree here: none that was tried accepts this."
     else:
         caption = "All agree where ONNX has a rule." if remark else "All agree here."
     return Picture(title, drawing, caption + remark, tuple(trials))

@@ -126,7 +126,7 @@ def _nntrainer(
 ) -> Trial:
     """A split by `how`, a count or a list of sizes; or with None, a cat.
 
-    Its tensors have four axes, numbered N, C, H, W whichever way they are stored.
+    Its tensors always have four axes, numbered N, C, H, W whichever way they are stored.
     """
     shape = _fullest_shape(tensors)
     letters, our_axis = layout_letters("", layout, shape), resolve_axis("", axis, layout, shape)
@@ -136,10 +136,11 @@ def _nntrainer(
         our_axis = letters.index("NCHW"[its_axis])
 
     def run() -> Any:
+        call = "cat" if how is None else "split"
         if len(shape) > 4:
             raise refusal("", "Its tensors have at most four axes.")
         if lacking := {type_name(x.dtype) for x in tensors} - {"float32", "float16"}:
-            raise refusal("", f"Its tensors are float32 or float16, not {min(lacking)}.")
+            raise refusal("", f"Its {call} takes only float32 or float16, not {min(lacking)}.")
         if any(x.size == 0 for x in tensors):
             raise refusal("", "Its tensors have no extent of 0.")
         if how is None:
@@ -158,7 +159,9 @@ def _nntrainer_cat(tensors: Sequence[np.ndarray], axis: int) -> Any:
         raise refusal("", "It wants two tensors or more.")
     if len({format_of(x.dtype) for x in tensors}) > 1:
         raise refusal("", "Its tensors must have one dtype.")
-    return cat(tensors, axis)
+    # To it, (3,) and (1, 3) are the same shape: (1, 1, 1, 3).
+    rank = len(_fullest_shape(tensors))
+    return cat([x.reshape((1,) * (rank - x.ndim) + x.shape) for x in tensors], axis)
 
 
 def _nntrainer_split(x: np.ndarray, how: int | list[int], axis: int) -> Any:

@@ -4,8 +4,10 @@ Each runs the real operation, describes what happened, and then draws that descr
 operation raises, the picture shows the inputs and the error. Read `tensors.py` first: it is the
 shortest whole picture. Each of the others starts in the first file named here:
 
-- split and cat: `split_cat.py`. `cut.py` describes either, and the other `cut_` files draw it.
-- cast: `casts.py`, with `histogram.py` for a large tensor.
+- split and cat: `split_cat.py`. `cut.py` describes either, and the `cut_` files draw it as
+  cells, blocks or images.
+- cast: `casts.py`. `conversion.py` describes it. `cast_blocks.py` and `histogram.py` draw a
+  large one.
 - bits: `bit_fields.py`. It shares `number_line.py` with cast.
 - quantize: `scales.py`. `round_trip.py` describes it, and `scale_lines.py` draws a group's grid.
   `schemes.py` measures the other schemes, and `scheme_chart.py` draws them.

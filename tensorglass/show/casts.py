@@ -134,7 +134,8 @@ def _number_lines(conversion: Conversion) -> list[Canvas]:
             keys = Key("before", index), Key("after", index)
             digits = digits_apart(value, stored, FLOAT32_DIGITS)
             name = f"x{subscript(index)} = {label(conversion.before[index], digits)}"
-            width = theme.ROOM / 2 - 14
+            is_long = digits_apart(*neighbours(value, target), digits) > FLOAT32_DIGITS
+            width = theme.ROOM if is_long else theme.ROOM / 2 - 14
             lines.append(number_line(value, stored, target, width, *keys, name, digits))
     return lines
 

@@ -16,7 +16,7 @@ from toolkit.ops.cast import cast, source_format
 
 Number = int | float
 MARKER = 12
-LOWER_AT, UPPER_AT = 0.22, 0.78  # shares of the line's width, which leave room beyond each
+LOWER_AT, UPPER_AT = 0.19, 0.81  # shares of the line's width, which leave room beyond each
 MOST_BEYOND = Fraction(1, 4)  # of the gap between the two; a value further out is drawn there
 MOST_BITS_LISTED = 16  # up to here, all of a type's values make a short list
 

@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
 
 import toolkit as tk
+from tensorglass.scene.canvas import Box
 
 
 def by_code(picture):
@@ -85,3 +88,31 @@ def test_nntrainer_has_two_types_and_no_empty_tensors(x, cause):
     for picture in (tk.compare.split(x, 2), tk.compare.cat([x, x])):
         trial = picture.result[-1]
         assert cause in trial.refusal and trial.agrees == (not cause)
+
+
+def test_nntrainer_joins_tensors_of_different_ranks_since_all_of_its_have_four_axes():
+    picture = tk.compare.cat([np.float32([[1, 2, 3]]), np.float32([4, 5, 6])])
+    assert picture.result[-1].result[0].tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert picture.caption == "Unlike the ONNX spec here: NNTrainer."
+    assert "Its cat takes only" in tk.compare.cat([[1], [2]]).result[-1].refusal
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tk.compare.cat([np.ones((1, 3)), np.ones(3)]), "rank"),
+        (lambda: tk.compare.cat([np.ones(3), np.ones((1, 3))], 1), "axis"),
+        (lambda: tk.compare.cat([np.ones((2, 3)), np.ones((3, 3))], 1), "must match"),
+        (lambda: tk.compare.split(np.ones(5), [-1, 6]), "must be >= 0"),
+        (lambda: tk.compare.cast(["a"], "int32"), "as a number"),
+    ],
+)
+def test_the_runtimes_reason_has_none_of_its_source_code(call, words):
+    reason = call().result[1].refusal
+    assert words in reason and not re.search(r"::|\.(cc|h):|was false|\[with", reason)
+
+
+def test_the_pieces_of_a_large_tensor_are_wider_the_longer_they_are():
+    picture = tk.compare.split(np.ones((2, 8, 960), "f4"), sizes=[576, 192, 192], axis=2)
+    q, k, v = [mark.width for mark in picture.drawing.marks if isinstance(mark, Box)][:3]
+    assert q > 1.5 * k and k == v

@@ -155,7 +155,7 @@ def test_names_follow_their_pieces_for_as_long_as_they_fit():
         assert ("K" in texts(explorer.picture)) == has_names
     explorer = explore.cat([[1], [2, 3]], names=["one", "two"])
     explorer.controls["reverse"].value = True
-    assert "result[0], at offset 0, is two [0], at offset 0" in explorer.stage.value
+    assert "result[0] is 2, at offset 0. It is two [0], at offset 0" in explorer.stage.value
     with pytest.raises(tk.ToolkitError, match="one string for each"):
         explore.split(np.arange(6), 2, names=["Q", "K", "V"])
 

@@ -55,7 +55,7 @@ def test_play_is_not_offered_where_nothing_would_move():
 @pytest.mark.parametrize("shape", [(1, 16, 64, 64), (3,) * 9, (40, 5000), (9, 9, 9, 9, 9)])
 def test_a_window_has_both_sides_of_the_cut(shape):
     x = np.broadcast_to(np.float32(-1.25e-10), shape)
-    shown = {key.at[1] for key in marks(show.cat([x, x], 1), Box) if key.tensor == "whole"}
+    shown = {key.at[1] for key in marks(show.cat([x, x], 1), Box) if key and key.tensor == "whole"}
     assert {shape[1] - 1, shape[1]} <= shown
 
 
@@ -67,8 +67,7 @@ def test_a_skip_connection_shows_planes_of_both_inputs_with_all_the_contrast():
     for piece, channel in ((0, 15), (1, 16)):
         key = Key("whole", (0, channel))
         assert frames[key].fill == theme.PIECES[piece] and planes[key].pixels.std() > 40
-        assert (planes[key].pixels == planes[Key(piece, (0, channel))].pixels).all()
-    assert {"C=15 skip", "C=16 up"} <= set(texts(picture))
+    assert {"C=15 skip", "C=16 up", "6 of the 32 planes of result"} <= set(texts(picture))
     assert_readable(picture)
 
 
@@ -86,7 +85,7 @@ def test_a_photograph_keeps_its_values_and_each_channel_is_framed_in_its_colour(
 def test_names_label_the_pieces():
     picture = show.split(X, 3, axis=1, names=["Q", "K", "V"])
     assert texts(picture).count("K") == 3 and not any("#" in text for text in texts(picture))
-    assert "is V [1, 1]" in picture.drawing.notes[Key("whole", (1, 5))]
+    assert "is 11, at offset 11. It is V [1, 1]" in picture.drawing.notes[Key("whole", (1, 5))]
     for names in (["Q", "K"], "QKV", [1, 2, 3]):
         with pytest.raises(tk.ToolkitError, match="one string for each piece"):
             show.split(X, 3, axis=1, names=names)

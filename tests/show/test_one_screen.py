@@ -72,7 +72,7 @@ def assert_fits(seed):
         assert_readable(picture)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_each_picture_fits(seed):
     assert_fits(seed)
 

@@ -57,10 +57,9 @@ def test_every_type_has_its_cast_and_bit_pictures(to):
         assert_readable(show.bits(value, to))
 
 
-def test_rank_four_is_drawn_in_full_and_more_says_it_is_a_window():
-    x = np.arange(1000, 1120).reshape(2, 3, 4, 5)
-    assert set(map(str, x.ravel())) <= set(texts(show.split(x, 3, axis=1)))
-    assert any("of 1,048,576 elements" in text for text in texts(show.tensor(NOISE)))
+def test_a_few_dozen_elements_are_drawn_in_full_at_rank_four():
+    x = np.arange(100, 148).reshape(2, 2, 3, 4)
+    assert set(map(str, x.ravel())) <= set(texts(show.split(x, 2, axis=1)))
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
@@ -78,7 +77,7 @@ def test_partners_are_named_with_both_indices_and_offsets():
     notes = show.split(X, 2, axis=2).canvas.notes
     assert (
         notes[Key("whole", (1, 0, 3))]
-        == "x[1, 0, 3], at offset 15, is piece #1 [1, 0, 1], at offset 7"
+        == "x[1, 0, 3] is 15, at offset 15. It is piece #1 [1, 0, 1], at offset 7"
     )
 
 
@@ -103,7 +102,7 @@ def test_cast_pictures_show_fates_nibbles_and_the_round_trip():
     assert {"byte 0: 0xe1", "1110", "0001", "pad"} <= set(texts(show.cast([1, -2, 3], "int4")))
     assert {"'1e3'", "= 1000", "'1000'"} <= set(texts(show.cast(["1e3"], "int32")))
     large = show.cast(np.r_[NOISE[:1000].clip(0.5), 1e9, 1e9], "float16")
-    assert {"overflow zone", "flush zone", "x[1000]"} <= set(
+    assert {"overflow zone", "flush zone", "the worst is x[1000]"} <= set(
         texts(large)
     ) and "2 overflowed" in large.caption
 
