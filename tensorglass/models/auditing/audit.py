@@ -135,6 +135,8 @@ def _experiment(subject: Subject, narrowing: Narrowing, found: Audit) -> Audit:
             return replace(found, doubt=f"It raised {error.__cause__!r}.")
         return replace(found, doubt=f"The cause: {error.cause} {error.mend}".strip())
     found = _in_doubt_if_clear(replace(found, outcome=compare(outputs, expected)), subject.unseen)
+    if found.scheme and sum(subject.passed_over.values()) > sum(k.size for k in subject.layers):
+        found = _in_doubt_if_clear(found, "Most of its weights could not be quantised.")
 
     if found.survives is False and compare(subject.run({}), expected).error > found.tolerance:
         found = replace(found, doubt="Two runs of the original differ by more than the tolerance.")
@@ -171,6 +173,11 @@ def _about_scheme(found: Audit, weights: QuantisedWeights, scaling: Scaling) -> 
         "matrix products and convolutions. Embeddings, a layer that shares their weight, biases "
         "and activations stayed as they are."
     )
+    if others := weights.subject.passed_over:
+        method += (
+            f" So did {sum(others.values()):,} values that no plain product was seen to read, in "
+            f"{brief(list(others))}."
+        )
     if (scaling.blocks or scaling.options.get("block")) and not scaling.has_axis:
         method += " A block runs along the values that are summed into one output channel."
     return replace(found, method=method, layer_count=len(layers), bits=bits)

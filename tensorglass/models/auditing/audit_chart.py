@@ -136,7 +136,13 @@ def _name_steps(canvas: Canvas, growth: Sequence[Growth]) -> None:
             share, word = k / max(count - 1, 1), result.where.split(" ")[0].rstrip(",")
             x, align = LEFT + 10 + (WIDTH - 20) * share, 0.75 if share == 1 else 0.5
             canvas.text(
-                x, y, word, theme.SMALL, theme.MUTED, align=align, room=min(0.8 * WIDTH / count, 80)
+                x,
+                y,
+                word,
+                theme.SMALL,
+                theme.MUTED,
+                align=align,
+                room=min(0.95 * WIDTH / count, 80),
             )
         return
     middle = f"{count:,} results"

@@ -9,10 +9,10 @@ import onnx.inliner
 
 from tensorglass.models.auditing.narrowing import Narrowing
 from tensorglass.models.auditing.outcome import is_float
-from tensorglass.models.auditing.subject import Array, Arrays, Layer, Place, See, Touch
+from tensorglass.models.auditing.subject import Array, Arrays, Layer, Place, See, Touch, WeightUses
 from tensorglass.models.capture import Stepper, blaming_seeded_feeds
 from tensorglass.models.dataflow import RESHAPES, GraphStep, last_uses, steps_in
-from tensorglass.models.graph import constant_of
+from tensorglass.models.graph import STANDARD_DOMAINS, constant_of
 from toolkit.errors import brief
 from toolkit.inference.onnx_files import OnnxFile
 from toolkit.inference.onnx_graphs import subgraphs
@@ -21,6 +21,7 @@ from toolkit.inference.onnx_graphs import subgraphs
 MOVES = (*RESHAPES, "Split", "Slice", "Expand", "Tile", "Gather", "Cast", "CastLike", "Dropout")
 READS_NO_VALUES = ("Shape", "Size")
 CONSTANTS = ("Constant", "ConstantOfShape")
+OTHER_PRODUCTS = ("Einsum", "LSTM", "GRU", "RNN", "DeformConv")
 IMITATION = (
     "This is an imitation, since ONNX Runtime cannot compute in most narrow types on a CPU: "
     "each {} was rounded to {}, and constants were saturated, as converters do. Inside a node "
@@ -41,9 +42,14 @@ class OnnxSubject:
         self.stepper = Stepper("audit", file, feeds)
         self.notes: list[str] = []
         self.layers: list[Layer] = []
+        self.passed_over: dict[str, int] = {}
         self.places: list[Place] = []
         self.unseen = ""
-        what = "integer tensor" if narrowing.is_for_indices else "input, weight and result"
+        what = (
+            "64-bit integer tensor, and no float,"
+            if narrowing.is_for_indices
+            else "input, weight and result"
+        )
         self.cast_method = IMITATION.format(what, narrowing.target.name)
         self._stored = dict(self.stepper.weights)  # with those of branches and Constant nodes
         self._branches: dict[tuple[GraphStep, bool], tuple[list[GraphStep], list[str]]] = {}
@@ -54,7 +60,7 @@ class OnnxSubject:
             return self._play(self.stepper.run, weights, see)
         finder = _LayerFinder(self)
         outputs = self._play(finder.step, {}, see)
-        self.layers = [k for name, k in finder.layers.items() if name not in finder.looked_up]
+        self.layers, self.passed_over = finder.found.layers, finder.found.passed_over
         return outputs
 
     def run_cast(self, see: See) -> Arrays:
@@ -216,13 +222,12 @@ class _LayerFinder:
 
     def __init__(self, subject: OnnxSubject) -> None:
         self.subject = subject
-        self.layers: dict[str, Layer] = {}
-        self.looked_up: set[str] = set()  # tables of embeddings
+        self.found = WeightUses()
         self._views: dict[str, tuple[str, list[int]]] = {}  # a weight, and the order of its axes
 
     def step(self, step: GraphStep, inputs: list[Any]) -> list[Any]:
         made = self.subject.stepper.run(step, inputs)
-        for k, (name, x) in enumerate(zip(step.inputs[:2], inputs, strict=False)):
+        for k, (name, x) in enumerate(zip(step.inputs, inputs, strict=True)):
             if not (is_float(x) and x.ndim > 1 and x.size):
                 continue
             if self.subject.is_stored(name):
@@ -238,15 +243,19 @@ class _LayerFinder:
         elif step.op in ("Identity", "Cast"):
             self._views[step.outputs[0]] = weight, axes
         elif step.op == "Gather":
-            self.looked_up.add(weight)
+            self.found.looked_up.add(weight)
         elif (axis := _output_axis(step, k)) is not None:
             text = weight if "." in weight else f"{weight} (of {_scope(step) or step.name})"
             layer = Layer(Place("layer", weight, text), x.size, 8 * x.itemsize, axes[axis])
-            self.layers.setdefault(weight, layer)
+            self.found.multiplied.setdefault(weight, layer)
+        elif step.op in OTHER_PRODUCTS or (step.node and step.node.domain not in STANDARD_DOMAINS):
+            self.found.read[weight] = x.size
 
 
 def _output_axis(step: GraphStep, k: int) -> int | None:
     """The axis of input `k` that runs along the result's channels, if this is a product."""
+    if k > 1:  # a bias
+        return None
     if step.op == "MatMul":
         return (-2, -1)[k]
     if step.op == "Gemm":

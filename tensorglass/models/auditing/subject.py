@@ -45,6 +45,24 @@ class Layer(NamedTuple):
         return np.ascontiguousarray(np.moveaxis(rows.reshape(shape), 0, self.output_axis))
 
 
+class WeightUses:
+    """What one run did with the weights that have two axes or more."""
+
+    def __init__(self) -> None:
+        self.multiplied: dict[str, Layer] = {}
+        self.looked_up: set[str] = set()  # tables of embeddings
+        self.read: dict[str, int] = {}  # the size of each that may have been in a product
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for name, layer in self.multiplied.items() if name not in self.looked_up]
+
+    @property
+    def passed_over(self) -> dict[str, int]:
+        known = {*self.multiplied, *self.looked_up}
+        return {name: size for name, size in self.read.items() if name not in known}
+
+
 # Is shown each result of a run, under a name that is the same in every run.
 See = Callable[[str, Array], None]
 # Is given each float tensor that a wide place "reads" or "makes", and returns what to use instead.
@@ -60,6 +78,7 @@ class Subject(Protocol):
     label: str
     notes: list[str]
     layers: list[Layer]  # known once `run` has been called
+    passed_over: dict[str, int]  # weights that an unknown product may have read, with their sizes
     places: list[Place]  # known once `run_cast` has been called
     unseen: str  # what of the model cannot be narrowed, as a sentence; or ""
     cast_method: str  # what `run_cast` does, as a sentence

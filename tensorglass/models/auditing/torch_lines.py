@@ -70,6 +70,12 @@ class Tracer(CallWatcher):
         self.see, self._counts = see, Counter[str]()
 
     def on_call(self, call: Call) -> Any:
+        # An exported graph calls "linear.default", from a file that is renamed at each copy.
+        if call.line and call.line.file.startswith("<eval_with_key>"):
+            call = call._replace(line=call.line._replace(file="<graph>"))
+        return self.handle(call._replace(op=call.op.partition(".")[0]))
+
+    def handle(self, call: Call) -> Any:
         result = call.run()
         if not only_moves(call):
             self.show(call, result)
@@ -114,7 +120,7 @@ class WideLines(Tracer):
         if self._seems_narrow(x):
             super().shown(name, x)
 
-    def on_call(self, call: Call) -> Any:
+    def handle(self, call: Call) -> Any:
         if only_moves(call):
             return self._moved(call)
         given = torch_tensors_in([call.args, call.kwargs])

@@ -10,9 +10,9 @@ import torch
 
 from tensorglass.models.auditing.narrowing import Narrowing
 from tensorglass.models.auditing.subject import Array, Arrays, Layer, Place, See, Touch
+from tensorglass.models.auditing.torch_layers import LayerFinder
 from tensorglass.models.auditing.torch_lines import Tracer, WideLines, is_dense_float
 from tensorglass.models.torch_calls import (
-    Call,
     call_model,
     evaluating,
     output_leaves,
@@ -28,18 +28,6 @@ UPCAST = (
     "The module holds 16-bit tensors, so it is compared with a float32 copy of itself. What "
     "they have already lost is not counted: for that, load it in float32."
 )
-# For each product, the positions of the arguments that may be weights, and each one's output axis.
-_OUTPUT_AXES = {
-    op: axes
-    for ops, axes in [
-        (("linear", "conv1d", "conv2d", "conv3d"), {1: 0}),
-        (("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"), {1: 1}),
-        (("matmul", "mm", "bmm"), {0: -2, 1: -1}),
-        (("addmm", "baddbmm"), {1: -2, 2: -1}),
-        (("multi_head_attention_forward",), {5: 0, 11: 0}),
-    ]
-    for op in ops
-}
 
 
 @contextmanager
@@ -62,6 +50,7 @@ class TorchSubject:
         self.label, self.target = type(module).__name__, narrowing.target.name
         self.notes: list[str] = []
         self.layers: list[Layer] = []
+        self.passed_over: dict[str, int] = {}
         self.places: list[Place] = []
         self.unseen = ""
         self.cast_method = (
@@ -100,20 +89,21 @@ class TorchSubject:
         """A cache object is the model's own business, unless there is nothing else."""
         if isinstance(result, torch.Tensor):
             return {"output": result}
-        leaves = [leaf for leaf in output_leaves(result) if isinstance(leaf.value, torch.Tensor)]
         if isinstance(result, Mapping):
-            caches = {str(key) for key, value in result.items() if _is_object(value)}
-            leaves = [leaf for leaf in leaves if leaf.path[0] not in caches] or leaves
+            result = {key: x for key, x in result.items() if not _is_object(x)} or result
+        elif type(result) in (tuple, list) and not all(map(_is_object, result)):
+            result = [None if _is_object(x) else x for x in result]
+        leaves = [leaf for leaf in output_leaves(result) if isinstance(leaf.value, torch.Tensor)]
         return {name: leaf.value for name, leaf in zip(names_of(leaves), leaves, strict=True)}
 
     def run(self, weights: Arrays | None = None, see: See | None = None) -> Arrays:
         module, feeds = self._fresh(weights), deepcopy(self._feeds)
         if weights is not None:
             return self._call(module, feeds, Tracer(see) if see else nullcontext())
-        finder = _LayerFinder(module, see)
+        finder = LayerFinder(module, see)
         versions = [weight._version for weight in self._module.parameters()]
         outputs = self._call(module, feeds, finder)
-        self.layers = [k for name, k in finder.layers.items() if name not in finder.looked_up]
+        self.layers, self.passed_over = finder.found.layers, finder.found.passed_over
         if versions != [weight._version for weight in self._module.parameters()]:
             self._writes_weights, self._module = True, self._working_copy()
         return outputs
@@ -193,56 +183,3 @@ def _copied(module: Any, value: Any) -> Any:
     except Exception as error:  # it holds the user's own objects
         cause = f"the module cannot be copied: {brief(str(error))}."
         raise refusal("audit", cause, "Make copy.deepcopy(module) work.") from error
-
-
-class _LayerFinder(Tracer):
-    """Notes the parameters that products read, themselves or through a view such as `.T`."""
-
-    def __init__(self, module: Any, see: See | None) -> None:
-        super().__init__(see)
-        self.layers: dict[str, Layer] = {}
-        self.looked_up: set[str] = set()  # tables of embeddings
-        self._weights = {
-            id(weight): (name, weight)
-            for name, weight in module.named_parameters()
-            if is_dense_float(weight) and weight.ndim > 1 and weight.numel()
-        }
-
-    def on_call(self, call: Call) -> Any:
-        args = [*call.args, call.kwargs.get("weight")]
-        if call.op in ("embedding", "embedding_bag") and (found := self._weight_of(args[1])):
-            self.looked_up.add(found[0])
-        axes = _einsum_axes(args) if call.op == "einsum" else _OUTPUT_AXES.get(call.op, {})
-        for position, axis in axes.items():
-            if position < len(args) and (found := self._weight_of(args[position])):
-                name, weight = found
-                own_axis = _same_axis(args[position], axis, weight)
-                layer = Layer(
-                    Place("layer", name, name), weight.numel(), 8 * weight.itemsize, own_axis
-                )
-                self.layers.setdefault(name, layer)
-        return super().on_call(call)
-
-    def _weight_of(self, x: Any) -> tuple[str, Any] | None:
-        if not isinstance(x, torch.Tensor) or x.ndim < 2:
-            return None
-        return self._weights.get(id(x)) or self._weights.get(id(x._base))
-
-
-def _einsum_axes(args: list[Any]) -> dict[int, int]:
-    """For each operand, its last axis that is in the result."""
-    terms, _, result = str(args[0]).replace(" ", "").partition("->")
-    axes = {}
-    for position, term in enumerate(terms.split(","), 1):
-        kept = [axis for axis, letter in enumerate(term) if letter in result]
-        if kept and "." not in term:
-            axes[position] = kept[-1]
-    return axes
-
-
-def _same_axis(view: Any, axis: int, weight: Any) -> int:
-    """The axis of `weight` that this axis of a view of it runs along."""
-    if view is weight:
-        return axis % weight.ndim
-    strides = weight.stride()
-    return strides.index(view.stride(axis)) if view.stride(axis) in strides else 0

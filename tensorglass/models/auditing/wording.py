@@ -58,6 +58,8 @@ def headline(audit: Audit) -> str:
     if top := outcome.top:
         noun = "class or token" if "logit" in top.output.lower() else "index"
         of = "" if len(outcome.errors) == 1 else f" of {brief(top.output)}"
+        if top.output != worst:
+            text += f" {brief(top.output)} is {percent(outcome.errors[top.output])} off."
         text += f" The top {noun}{of} is the same in {top.same:,} of {counted(top.rows, 'row')}."
     return text
 
@@ -184,6 +186,6 @@ def single_tensors(audit: Audit) -> str:
         )
     if flushing := len([finding for finding in audit.findings if not finding.is_serious]):
         text += f" Another {flushing:,} would flush some values to zero."
-    if audit.survives and not audit.scheme:
+    if audit.survives and audit.target.is_float and not audit.scheme:  # so all were narrowed
         text += " The run shows that the outputs can bear it."
     return text

@@ -142,6 +142,23 @@ def test_schemes_quantise_the_weights_of_products_alone():
     assert {cost.place.name for cost in found.fix.costs} == {"conv.weight", "stored", "other"}
 
 
+def test_weights_that_could_not_be_quantised_are_named():
+    module = Calling(
+        lambda self, x: self.head(self.lstm(x)[0]), lstm=nn.LSTM(8, 8), head=nn.Linear(8, 2)
+    )
+    found = tk.audit(module, torch.randn(3, 8), "int8", scaled=True)
+    assert found.survives is None and "lstm.weight_ih_l0" in found.method
+
+
+def test_a_cache_among_the_outputs_is_not_opened():
+    class Cache:
+        def __iter__(self):
+            raise AttributeError
+
+    for function in (lambda _, x: {"y": -x, "cache": Cache()}, lambda _, x: (-x, Cache())):
+        assert tk.audit(Calling(function), torch.randn(3)).survives
+
+
 @pytest.mark.parametrize(
     ("make", "to", "words"),
     [(lambda: nn.Linear(4, 4), "e4m3", "scaled=True"),
