@@ -36,9 +36,11 @@ def group_lines(trip: RoundTrip, most: int, *, is_brief: bool) -> tuple[Canvas, 
         drawing.below(heading(trip.group_name(group), trip.scale_words(group)), 8)
         drawing.below(_line(trip, group, np.r_[largest, _sample(others)], "x"), 2)
         if group == worst_first[0]:
-            again, remark = _without_outlier(trip, group, largest, others)
-            if not is_brief:
-                drawing.below(again, 4)
+            without, remark = _without_outlier(trip, largest, others)
+            if without and not is_brief:
+                place = subscript(index_of(largest, trip.x.shape))
+                drawing.below(heading(f"without x{place}", without.scale_words(group)), 4)
+                drawing.below(_line(without, group, _sample(others), "without"), 2)
 
     words = "Ticks are the values that it can hold."
     if len(worst_first) > most:
@@ -53,24 +55,22 @@ def _sample(positions: np.ndarray) -> np.ndarray:
 
 
 def _without_outlier(
-    trip: RoundTrip, group: int, largest: int, others: np.ndarray
-) -> tuple[Canvas, str]:
-    """Quantise again with the group's `largest` element zeroed. If that helps, show and say so."""
+    trip: RoundTrip, largest: int, others: np.ndarray
+) -> tuple[RoundTrip | None, str]:
+    """Quantise again with the group's `largest` element zeroed. If that helps, say so."""
     value, next_size = trip.x.flat[largest], float(abs(trip.x.flat[others]).max(initial=0))
     is_outlier = 0 < OUTLIER_SIZE * next_size < abs(value)
     if not is_outlier or not trip.is_finite or trip.how.get("scale") is not None:
-        return Canvas(), ""
+        return None, ""
     zeroed = trip.x.copy()
     zeroed.flat[largest] = 0
     without = RoundTrip(zeroed, trip.to, trip.how)
     loss = relative_error(trip.back.flat[others], trip.x.flat[others])
     loss_without = relative_error(without.back.flat[others], without.x.flat[others])
     if not (loss > OUTLIER_HARM * loss_without and loss >= VISIBLE_LOSS):
-        return Canvas(), ""
+        return None, ""
     place = subscript(index_of(largest, trip.x.shape))
-    drawing = heading(f"without x{place}", without.scale_words(group))
-    drawing.below(_line(without, group, _sample(others), "without"), 2)
-    return drawing, (
+    return without, (
         f"The outlier x{place}, {label(value)}, stretches its grid: the "
         f"{counted(len(others), 'other')} there lose {loss:.1%}, and without it "
         f"would lose {loss_without:.1%}."

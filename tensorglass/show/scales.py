@@ -1,5 +1,6 @@
 """The picture of quantising: which scheme to choose, and what this one does to the tensor."""
 
+from functools import cache
 from math import ceil
 from typing import Any
 
@@ -73,10 +74,12 @@ def _grids(trip: RoundTrip, height: int) -> Canvas:
     """The tensor, its scales and what is read back, as cells with one colour for each group."""
     q = trip.quantized
 
+    @cache
     def old(index: Index) -> Cell:
         colour = theme.piece_colour(trip.group(index))
         return Cell(label(trip.x[index]), colour, key=Key("x", index))
 
+    @cache
     def new(index: Index) -> Cell:
         fate = trip.fate(index)
         sign = theme.FATES[fate][0] if fate in SIGNS else ""
@@ -104,6 +107,7 @@ def _grids(trip: RoundTrip, height: int) -> Canvas:
         drawing.link(Key("x", index), Key("back", index))
         drawing.link(Key("scale", group), Key("back", index))
         drawing.notes[Key("x", index)] = drawing.notes[Key("back", index)] = trip.story(index)
+    for group in range(q.scale.size):
         drawing.notes[Key("scale", group)] = f"{trip.group_name(group)}: {trip.scale_words(group)}"
     return drawing.below(window_note(window, trip.x.size), 4)
 
