@@ -127,7 +127,7 @@
       observer.disconnect();
       const next = sceneOf(explorer.querySelector(".tg-picture"));
       next.svg.focus({ preventScroll: true });
-      point(next, (next.held = next.marks[mark.dataset.key]?.[0]));
+      point(next, (next.held = next.all.find((each) => next.presses[each.dataset.key] === name)));
     }).observe(scene.root.parentNode, { childList: true });
     button.click();
   }

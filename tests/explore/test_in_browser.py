@@ -123,6 +123,7 @@ def test_outputs(page):
     outputs.root.locator("svg text", has_text="[2] high").click()
     expect(outputs.code).to_contain_text("['digit', 'high', 'odd', ")
     outputs.root.locator("svg text", has_text=re.compile("^odd$")).click()
+    page.mouse.move(0, 0)
     outputs.says("not asked for")
     page.keyboard.press("Enter")  # the card has kept the focus
     expect(outputs.code).to_contain_text(f"['digit', 'high', '{HOSTILE}', 'odd']")
