@@ -31,7 +31,6 @@ FATES = {
     "undefined": ("?", "#ffaabb"),
 }
 BIT_FIELDS = {"sign": PIECES[2], "exponent": PIECES[1], "mantissa": PIECES[0], "value": PIECES[0]}
-SLOT_STATES = {"free": PAPER, "filling": PIECES[1], "ready": PIECES[0], "in use": PIECES[3]}
 
 # The red, green and blue planes of a photograph.
 CHANNELS = ("#ff9d94", "#8fdc9b", "#9cc2ff")
