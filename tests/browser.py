@@ -1,4 +1,4 @@
-"""Real browsers, and real JupyterLab on this machine's loopback, with everything in one folder."""
+"""Real JupyterLab under Chromium, on this machine's loopback, with everything in one folder."""
 
 import json
 import os
@@ -21,31 +21,10 @@ QUIET = [
     "--disable-quic",
     "--no-first-run",
 ]
-QUIET_FIREFOX = {
-    "network.dns.disabled": True,  # so that what is not named here can still reach nothing
-    "network.proxy.type": 0,
-    "network.trr.mode": 5,
-    "network.captive-portal-service.enabled": False,
-    "network.connectivity-service.enabled": False,
-    "network.sntp.pools": "",
-    "dom.push.connection.enabled": False,
-    "browser.region.network.url": "",
-    "browser.safebrowsing.update.enabled": False,
-    "browser.newtabpage.enabled": False,
-    "datareporting.policy.dataSubmissionEnabled": False,
-    "datareporting.healthreport.documentServerURI": "",
-    "extensions.webservice.discoverURL": "",
-    "extensions.systemAddon.update.enabled": False,
-    "services.settings.server": "data:,#remote-settings-dummy/v1",  # Firefox's own way to say "none"
-}
-COMMANDS = {
-    "Chromium": ["chromium", "chromium-browser", "google-chrome"],
-    "Firefox": ["firefox-esr", "firefox"],
-}
 
 
-def installed(name):
-    found = next(filter(None, map(shutil.which, COMMANDS[name])), None)
+def installed(name, commands):
+    found = next(filter(None, map(shutil.which, commands)), None)
     if found is None and not os.environ.get("CI"):
         pytest.skip(f"there is no {name} on the PATH")
     assert found, f"CI must have {name}"
@@ -53,25 +32,16 @@ def installed(name):
 
 
 def chromium():
-    return installed("Chromium")
+    return installed("Chromium", ["chromium", "chromium-browser", "google-chrome"])
 
 
 @contextmanager
-def browser(name="Chromium"):
+def browser():
     from playwright.sync_api import sync_playwright
 
-    path = installed(name)
+    path = chromium()
     with sync_playwright() as playwright:
-        if name == "Firefox":
-            # This channel speaks WebDriver BiDi, so it needs none of Playwright's own patches.
-            launched = playwright.firefox.launch(
-                channel="moz-firefox",
-                executable_path=path,
-                firefox_user_prefs=QUIET_FIREFOX,
-                env=os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},  # or it keeps its server
-            )
-        else:
-            launched = playwright.chromium.launch(executable_path=path, args=QUIET)
+        launched = playwright.chromium.launch(executable_path=path, args=QUIET)
         yield launched
         launched.close()
 
