@@ -9,10 +9,11 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
 from inspect import ismodule
+from itertools import islice
 from numbers import Number
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ from toolkit.ops.arrays import is_torch
 
 MOST_DEPTH = 5  # enough for `self.cache.layers[0].keys`; objects can link to a whole program
 LONG_LIST = 64  # one this long that starts with a number or a string is taken to hold only those
+FirstItem = Callable[[Sequence[Any], str], int]
 
 
 class Leaf(NamedTuple):
@@ -107,34 +109,44 @@ def is_tensor(value: object) -> bool:
 
 
 def tensors_in(
-    value: Any, path: str = "", *, read_attributes: bool = True
+    value: Any, path: str = "", *, read_attributes: bool = True, first_item: FirstItem | None = None
 ) -> Iterator[tuple[str, Any]]:
     """Each tensor with its path. A layer is not opened, so its weights are left out.
+
+    `first_item` is given each list and its path, and says where in it to start.
 
     >>> cache = SimpleNamespace(keys=[np.ones(2)], length=1)
     >>> list(tensors_in(cache, "cache"))
     [('cache.keys[0]', array([1., 1.]))]
     """
-    return _walk(value, path, read_attributes, ancestors=())
+    return _walk(value, path, read_attributes, first_item, ancestors=())
 
 
 def _walk(
-    value: Any, path: str, read_attributes: bool, ancestors: tuple[int, ...]
+    value: Any,
+    path: str,
+    read_attributes: bool,
+    first_item: FirstItem | None,
+    ancestors: tuple[int, ...],
 ) -> Iterator[tuple[str, Any]]:
     if is_tensor(value):
         yield path, value
     elif len(ancestors) < MOST_DEPTH and id(value) not in ancestors:
-        for child_path, child in _children(value, path, read_attributes):
-            yield from _walk(child, child_path, read_attributes, (*ancestors, id(value)))
+        ancestors = (*ancestors, id(value))
+        for child_path, child in _children(value, path, read_attributes, first_item):
+            yield from _walk(child, child_path, read_attributes, first_item, ancestors)
 
 
-def _children(value: Any, path: str, read_attributes: bool) -> Iterable[tuple[str, Any]]:
+def _children(
+    value: Any, path: str, read_attributes: bool, first_item: FirstItem | None
+) -> Iterable[tuple[str, Any]]:
     if isinstance(value, Mapping):
         return ((f"{path}[{key!r}]", child) for key, child in value.items())
     if isinstance(value, list | tuple | deque):
         if len(value) >= LONG_LIST and isinstance(value[0], Number | str):
             return ()
-        return ((f"{path}[{k}]", child) for k, child in enumerate(value))
+        start = first_item(value, path) if first_item else 0
+        return ((f"{path}[{k}]", x) for k, x in enumerate(islice(value, start, None), start))
     if read_attributes and not callable(value) and is_data_object(value):
         return ((f"{path}.{name}", child) for name, child in attributes_of(value).items())
     return ()

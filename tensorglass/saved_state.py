@@ -5,13 +5,14 @@ globals that the user's functions name. For each object it keeps a callback that
 place, so tied tensors stay tied, and every reference to an object stays good.
 """
 
+import gc
 import random
 import sys
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
-from inspect import getattr_static, isfunction, ismethod, ismodule
+from functools import cache, cached_property, partial
+from inspect import getattr_static, isbuiltin, isfunction, ismethod, ismodule
 from numbers import Number
 from types import CellType, CodeType
 from typing import Any
@@ -19,11 +20,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorglass.foreign_state import Watch, watch
 from tensorglass.nesting import attributes_of, is_data_object, is_tensor, tensors_in, with_tensors
 from tensorglass.user_code import globals_of_class, is_users
 from toolkit.errors import ToolkitError
 from toolkit.formats import UNSIGNED
 from toolkit.ops.arrays import as_array, is_torch
+
+_CACHED_FUNCTION = type(cache(len))
 
 
 def memory_of(tensor: Any) -> NDArray[Any] | None:
@@ -64,6 +68,7 @@ class SavedState:
         self._on_devices: set[int] = set()  # the same on a GPU, by each storage's address
         self._should_copy = should_copy
         self._undo: list[Callable[[], object]] = []
+        self._watches: list[Watch] = []
         self._on_restore(random.setstate, random.getstate())
         self._on_restore(np.random.set_state, np.random.get_state())
 
@@ -79,6 +84,10 @@ class SavedState:
     def restore(self) -> None:
         for undo in self._undo:
             undo()
+
+    def not_restored(self) -> list[str]:
+        """What has changed and cannot be put back, such as "a generator"."""
+        return list(dict.fromkeys(one.what for one in self._watches if one.has_changed()))
 
     def unshared(self, result: Any) -> Any:
         """A run's `result`, with a copy of each tensor that `restore` would overwrite."""
@@ -109,7 +118,7 @@ class SavedState:
         if isinstance(value, dict):
             self._on_restore(_refill_dict, value, dict(value))
             return value.values()
-        if isinstance(value, list | set | deque):
+        if isinstance(value, list | set | deque | bytearray):
             self._on_restore(_refill, value, list(value))
             return value
         if isinstance(value, tuple):
@@ -120,12 +129,11 @@ class SavedState:
         if type(value).__name__ in ("Generator", "RandomState") and hasattr(value, "get_state"):
             self._on_restore(value.set_state, value.get_state())  # torch's, and NumPy's older one
             return ()
-        if isinstance(value, partial):
-            return value.func, value.args, value.keywords
-        if ismethod(value):
-            return value.__self__, value.__func__
-        if isinstance(value, property):
-            return value.fget, value.fset
+        if type(value) is random.Random:
+            self._on_restore(value.setstate, value.getstate())
+            return ()
+        if wrapped := _wrapped_by(value):
+            return wrapped
         if isinstance(value, CellType):
             return self._save_closure_cell(value)
         if isfunction(value) and is_users(value.__globals__):
@@ -133,11 +141,29 @@ class SavedState:
             return *named, value.__closure__, value.__defaults__, value.__kwdefaults__
         if isinstance(value, type):
             return self._save_class(value)
-        if is_data_object(value):
+        if isinstance(value, _CACHED_FUNCTION):
+            return self._save_cache(value)
+        if is_data_object(value) or hasattr(type(value), "state_dict"):  # as a scheduler has
             return self._save_instance(value)
         if callable(value):  # a library's decorator may wrap the user's function
             return [getattr(value, "__wrapped__", None)]
+        if watched := watch(value):
+            self._watches.append(watched)
         return ()
+
+    def _save_cache(self, function: Any) -> Iterable[Any]:
+        """What the user's `functools.cache` holds. It can be emptied, but not cut back."""
+        if not is_users(getattr(function.__wrapped__, "__globals__", vars(sys))):
+            return ()
+        size = function.cache_info().currsize
+        if size == 0:
+            self._on_restore(function.cache_clear)
+        else:
+            what = f"the cache of {function.__name__}"
+            self._watches.append(Watch(what, lambda: function.cache_info().currsize != size))
+        # Only the garbage collector sees its results. Its own dicts must not be refilled.
+        held = gc.get_referents(function)
+        return [x for part in held for x in (part.values() if type(part) is dict else [part])]
 
     def _save_tensor(self, tensor: Any) -> Iterable[Any]:
         if _is_dense_on_a_device(tensor):
@@ -162,6 +188,7 @@ class SavedState:
 
     def _save_globals(self, variables: dict[str, Any], names: set[str]) -> Iterator[object]:
         """Those of these `names`. In `config.scale`, the second is a global of the first."""
+        self._on_restore(_remove_globals, variables, names - variables.keys())
         for name in names & variables.keys():
             value = variables[name]
             self._on_restore(variables.__setitem__, name, value)
@@ -170,7 +197,10 @@ class SavedState:
                 yield from self._save_globals(vars(value), names - {name})
 
     def _save_class(self, cls: type) -> Iterable[Any]:
-        attributes = dict(vars(cls)) if is_users(globals_of_class(cls)) else {}
+        if not is_users(globals_of_class(cls)):
+            return cls.__bases__
+        attributes = dict(vars(cls))
+        self._on_restore(_remove_new_attributes, cls, attributes)
         for name, value in attributes.items():
             self._on_restore(_reset_attribute, cls, name, value)
         return *attributes.values(), *cls.__bases__
@@ -185,6 +215,23 @@ class SavedState:
         return getattr(instance, "__dict__", None), type(instance), *slots.values(), *buffers
 
 
+def _wrapped_by(value: object) -> tuple[object, ...]:
+    """The functions and objects that a method, a property or a partial stands for."""
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if ismethod(value):
+        return value.__self__, value.__func__
+    if isbuiltin(value):  # such as `rows.append`
+        return (value.__self__,)
+    if isinstance(value, classmethod | staticmethod):
+        return (value.__func__,)
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if isinstance(value, cached_property):
+        return (value.func,)
+    return ()
+
+
 def _is_dense_on_a_device(tensor: Any) -> bool:
     return is_torch(tensor) and not tensor.is_cpu and str(tensor.layout) == "torch.strided"
 
@@ -196,6 +243,18 @@ def _names_in(code: CodeType) -> set[str]:
         if isinstance(constant, CodeType):
             names |= _names_in(constant)
     return names
+
+
+def _remove_globals(variables: dict[str, Any], names: set[str]) -> None:
+    for name in names & variables.keys():
+        if not ismodule(variables[name]):  # an import happens once, so it must stay
+            del variables[name]
+
+
+def _remove_new_attributes(cls: type, before: dict[str, Any]) -> None:
+    for name in vars(cls).keys() - before.keys():
+        if not name.startswith("__"):
+            delattr(cls, name)
 
 
 def _reset_attribute(owner: object, name: str, value: object) -> None:
@@ -232,7 +291,7 @@ def _refill_dict(container: dict[Any, Any], before: dict[Any, Any]) -> None:
         base.__setitem__(container, key, value)
 
 
-def _refill(container: list[Any] | set[Any] | deque[Any], before: list[Any]) -> None:
+def _refill(container: list[Any] | set[Any] | deque[Any] | bytearray, before: list[Any]) -> None:
     if _are_same_objects(container, before):
         return
     container.clear()

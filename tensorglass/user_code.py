@@ -5,10 +5,13 @@ function's `__globals__`.
 """
 
 import inspect
+import re
 import sys
 import sysconfig
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -27,7 +30,25 @@ def is_ours(module_name: object) -> bool:
 @cache
 def is_library(file: str) -> bool:
     is_installed = "site-packages" in file or "dist-packages" in file
-    return is_installed or file.startswith(sysconfig.get_path("stdlib"))
+    return is_installed or file.startswith(sysconfig.get_path("stdlib")) or _is_in_a_record(file)
+
+
+def _is_in_a_record(file: str) -> bool:
+    """Whether pip put it there, as `pip install --target` does in a folder of any name."""
+    path = Path(file)
+    return path.is_absolute() and any(
+        path.relative_to(folder).parts[0] in _installed_in(folder) for folder in path.parents
+    )
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The packages and modules that pip's records in this folder list."""
+    names = set()
+    with suppress(OSError, ValueError):
+        for record in folder.glob("*.dist-info/RECORD"):
+            names |= {re.split("[/,]", row)[0] for row in record.read_text("utf-8").splitlines()}
+    return names
 
 
 def is_users(variables: Mapping[str, Any]) -> bool:

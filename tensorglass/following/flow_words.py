@@ -6,8 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.following.lineage import CONSTANT, UNSURE, FlowStep
+from tensorglass.following.moves import Move
+from tensorglass.following.reading import Reading
 from tensorglass.following.runs import Followed
+from tensorglass.following.steps import CONSTANT, UNSURE, FlowStep
+from tensorglass.scene.labels import type_label
 from toolkit.errors import counted
 
 DOUBTS = {
@@ -19,8 +22,14 @@ DOUBTS = {
 LONGEST_ERROR, MOST_DOUBTED, MOST_SHARES, MOST_INPUTS = 300, 6, 5, 3
 
 
-def summary(found: Followed) -> Iterator[str]:
+def summary(reading: Reading) -> Iterator[str]:
     """The sentences of the caption."""
+    found, warnings = reading.found, reading.warnings
+    if warnings:
+        first = f"{warnings[0].step.name}: {warnings[0].headline}"
+        yield (
+            f"⚠ {first}" if len(warnings) == 1 else f"⚠ {len(warnings)} warnings, first at {first}"
+        )
     if found.error:
         message = str(found.error)[:LONGEST_ERROR].rstrip(".")
         yield f"It raised {type(found.error).__name__}: {message}."
@@ -35,6 +44,9 @@ def summary(found: Followed) -> Iterator[str]:
         yield f"{', '.join(found.held)} kept the values given: the picture holds for those alone."
     if found.branches:
         yield "Other values take another path through the code."
+    if found.not_put_back:
+        left = ", ".join(found.not_put_back[:MOST_DOUBTED])
+        yield f"The runs changed what cannot be put back: {left}."
 
 
 def _account(found: Followed, origins: NDArray[np.int32]) -> Iterator[str]:
@@ -79,6 +91,39 @@ def _losses(found: Followed, uses: NDArray[np.intp]) -> Iterator[str]:
             yield f"Dropped on the way: {dropped:,} of the {len(times):,} in {step.name}."
         if repeated:
             yield f"Repeated: {repeated:,} of the {len(times):,} in {step.name}."
+
+
+def axes_text(step: FlowStep) -> str:
+    return f"({', '.join(step.axes)})"
+
+
+def action(step: FlowStep, reading: Reading) -> str:
+    """What a step does, in a word or two."""
+    if step in reading.found.inputs:
+        return "input"
+    if step.is_written:
+        verb = {"copy": "copied", "cast": "cast"}.get(step.kind, "changed")
+        return f"{verb} in place"
+    if step.same_as:
+        return "the same"
+    if step.doubt:
+        return "not followed"
+    if step.kind == "cast":
+        return f"cast to {type_label(step.dtype)}"
+    if move := reading.naming.moves.get(step):
+        return _verb(move, step) or step.kind
+    return "join" if len(step.parents) > 1 else step.kind
+
+
+def _verb(move: Move, step: FlowStep) -> str:
+    (source,) = step.parents
+    if move.copies > 1:
+        return f"repeat {move.copies} times"
+    if move.picked:
+        return "slice" if step.values.size < source.values.size else "reorder"
+    if move.is_permuted:
+        return "permute"
+    return "reshape" if step.shape != source.shape else ""
 
 
 def remarks(step: FlowStep) -> Iterator[str]:

@@ -10,9 +10,7 @@ own origin. For `y = x[::-1]` and then `z = y + 1`, with three elements each:
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,71 +23,14 @@ from tensorglass.following.fingerprints import (
     is_picked_by_value,
     possible_casts,
 )
+from tensorglass.following.operands import note_making
 from tensorglass.following.recording import Run, Sighting, Snapshot, memory_layout
-
-# The origins that are not the number of an element:
-NOT_FOUND = -1  # so far; none is left in a finished step
-UNSURE = -2  # it equals several elements, of different origins
-CONSTANT = -3  # it is the same in every run
+from tensorglass.following.steps import CONSTANT, NOT_FOUND, UNSURE, FlowStep
 
 UNMATCHED_SAMPLE = 512  # of the elements with no origin, this many are looked into further
 # Over few runs, values of a narrow type may match by chance. So a rare match is then not believed.
 FEW_RUNS, UNMATCHED_TO_A_RARE_MATCH = 16, 100
-
-
-@dataclass(eq=False, repr=False)
-class FlowStep:
-    """A tensor that the code names. `line` is the statement's text, and `lineno` its number.
-
-    `doubt` says why it is not followed in full: its "values" decide what it takes, it "equals"
-    elements that it may not have come from, or it was "unreached" by some probe.
-    """
-
-    name: str
-    line: str
-    lineno: int
-    scope: str  # the function that names it, if that is not the one being followed
-    values: NDArray[Any]  # as they were just after the line
-    first: int  # the number of its first element
-    origins: NDArray[np.int32] = field(init=False)  # of each element, flat
-    kind: Literal["view", "copy", "cast", "computed"] = "computed"
-    doubt: Literal["", "values", "equals", "unreached"] = ""
-    is_written: bool = False  # in place
-    is_result: bool = False
-    same_as: "FlowStep | None" = None  # if it is one tensor under two names
-    parents: "list[FlowStep]" = field(default_factory=list)
-    dropped: int = 0  # of its parents' elements, by its whole line
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.values.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.values.dtype
-
-    @property
-    def is_own(self) -> NDArray[np.bool_]:
-        """Which elements begin here."""
-        return self.origins >= self.first
-
-    @cached_property
-    def moved(self) -> NDArray[np.int32]:
-        """The origins of the elements that came from earlier steps."""
-        return self.origins[(self.origins >= 0) & ~self.is_own]
-
-    @cached_property
-    def repeated(self) -> int:
-        """How many more elements are copies of one another than in its parents."""
-        inherited = sum(_duplicates(parent.moved) for parent in self.parents)
-        return max(0, _duplicates(self.moved) - inherited)
-
-    def __repr__(self) -> str:
-        return f"{self.name}: {self.shape} {self.dtype} {self.kind}"
-
-
-def _duplicates(origins: NDArray[np.int32]) -> int:
-    return int(np.count_nonzero(np.diff(np.sort(origins)) == 0))
+MOST_OVERLAP_WORK = 10_000  # NumPy's exact test for shared memory can take exponential time
 
 
 class _Tracked:
@@ -177,6 +118,7 @@ class Lineage:
             step.origins[:] = CONSTANT
         elif not is_input:
             self._find_origins(tensor, seen, earlier)
+            note_making(step, seen.making, lambda k: earlier[k].step if k in earlier else None)
         own = np.flatnonzero(step.origins == NOT_FOUND)
         step.origins[own] = first + own
         self._latest[tensor_id] = tensor
@@ -184,7 +126,8 @@ class Lineage:
     def _find_origins(self, tensor: _Tracked, seen: Sighting, earlier: dict[int, _Tracked]) -> None:
         """First the constants, then what a write in place left alone, then moves."""
         step, before = tensor.step, self._latest.get(id(seen.snapshot.tensor))
-        sharers = [x for x in self._latest.values() if np.may_share_memory(x.memory, tensor.memory)]
+        sharers = self._sharers(tensor, earlier)
+        is_arithmetic = seen.making.is_arithmetic
         if tensor.is_comparable:
             constant = constants(tensor.runs)
             step.origins[constant] = CONSTANT
@@ -193,23 +136,32 @@ class Lineage:
                 self.wants_more = True
 
         is_whole_target = seen.statement.targets.get(seen.name, False)
-        is_recomputed = step.is_written and seen.is_arithmetic and is_whole_target  # as by +=
+        is_recomputed = step.is_written and is_arithmetic and is_whole_target  # as by +=
         if tensor.is_comparable and not is_recomputed:
             if before and before.is_comparable and step.is_written:
                 stays = tensor.fingerprints == before.fingerprints
                 step.origins[stays] = before.step.origins[stays]
-            if seen.is_arithmetic:  # `x * 1` equals x, but is no move of it
+            if is_arithmetic:  # `x * 1` equals x, but is no move of it
                 named = []
             elif step.line:
                 named = [x for tensor_id, x in earlier.items() if tensor_id in seen.mentioned]
             else:  # with no source to read, it could name any
                 named = list(earlier.values())
-            if NOT_FOUND in step.origins and (sharers or not seen.is_arithmetic):
+            if NOT_FOUND in step.origins and (sharers or not is_arithmetic):
                 self._find_moves(tensor, named, sharers)
 
         is_outside = any(np.may_share_memory(x, tensor.memory) for x in self._outside)
         if (sharers or is_outside) and not step.is_written:
             step.kind = "view"
+
+    def _sharers(self, tensor: _Tracked, earlier: dict[int, _Tracked]) -> list[_Tracked]:
+        """Two pieces that one line cuts from a tensor with no name are no views of each other."""
+        return [
+            other
+            for tensor_id, other in self._latest.items()
+            if np.may_share_memory(other.memory, tensor.memory)
+            and (tensor_id in earlier or _has_an_element_of(tensor, other))
+        ]
 
     def _find_moves(self, tensor: _Tracked, named: list[_Tracked], sharers: list[_Tracked]) -> None:
         """Look in what its line names, and then in what shares its memory.
@@ -250,6 +202,13 @@ class Lineage:
     def _is_any_known(self, fingerprints: NDArray[np.uint64]) -> bool:
         tensors = self._latest.values()
         return any(is_in_sorted(fingerprints, x.sorted_fingerprints).any() for x in tensors)
+
+
+def _has_an_element_of(tensor: _Tracked, other: _Tracked) -> bool:
+    try:
+        return np.shares_memory(tensor.memory, other.memory, max_work=MOST_OVERLAP_WORK)
+    except np.exceptions.TooHardError:
+        return True
 
 
 def _search(

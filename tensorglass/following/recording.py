@@ -6,9 +6,9 @@ of the functions that we enter. A statement has ended when the next one starts.
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from inspect import ismodule, unwrap
+from inspect import unwrap
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -23,7 +23,15 @@ from tensorglass.following.limits import (
     cpu_memory_of,
 )
 from tensorglass.following.statements import Statement, statements_of
-from tensorglass.nesting import is_tensor, tensors_in
+from tensorglass.following.variables import (
+    LongLists,
+    checked,
+    locals_of,
+    operands_of,
+    tensors_of,
+    values_of,
+)
+from tensorglass.nesting import tensors_in
 from tensorglass.saved_state import has_same_bits
 from tensorglass.user_code import is_ours, is_users, package_of, uses_torch
 from toolkit.formats import STRING, format_of
@@ -47,6 +55,15 @@ class ActiveCall:
     statement: Statement = field(default_factory=Statement)  # the one that is running
     first_mention: int = 0  # where that statement's mentions start, among the run's
     tensor_ids: dict[str, int] = field(default_factory=dict)  # by name, as last noted
+    long_lists: LongLists = field(default_factory=LongLists)
+
+
+class Making(NamedTuple):
+    """The statement that made a tensor: the one that names it, or a `return` that this called."""
+
+    statement: Statement
+    is_arithmetic: bool
+    operands: list[Any]  # snapshots, other tensors and floats, which it and its calls name
 
 
 class Sighting(NamedTuple):
@@ -57,7 +74,7 @@ class Sighting(NamedTuple):
     statement: Statement
     snapshot: Snapshot
     is_assigned: bool  # to this name, by this statement
-    is_arithmetic: bool
+    making: Making
     mentioned: set[int]  # the ids of the tensors that the statement and its calls name
 
 
@@ -95,8 +112,8 @@ class Run:
         self._returned_by = ActiveCall()
         self._latest: dict[int, Snapshot] = {}  # by the id of the tensor
         self._visits = Counter[tuple[str, int, str]]()
-        self._mentions: list[int] = []  # the id of each tensor that a statement names, in order
-        self._computed: dict[int, object] = {}  # what `return a + b` has handed back, by id
+        self._mentions: list[Any] = []  # the operands of each statement, in order
+        self._returned: dict[int, tuple[Any, Making]] = {}  # tensors with no name yet, by id
 
     def record(self, call: Callable[[], Any], inputs: dict[str, Any]) -> None:
         self._note(ActiveCall(), inputs)
@@ -141,8 +158,8 @@ class Run:
             return None
         # An argument is a new step only if it had no name before, as in `f(x.T)`. Its line is then
         # the caller's, though it is not what that line assigns.
-        caller, arguments = self._stack[-1], _locals(frame)
-        known = {path: id(x) for path, x in _tensors(arguments) if id(x) in self._latest}
+        caller, arguments = self._stack[-1], locals_of(frame)
+        known = {path: id(x) for path, x in tensors_of(arguments) if id(x) in self._latest}
         statement = caller.statement._replace(targets={}, is_arithmetic=False, allocates=False)
         call = ActiveCall(self._scope_name(frame), statement, caller.first_mention, known)
         self._stack.append(call)
@@ -168,27 +185,35 @@ class Run:
             return self._on_event  # a further line of the same statement
 
         if call.statement.lineno:
-            self._note(call, _values(frame, call.statement.targets) | _locals(frame))
+            self._note(call, values_of(frame, call.statement.targets) | locals_of(frame))
         if event == "return":
             self._on_return(value)
         else:
-            call.statement, call.first_mention = statement, len(self._mentions)
-            self._mentions += [id(x) for _, x in _tensors(_values(frame, statement.names))]
+            operands = operands_of(frame, statement)
+            call.statement = checked(frame, statement, operands)
+            call.first_mention = len(self._mentions)
+            self._mentions += [self._latest.get(id(x), x) for x in operands]
         return self._on_event
 
     def _on_return(self, value: object) -> None:
         call = self._stack.pop()
-        if call.statement.is_arithmetic:
-            self._computed[id(value)] = value
+        for _, tensor in tensors_in(value, read_attributes=False):
+            if id(tensor) not in self._latest and id(tensor) not in self._returned:
+                is_arithmetic = call.statement.is_arithmetic and tensor is value
+                operands = self._mentions[call.first_mention :]
+                self._returned[id(tensor)] = tensor, Making(call.statement, is_arithmetic, operands)
         is_handed_on = call.name != "" and value is self._last_returned  # as by a decorator
         if not is_handed_on:
             self._last_returned, self._returned_by = value, call
 
     def _note(self, call: ActiveCall, variables: dict[str, Any]) -> None:
         """Add a sighting of each tensor in `variables`, as it is after the call's statement."""
-        statement, mentioned = call.statement, set(self._mentions[call.first_mention :])
+        statement, operands = call.statement, self._mentions[call.first_mention :]
+        mentioned = {id(x.tensor if isinstance(x, Snapshot) else x) for x in operands}
         self.sightings.append({})
-        for name, tensor in _tensors(variables):
+        if statement.may_write:
+            call.long_lists.forget()
+        for name, tensor in tensors_of(variables, call.long_lists):
             memory = cpu_memory_of(tensor)
             if memory is None or not holds_numbers(memory):
                 continue
@@ -196,16 +221,16 @@ class Run:
             is_assigned = is_rebound or statement.targets.get(name, False)
             call.tensor_ids[name] = id(tensor)
             # Lists add too, so only a tensor that stands alone is known to come from arithmetic.
-            is_item = name.endswith("]")
-            was_returned_by_arithmetic = id(tensor) in self._computed
-            is_arithmetic = (statement.is_arithmetic and not is_item) or was_returned_by_arithmetic
+            making = Making(statement, statement.is_arithmetic and not name.endswith("]"), operands)
+            if id(tensor) in self._returned:
+                _, making = self._returned.pop(id(tensor))
 
             place = call.name, statement.lineno, name
             self._visits[place] += 1
             key = SightingKey(*place, self._visits[place])
             snapshot = self.snapshots[key] = self._snapshot(tensor, memory)
             self.sightings[-1][key] = Sighting(
-                name, call.name, statement, snapshot, is_assigned, is_arithmetic, mentioned
+                name, call.name, statement, snapshot, is_assigned, making, mentioned
             )
 
     def _snapshot(self, tensor: Any, memory: NDArray[Any]) -> Snapshot:
@@ -225,30 +250,3 @@ class Run:
 def _is_unchanged(last: Snapshot, memory: NDArray[Any]) -> bool:
     is_in_place = memory_layout(last.memory) == memory_layout(memory)
     return is_in_place and has_same_bits(memory, last.values)
-
-
-def _locals(frame: FrameType) -> dict[str, Any]:
-    """Without `self` and what a closure holds, whose tensors count only where a line names them."""
-    left_out = ("self", *frame.f_code.co_freevars)
-    return {name: value for name, value in frame.f_locals.items() if name not in left_out}
-
-
-def _tensors(variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in variables.items():
-        yield from tensors_in(value, name)
-
-
-def _values(frame: FrameType, paths: Iterable[str]) -> dict[str, Any]:
-    return dict(_look_up(frame, path) for path in paths)
-
-
-def _look_up(frame: FrameType, path: str) -> tuple[str, Any]:
-    """As much of a path such as `self.cache.append` as leads to data, and that data."""
-    name, *attributes = path.split(".")
-    value = frame.f_locals.get(name, frame.f_globals.get(name))
-    for attribute in attributes:
-        is_method_or_property = hasattr(type(value), attribute)  # a property could do anything
-        if is_tensor(value) or ismodule(value) or is_method_or_property:
-            break
-        name, value = f"{name}.{attribute}", getattr(value, attribute, None)
-    return name, value

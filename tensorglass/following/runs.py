@@ -6,6 +6,7 @@ from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from copy import copy
 from inspect import signature
 from typing import Any
 
@@ -19,9 +20,10 @@ from tensorglass.following.limits import (
     cpu_memory_of,
     save_within_limit,
 )
-from tensorglass.following.lineage import FlowStep, Lineage
+from tensorglass.following.lineage import Lineage
 from tensorglass.following.probes import Range, probe_inputs
 from tensorglass.following.recording import Run, holds_numbers
+from tensorglass.following.steps import FlowStep
 from tensorglass.nesting import tensors_in, with_tensors
 from toolkit.errors import brief, known_names, refusal, whole_number
 from toolkit.ops.arrays import as_array, index_of
@@ -35,7 +37,7 @@ class Followed:
     """What `tk.follow` found.
 
     `held` names the inputs whose values could not be varied. `branches` says whether other values
-    take another path through the code.
+    take another path through the code. `not_put_back` names what the runs have left changed.
     """
 
     def __init__(
@@ -54,9 +56,22 @@ class Followed:
         with _silenced():
             self.held = runner.choose_ranges()
             steps, self.branches = runner.compare()
+        self.not_put_back = runner.saved.not_restored()
         input_count = len(real.sightings[0])
         self.inputs, self.steps = steps[:input_count], steps[input_count:]
         _qualify_shared_names(steps)
+
+    def copy(self) -> "Followed":
+        """With steps of its own, whose axes can be given other names. The arrays are shared."""
+        twins = {step: copy(step) for step in (*self.inputs, *self.steps)}
+        for twin in twins.values():
+            twin.parents = [twins[step] for step in twin.parents]
+            twin.operands = [twins[step] for step in twin.operands]
+            twin.same_as = twin.same_as and twins[twin.same_as]
+        other = copy(self)
+        other.inputs = [twins[step] for step in self.inputs]
+        other.steps = [twins[step] for step in self.steps]
+        return other
 
     def source(self, name: str, index: int | Sequence[int]) -> tuple[str, tuple[int, ...]] | None:
         """The earliest named tensor, and the index in it, that this element is a move or cast of.

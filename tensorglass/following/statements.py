@@ -16,6 +16,8 @@ _ARITHMETIC = re.compile(
     r"|[gs]?elu|silu|scaled_dot_product_attention"
 )
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.\w+)*")
+_ABOUT_NO_ELEMENTS = (".shape", ".size", ".ndim", ".dtype", ".device")
+_WRITES_THROUGH_A_CALL = re.compile(r"_\(|\bout=")  # as torch's `mul_`, and NumPy's `out=`
 
 
 class Statement(NamedTuple):
@@ -27,6 +29,9 @@ class Statement(NamedTuple):
     targets: Mapping[str, bool] = {}  # what it may assign, and whether it replaces all of that
     is_arithmetic: bool = False
     allocates: bool = False  # uninitialised memory, which may hold any old tensor's values
+    callee: str = ""  # whose name alone suggests one of those two, such as `cache.add`
+    expression: str = ""  # what it evaluates, with no comment
+    may_write: bool = False  # in place, into a tensor that it names
 
 
 @lru_cache(256)
@@ -50,17 +55,29 @@ def statements_of(code: CodeType, filename: str) -> dict[int, Statement]:
         text = " ".join(line.strip() for line in lines[node.lineno - 1 : last])
         statement = _statement(node.lineno, text, node)
         if node.lineno in by_line and not body:  # two on one line: only their names are sure
-            statement = Statement(node.lineno, text, by_line[node.lineno].names + statement.names)
+            names = by_line[node.lineno].names + statement.names
+            statement = Statement(node.lineno, text, names, expression=text, may_write=True)
         by_line |= dict.fromkeys(range(node.lineno, last + 1), statement)
     return by_line
 
 
 def _statement(lineno: int, text: str, node: ast.AST) -> Statement:
-    names = tuple(_DOTTED_NAME.findall(text))
+    names = tuple(n for n in _DOTTED_NAME.findall(text) if not n.endswith(_ABOUT_NO_ELEMENTS))
     value = node if isinstance(node, ast.expr) else getattr(node, "value", None)
-    is_arithmetic = isinstance(node, ast.AugAssign) or _is_arithmetic(value)
+    expression, targets = ast.unparse(value) if value else "", _targets(node, names)
+
+    arithmetic = node if isinstance(node, ast.AugAssign) else _arithmetic_in(value)
     allocates = _method_called(value) in ("empty", "empty_like", "new_empty")
-    return Statement(lineno, text, names, _targets(node, names), is_arithmetic, allocates)
+    call = value if allocates else arithmetic
+    callee = ast.unparse(call.func) if isinstance(call, ast.Call) else ""
+    callee = callee if _DOTTED_NAME.fullmatch(callee) else ""
+
+    may_write = isinstance(node, ast.AugAssign) or not all(targets.values())
+    may_write = may_write or bool(_WRITES_THROUGH_A_CALL.search(expression))
+    is_arithmetic = arithmetic is not None
+    return Statement(
+        lineno, text, names, targets, is_arithmetic, allocates, callee, expression, may_write
+    )
 
 
 def _targets(node: ast.AST, names: tuple[str, ...]) -> dict[str, bool]:
@@ -88,10 +105,10 @@ def _method_called(node: ast.AST | None) -> str:
     return ""
 
 
-def _is_arithmetic(node: ast.AST | None) -> bool:
-    """Whether it is arithmetic, perhaps with indices and methods after it: `(a + b).T`."""
+def _arithmetic_in(node: ast.AST | None) -> ast.AST | None:
+    """The arithmetic that it is, perhaps with indices and methods after it: `(a + b).T`."""
     if isinstance(node, ast.Call):
-        return bool(_ARITHMETIC.fullmatch(_method_called(node))) or _is_arithmetic(node.func)
+        return node if _ARITHMETIC.fullmatch(_method_called(node)) else _arithmetic_in(node.func)
     if isinstance(node, ast.Attribute | ast.Subscript):
-        return _is_arithmetic(node.value)
-    return isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare)
+        return _arithmetic_in(node.value)
+    return node if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare) else None

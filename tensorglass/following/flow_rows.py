@@ -1,0 +1,176 @@
+"""A long flow, as one row a step. A row unfolds to its source and its result, side by side.
+
+Each row has colours of its own, along the axis that its step moves. It is a `<details>` element, so
+it needs no script, and works by keyboard and in a saved page.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorglass.following.flow_blocks import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, thumbnail
+from tensorglass.following.flow_colours import Palette
+from tensorglass.following.flow_panels import (
+    Panels,
+    panel,
+    pattern_line,
+    source_line,
+    warning_lines,
+)
+from tensorglass.following.flow_sheet import failure, is_worth_drawing
+from tensorglass.following.flow_words import action, axes_text
+from tensorglass.following.reading import Reading
+from tensorglass.following.steps import FlowStep
+from tensorglass.scene import theme
+from tensorglass.scene.canvas import Canvas, flow, note
+from tensorglass.scene.hues import FILLS
+from tensorglass.scene.picture import Picture
+from tensorglass.scene.svg import svg_of
+from toolkit.errors import brief, counted
+from toolkit.tables import NO_MATHEMATICS, html_text
+
+# These keep its HTML small enough to store in a notebook.
+MOST_ROWS, MOST_INPUTS, MOST_SOURCES, MOST_CELLS = 48, 8, 6, 600
+LAST_ROWS = 4  # which are drawn however many come before them
+ROW_HEIGHT = 21
+NAME_WIDTH, AXES_WIDTH, SHAPE_WIDTH, GAP = 150, 250, 106, 8
+STYLE = """<style>
+.tg-rows { max-width: 720px; margin-top: 8px }
+.tg-rows details { border-top: 1px solid color-mix(in srgb, var(--rule) 45%, transparent) }
+.tg-rows summary { display: flex; align-items: center; cursor: pointer }
+.tg-rows summary::-webkit-details-marker { display: none }
+.tg-rows summary::before { content: "▸"; flex: none; width: 20px; line-height: 1; color: var(--muted) }
+.tg-rows [open] > summary::before { content: "▾" }
+.tg-rows summary:hover, .tg-rows [open] > summary { background: #8882 }
+.tg-rows summary:focus-visible { outline: 2px solid var(--accent); outline-offset: -2px }
+.tg-live .tg-rows summary svg { margin: 0; min-width: 0 }
+.tg-rows .tg-picture { margin: 0 0 4px 20px }
+.tg-rows .tg-title, .tg-rows .tg-caption { display: none }
+.tg-rows .tg-bar { height: 24px }
+.tg-rows p { margin: 4px 0 4px 20px; font-size: 13px; color: var(--muted) }
+</style>"""
+
+
+class Row(NamedTuple):
+    words: str
+    folded: Canvas
+    unfolded: Canvas | None = None  # None for a remark between the steps
+    is_open: bool = False
+
+
+def rows_of(reading: Reading, steps: Sequence[FlowStep]) -> list[Row]:
+    """The first row that has a warning is open."""
+    warned = [warning.step for warning in reading.warnings]
+    inputs = reading.found.inputs
+    kept = {*inputs[:MOST_INPUTS], *warned[:MOST_INPUTS], *steps[-LAST_ROWS:]}
+    kept.update([step for step in steps if step not in kept][: MOST_ROWS - len(kept)])
+
+    rows, left_out, cells_left = [], 0, MOST_CELLS
+    for step in (*inputs, *steps):
+        if step not in kept:
+            left_out += 1
+            continue
+        if left_out:
+            rows.append(_remark(f"Not drawn: {counted(left_out, 'step')}."))
+            left_out = 0
+        row, cell_count = _row(reading, step, may_use_cells=cells_left > 0 or step in warned)
+        rows.append(row._replace(is_open=step in warned[:1]))
+        cells_left -= cell_count
+    if reading.found.failed_at:
+        folded = Canvas()
+        folded.text(0, ROW_HEIGHT / 2, "✗ The function raised an error", theme.SMALL, theme.ALARM)
+        folded.reach(theme.ROOM, ROW_HEIGHT)
+        rows.append(Row("The function raised an error", folded, failure(reading), is_open=True))
+    return rows
+
+
+def _remark(words: str) -> Row:
+    return Row(words, note(words))
+
+
+def _row(reading: Reading, step: FlowStep, may_use_cells: bool) -> tuple[Row, int]:
+    """The row, and how many cells it has."""
+    unfolded = source_line(step.scope, step.lineno, step.line).below(pattern_line(step), -3)
+    what, small, cell_count = action(step, reading), Canvas(), 0
+    if is_worth_drawing(step):
+        palette = Palette({step: step.parents}, reading.naming, reading.warnings, reading.bands)
+        sources = palette.roots[:MOST_SOURCES]
+        panels = Panels(palette, [*palette.roots, step], may_use_cells)
+        drawn = [panel(source, "", panels.elements(source)) for source in sources]
+        if more := len(palette.roots) - len(sources):
+            drawn.append(note(f"and {more:,} more"))
+        drawn.append(panel(step, step.kind, panels.elements(step)))
+        unfolded.below(flow(drawn, gap=30, line_gap=10), 6)
+        panels.finish(unfolded)
+        cell_count = panels.cell_count
+        small = thumbnail(palette.swatches_of(step), lambda k: FILLS[palette.swatch(k).hue])
+    else:
+        unfolded.below(panel(step, what, None), 6)
+    unfolded.below(warning_lines(step, reading.warnings), 6)
+    unfolded.reach(theme.ROOM, 0)  # so that every row has the same scale
+
+    is_warned = any(warning.step is step for warning in reading.warnings)
+    words = f"{step.name} {axes_text(step)} {step.shape} {what}"
+    folded = _folded(step, small, f"⚠ {what}" if is_warned else what, is_warned)
+    return Row(f"Warning: {words}" if is_warned else words, folded, unfolded), cell_count
+
+
+def _folded(step: FlowStep, small: Canvas, what: str, is_warned: bool) -> Canvas:
+    """Its name, a thumbnail of its colours, its axes, its shape and what it does."""
+    canvas, x, y = Canvas(), 0.0, ROW_HEIGHT / 2
+    ink = theme.ALARM if is_warned else theme.INK
+    canvas.text(
+        x,
+        y,
+        step.own_name,
+        theme.SMALL,
+        ink,
+        "bold" if is_warned else "plain",
+        room=NAME_WIDTH - GAP,
+    )
+    x += NAME_WIDTH
+    canvas.paste(small, x, y - THUMBNAIL_HEIGHT / 2)
+    x += THUMBNAIL_WIDTH + GAP
+    canvas.text(x, y, axes_text(step), theme.SMALL, ink, room=AXES_WIDTH - GAP)
+    x += AXES_WIDTH
+    canvas.text(x, y, brief(step.shape), theme.SMALL, theme.MUTED, room=SHAPE_WIDTH - GAP)
+    x += SHAPE_WIDTH
+    colour = (
+        theme.ALARM if is_warned or step.doubt else theme.ACCENT if small.marks else theme.MUTED
+    )
+    canvas.text(x, y, what, theme.SMALL, colour, room=theme.ROOM - x)
+    canvas.reach(theme.ROOM, ROW_HEIGHT)
+    return canvas
+
+
+def still_of(rows: Sequence[Row]) -> Canvas:
+    """For a file that cannot unfold: the rows as they are at first."""
+    canvas = Canvas()
+    for row in rows:
+        canvas.line([(0, canvas.height), (theme.ROOM, canvas.height)], theme.RULE, 0.4)
+        canvas.below(row.folded, 0)
+        if row.is_open and row.unfolded:
+            canvas.below(row.unfolded, 0).reach(0, canvas.height + GAP)
+    return canvas
+
+
+def markup_of(title: str, caption: str, rows: Sequence[Row], still: str) -> str:
+    """In the frame of any other picture. Each unfolded row is a live picture of its own."""
+    parts = []
+    for row in rows:
+        if row.unfolded is None:
+            parts.append(f"<p>{html_text(row.words)}</p>")
+            continue
+        # The attribute keeps Jupyter from taking Enter for itself.
+        summary = (
+            f"<summary data-lm-suppress-shortcuts>{svg_of(row.folded, row.words, {})}</summary>"
+        )
+        inside = Picture(row.words, row.unfolded, "", is_drawing_first=True).markup()
+        parts.append(f"<details{' open' if row.is_open else ''}>{summary}{inside}</details>")
+    hidden = ' hidden style="display:none"' if still else ""
+    return (
+        f'{" ".join(STYLE.split())}<div class="tg-picture {NO_MATHEMATICS}"><div class="tg-live"{hidden}>'
+        f'<div class="tg-title">{html_text(title)}</div>'
+        f'<div class="tg-caption">{html_text(caption)}</div>'
+        f'<div class="tg-rows">{"".join(parts)}<p>Choose a row to unfold it.</p></div>'
+        f"</div>{still}</div>"
+    )
