@@ -54,7 +54,8 @@ def _installed_in(folder: Path) -> set[str]:
 def is_users(variables: Mapping[str, Any]) -> bool:
     """Whether these are the globals of a notebook or of the user's own file."""
     name, path = str(variables.get("__name__")), str(variables.get("__file__"))
-    if is_ours(name) or name in sys.builtin_module_names:
+    is_built_in = name in sys.stdlib_module_names and "__file__" not in variables
+    if is_ours(name) or is_built_in or name in sys.builtin_module_names:
         return False
     return name == "__main__" or not is_library(path)
 

@@ -85,7 +85,8 @@ def _about_reshape(
     shown = old[(disturbed or [doubt.cut])[0]].name
     detail = f"It turns ({', '.join(source.axes)}) = {source.shape} into {step.shape}"
     if order:
-        fit = (_text(old, order.get(k, ()), length) for k, length in enumerate(new))
+        ones = step.axes if tuple(new) == step.shape else ("1",) * len(new)
+        fit = (_text(old, order[k], n) if k in order else ones[k] for k, n in enumerate(new))
         detail += f". The lengths fit ({', '.join(fit)}). Is a permute missing?"
     else:
         detail += ", which no split or join of those axes gives. Is that meant?"
@@ -94,11 +95,11 @@ def _about_reshape(
 
 def _text(old: Sequence[Factor], axes: Sequence[int], length: int) -> str:
     text = axis_text([old[k] for k in axes])
-    return f"{length} of {text}" if axes and old[axes[0]].length > length else text
+    return f"{length} of {text}" if old[axes[0]].length > length else text
 
 
 def _doubts(move: Move, was_permuted: bool) -> Iterator[tuple[list[Factor], list[int], Doubt]]:
-    """Any move is a reshape, a permute and a reshape. Each reshape's old and new axes, if in doubt."""
+    """A move is a reshape, a permute and a reshape. Each that is in doubt, with its axes."""
     factors = factors_of(move.source)
     groups = by_axis(move.digits, move.shape)
     reshapes = []

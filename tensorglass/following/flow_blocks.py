@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorglass.following.factors import MIXED
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, paragraph
 from tensorglass.scene.grid import Cell
@@ -16,6 +17,7 @@ from tensorglass.scene.lettering import width_of
 WIDEST, NARROWEST, NARROWEST_BLOCK = 300, 130, 9  # pixels
 STRIP_HEIGHT, ROW_HEIGHT = 34, 20
 MOST_ROWS, MOST_COLUMNS = 6, 32  # more blocks than these would be too small to label
+SHORT_AXIS = 12  # up to here each index has a block of its own, so that copies can be counted
 THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, MOST_THUMBNAIL_ROWS = 64, 16, 4
 
 
@@ -31,7 +33,8 @@ class Blocks(NamedTuple):
         """The first stretch of each block, the one after its last, and its swatch."""
         swatches = self.swatches[row]
         starts = [0, *(np.flatnonzero(np.diff(swatches)) + 1).tolist(), len(swatches)]
-        for start, stop in pairwise(starts):
+        is_short = self.edges == list(range(len(self.edges))) and not self.down
+        for start, stop in pairwise(self.edges if is_short else starts):
             yield start, stop, int(swatches[start])
 
 
@@ -44,6 +47,8 @@ def blocks_of(swatches: NDArray[np.int32], most_rows: int = MOST_ROWS) -> Blocks
     rows = swatches[index].reshape(-1, swatches.shape[across])[:most_rows]
     changes = np.flatnonzero(np.diff(rows).any(axis=0)) + 1
     edges = [0, *changes.tolist(), rows.shape[1]][: MOST_COLUMNS + 1]
+    if rows.shape[1] <= SHORT_AXIS:
+        edges = list(range(rows.shape[1] + 1))
     return Blocks(across, down, rows[:, edges[:-1]], edges)
 
 
@@ -80,6 +85,7 @@ def block_drawing(
                 middle = xs[start] + room / 2, top + height / 2 - 1
                 canvas.text(*middle, label, theme.SMALL, align=0.5, key=key)
 
+    axes = tuple(f"axis {k}" if name == MIXED else name for k, name in enumerate(axes))
     ways = []
     if blocks.across is not None:
         ways.append(f"→ {_extent(axes[blocks.across], blocks.edges[-1], shape[blocks.across])}")

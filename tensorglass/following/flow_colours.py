@@ -5,7 +5,7 @@ another in their order, so what the last cut, join or repeat did is what shows.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import ceil, prod
 from string import ascii_lowercase
 from typing import NamedTuple
@@ -199,11 +199,10 @@ def _repeated(move: Move) -> Piece | None:
 
 def _permuted(move: Move) -> Piece | None:
     """The first that has come forward. Where the permute is right, it then lies in whole blocks."""
-    before, after = (
-        [p for axis in x for p in axis if _is_telling(p)] for x in (move.before, move.after)
-    )
     if move.is_mixed:
         return None
+    before = filter(_is_telling, chain(*move.before))
+    after = filter(_is_telling, chain(*move.after))
     return next((now for was, now in zip(before, after, strict=False) if was is not now), None)
 
 

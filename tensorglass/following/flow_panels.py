@@ -24,7 +24,7 @@ SIGNS = {"·": "a constant", "new": "computed there", "?": "of doubtful origin"}
 
 
 class Panels:
-    """Draws the `steps` that one `palette` colours: all as cells if all are small, else as blocks."""
+    """Draws the `steps` that one `palette` colours: as cells if all are small, else as blocks."""
 
     def __init__(self, palette: Palette, steps: Sequence[FlowStep], may_use_cells: bool) -> None:
         self.palette = palette
@@ -96,7 +96,7 @@ class Panels:
         swatches = [self.palette.swatch(number) for number in self.palette.used_by(root)]
         panels = []
         for title, group in groupby(swatches[:MOST_BANDS], lambda swatch: swatch.title):
-            if not title:
+            if not title or (not self._windows and title in root.axes):  # the blocks have said it
                 continue
             panels.append(Canvas())
             ending = ":" if self._windows else ""  # a block has its own label
@@ -130,11 +130,16 @@ def _sign(origin: int) -> str:
     return {CONSTANT: "·", UNSURE: "?"}.get(origin, "new")
 
 
-def panel(step: FlowStep, action: str, elements: Canvas | None) -> Canvas:
+def panel(step: FlowStep, action: str, elements: Canvas | None, is_alone: bool = False) -> Canvas:
+    """One that is alone on its line has room for its axes beside its name."""
     canvas = heading(step.name, typed_shape(step.values))
     canvas.text(canvas.width + 8, 10, action, colour=theme.ACCENT, face="bold", room=170)
     if step.shape:
-        canvas.below(paragraph(axes_text(step)), 0)
+        axes = paragraph(axes_text(step))
+        if is_alone and canvas.width + 12 + axes.width <= theme.ROOM:
+            canvas.paste(axes, canvas.width + 12, 0)
+        else:
+            canvas.below(axes, 0)
     if elements:
         canvas.below(elements, 3)
     colour = theme.ALARM if step.doubt else theme.MUTED

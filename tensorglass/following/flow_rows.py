@@ -5,6 +5,8 @@ it needs no script, and works by keyboard and in a saved page.
 """
 
 from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from tensorglass.following.flow_blocks import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, thumbnail
@@ -16,13 +18,13 @@ from tensorglass.following.flow_panels import (
     source_line,
     warning_lines,
 )
-from tensorglass.following.flow_sheet import failure, is_worth_drawing
+from tensorglass.following.flow_sheet import failure, is_worth_drawing, line_of
 from tensorglass.following.flow_words import action, axes_text
 from tensorglass.following.reading import Reading
 from tensorglass.following.steps import FlowStep
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, flow, note
-from tensorglass.scene.hues import FILLS
+from tensorglass.scene.hues import FILLS, MOST_BANDS
 from tensorglass.scene.picture import Picture
 from tensorglass.scene.svg import svg_of
 from toolkit.errors import brief, counted
@@ -33,21 +35,6 @@ MOST_ROWS, MOST_INPUTS, MOST_SOURCES, MOST_CELLS = 48, 8, 6, 600
 LAST_ROWS = 4  # which are drawn however many come before them
 ROW_HEIGHT = 21
 NAME_WIDTH, AXES_WIDTH, SHAPE_WIDTH, GAP = 150, 250, 106, 8
-STYLE = """<style>
-.tg-rows { max-width: 720px; margin-top: 8px }
-.tg-rows details { border-top: 1px solid color-mix(in srgb, var(--rule) 45%, transparent) }
-.tg-rows summary { display: flex; align-items: center; cursor: pointer }
-.tg-rows summary::-webkit-details-marker { display: none }
-.tg-rows summary::before { content: "▸"; flex: none; width: 20px; line-height: 1; color: var(--muted) }
-.tg-rows [open] > summary::before { content: "▾" }
-.tg-rows summary:hover, .tg-rows [open] > summary { background: #8882 }
-.tg-rows summary:focus-visible { outline: 2px solid var(--accent); outline-offset: -2px }
-.tg-live .tg-rows summary svg { margin: 0; min-width: 0 }
-.tg-rows .tg-picture { margin: 0 0 4px 20px }
-.tg-rows .tg-title, .tg-rows .tg-caption { display: none }
-.tg-rows .tg-bar { height: 24px }
-.tg-rows p { margin: 4px 0 4px 20px; font-size: 13px; color: var(--muted) }
-</style>"""
 
 
 class Row(NamedTuple):
@@ -72,7 +59,8 @@ def rows_of(reading: Reading, steps: Sequence[FlowStep]) -> list[Row]:
         if left_out:
             rows.append(_remark(f"Not drawn: {counted(left_out, 'step')}."))
             left_out = 0
-        row, cell_count = _row(reading, step, may_use_cells=cells_left > 0 or step in warned)
+        may_use_cells = cells_left > 0 or step in warned
+        row, cell_count = _row(reading, step, _pieces_beside(step, steps), may_use_cells)
         rows.append(row._replace(is_open=step in warned[:1]))
         cells_left -= cell_count
     if reading.found.failed_at:
@@ -87,12 +75,21 @@ def _remark(words: str) -> Row:
     return Row(words, note(words))
 
 
-def _row(reading: Reading, step: FlowStep, may_use_cells: bool) -> tuple[Row, int]:
+def _pieces_beside(step: FlowStep, steps: Sequence[FlowStep]) -> list[FlowStep]:
+    """All that its line cuts from the same tensor, which share their colours. It is among them."""
+    fellows = (x for x in steps if x.parents == step.parents and line_of(x) == line_of(step))
+    return [*islice(filter(is_worth_drawing, fellows), MOST_BANDS), step]
+
+
+def _row(
+    reading: Reading, step: FlowStep, pieces: list[FlowStep], may_use_cells: bool
+) -> tuple[Row, int]:
     """The row, and how many cells it has."""
     unfolded = source_line(step.scope, step.lineno, step.line).below(pattern_line(step), -3)
     what, small, cell_count = action(step, reading), Canvas(), 0
     if is_worth_drawing(step):
-        palette = Palette({step: step.parents}, reading.naming, reading.warnings, reading.bands)
+        roots = dict.fromkeys(pieces, step.parents)
+        palette = Palette(roots, reading.naming, reading.warnings, reading.bands)
         sources = palette.roots[:MOST_SOURCES]
         panels = Panels(palette, [*palette.roots, step], may_use_cells)
         drawn = [panel(source, "", panels.elements(source)) for source in sources]
@@ -104,7 +101,7 @@ def _row(reading: Reading, step: FlowStep, may_use_cells: bool) -> tuple[Row, in
         cell_count = panels.cell_count
         small = thumbnail(palette.swatches_of(step), lambda k: FILLS[palette.swatch(k).hue])
     else:
-        unfolded.below(panel(step, what, None), 6)
+        unfolded.below(panel(step, what, None, is_alone=True), 6)
     unfolded.below(warning_lines(step, reading.warnings), 6)
     unfolded.reach(theme.ROOM, 0)  # so that every row has the same scale
 
@@ -164,12 +161,13 @@ def markup_of(title: str, caption: str, rows: Sequence[Row], still: str) -> str:
         summary = (
             f"<summary data-lm-suppress-shortcuts>{svg_of(row.folded, row.words, {})}</summary>"
         )
-        inside = Picture(row.words, row.unfolded, "", is_drawing_first=True).markup()
+        inside = Picture(row.words, row.unfolded, "").markup()
         parts.append(f"<details{' open' if row.is_open else ''}>{summary}{inside}</details>")
+    style = " ".join(Path(__file__).with_name("flow_rows.css").read_text("utf-8").split())
     hidden = ' hidden style="display:none"' if still else ""
     return (
-        f'{" ".join(STYLE.split())}<div class="tg-picture {NO_MATHEMATICS}"><div class="tg-live"{hidden}>'
-        f'<div class="tg-title">{html_text(title)}</div>'
+        f'<style>{style}</style><div class="tg-picture {NO_MATHEMATICS}">'
+        f'<div class="tg-live"{hidden}><div class="tg-title">{html_text(title)}</div>'
         f'<div class="tg-caption">{html_text(caption)}</div>'
         f'<div class="tg-rows">{"".join(parts)}<p>Choose a row to unfold it.</p></div>'
         f"</div>{still}</div>"

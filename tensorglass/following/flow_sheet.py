@@ -18,7 +18,7 @@ from tensorglass.following.flow_words import action
 from tensorglass.following.reading import Reading
 from tensorglass.following.steps import UNSURE, FlowStep
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Canvas, flow
+from tensorglass.scene.canvas import Canvas, flow, note
 
 LINE_GAP = 10  # above each line of source
 
@@ -31,14 +31,14 @@ def is_worth_drawing(step: FlowStep) -> bool:
 
     if step.same_as:
         return False
-    is_cast = step.kind == "cast"
-    if (
-        step.scope
-        and not is_cast
-        and any(np.array_equal(squeezed(step), squeezed(x)) for x in step.parents)
-    ):
+    is_idle = any(np.array_equal(squeezed(step), squeezed(parent)) for parent in step.parents)
+    if step.scope and is_idle and step.kind != "cast":
         return False
     return len(step.moved) > 0 or UNSURE in step.origins
+
+
+def line_of(step: FlowStep) -> tuple[str, int, str]:
+    return step.scope, step.lineno, step.line
 
 
 def shown_steps(reading: Reading) -> list[FlowStep]:
@@ -59,19 +59,25 @@ def sheet(reading: Reading, steps: Sequence[FlowStep]) -> Canvas:
     coloured = [*palette.roots, *roots]
     panels = Panels(palette, coloured, may_use_cells=True)
 
-    def panel_of(step: FlowStep) -> Canvas:
-        elements = panels.elements(step) if step in coloured else None
-        is_plain = step in found.inputs or step.is_written or step.same_as
-        return panel(step, action(step, reading) if is_plain else step.kind, elements)
+    def side_by_side(some: Sequence[FlowStep]) -> Canvas:
+        drawn = []
+        for step in some:
+            if step.same_as:
+                drawn.append(note(f"{step.name} is {step.same_as.name}."))
+                continue
+            what = action(step, reading) if step in found.inputs or step.is_written else step.kind
+            elements = panels.elements(step) if step in coloured else None
+            drawn.append(panel(step, what, elements, is_alone=len(some) == 1))
+        return flow(drawn, gap=24, line_gap=8)
 
-    drawing, dividers = flow(map(panel_of, found.inputs)), []
-    for line, group in groupby(steps, lambda step: (step.scope, step.lineno, step.line)):
+    drawing, dividers = side_by_side(found.inputs), []
+    for line, group in groupby(steps, line_of):
         made = list(group)
         dividers.append(drawing.height + LINE_GAP)
         drawing.below(source_line(*line), LINE_GAP)
         for step in made[:1] if len({step.pattern for step in made}) == 1 else made:
             drawing.below(pattern_line(step), -3)
-        drawing.below(flow(map(panel_of, made), gap=24, line_gap=8), 3)
+        drawing.below(side_by_side(made), 3)
         for step in made:
             drawing.below(warning_lines(step, reading.warnings), 6)
     if found.failed_at:

@@ -34,6 +34,8 @@ def summary(reading: Reading) -> Iterator[str]:
         message = str(found.error)[:LONGEST_ERROR].rstrip(".")
         yield f"It raised {type(found.error).__name__}: {message}."
     elif results := [step for step in found.steps if step.is_result]:
+        if len(results) == 1 and results[0].shape and reading.naming.has_names:
+            yield f"It returns {axes_text(results[0])}."
         yield from _account(found, np.concatenate([step.origins for step in results]))
     else:
         yield "It returned no tensor of numbers."

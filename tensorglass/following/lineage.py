@@ -116,6 +116,7 @@ class Lineage:
         is_input = not earlier
         if statement.allocates and not step.is_written:
             step.origins[:] = CONSTANT
+            step.reads_non_finite = True  # from whatever was in that memory before
         elif not is_input:
             self._find_origins(tensor, seen, earlier)
             note_making(step, seen.making, lambda k: earlier[k].step if k in earlier else None)
@@ -227,7 +228,8 @@ def _search(
             is_here = here != NOT_FOUND
             is_new = is_here & (found == NOT_FOUND)
             if is_new.any():
-                step.parents.append(source.step)
+                if source.step not in step.parents:
+                    step.parents.append(source.step)
                 if cast or source.step.dtype != step.dtype:
                     is_cast = True
             found[is_new] = here[is_new]

@@ -43,6 +43,7 @@ class Naming:
         self.layouts: dict[FlowStep, Layout] = {}
         self.moves: dict[FlowStep, Move] = {}
         self.declared = dict(given.lengths)
+        self.has_names = bool(given.layouts)
         taken = {f.name for layout in given.layouts.values() for f in factors_of(layout)}
         self._stand_ins = (name for k in count() if (name := f"x{k}") not in taken)
         self._unnamed: dict[int, str] = {}  # the stand-in for a new axis, by its length

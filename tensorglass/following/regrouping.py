@@ -1,6 +1,6 @@
 """Judges a reshape by its lengths: does it only regroup the axes, or does it cut across them?
 
-A reshape is *clean* if it only splits axes, or joins whole neighbours: (6, 4) to (2, 3, 4) or (24,).
+A reshape is *clean* if it only splits axes, or joins whole neighbours: (6, 4) to (2, 3, 4).
 One that joins a piece of an axis to another axis may be meant too, as (6, 4) to (2, 12) is in a
 group norm. It is in doubt if the same lengths would be clean with the axes in another order.
 """

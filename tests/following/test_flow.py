@@ -58,7 +58,7 @@ def test_pictures_are_readable_live_and_escaped(draw):
 
 def test_a_long_function_says_what_is_left_out_and_still_draws_its_result():
     flow = tk.follow(long_loop, np.zeros(4))
-    assert len(flow.steps) == 61 and "Not drawn: 21 steps" in " ".join(texts(flow))
+    assert len(flow.steps) == 61 and "Not drawn: 14 steps" in " ".join(texts(flow))
     assert "result['<b>&']" in texts(flow) and "<svg" in flow.html() and "<b>" not in flow.html()
 
 
