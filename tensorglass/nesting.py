@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
+from functools import lru_cache
 from inspect import ismodule
 from itertools import islice
 from numbers import Number
@@ -27,6 +28,7 @@ from toolkit.ops.arrays import is_torch
 
 MOST_DEPTH = 5  # enough for `self.cache.layers[0].keys`; objects can link to a whole program
 LONG_LIST = 64  # one this long that starts with a number or a string is taken to hold only those
+_SCALARS = frozenset([type(None), bool, int, float, str])
 FirstItem = Callable[[Sequence[Any], str], int]
 
 
@@ -134,7 +136,8 @@ def _walk(
     elif len(ancestors) < MOST_DEPTH and id(value) not in ancestors:
         ancestors = (*ancestors, id(value))
         for child_path, child in _children(value, path, read_attributes, first_item):
-            yield from _walk(child, child_path, read_attributes, first_item, ancestors)
+            if type(child) not in _SCALARS:  # as most of a model's configuration is
+                yield from _walk(child, child_path, read_attributes, first_item, ancestors)
 
 
 def _children(
@@ -158,11 +161,12 @@ def is_data_object(value: object) -> bool:
         return False
     if isinstance(value, SimpleNamespace):
         return True
-    for base in type(value).__mro__:
-        home = globals_of_class(base)
-        if is_users(home) or uses_torch(home):
-            return True
-    return any(map(is_tensor, attributes_of(value).values()))
+    return _is_data_class(type(value)) or any(map(is_tensor, attributes_of(value).values()))
+
+
+@lru_cache(1024)
+def _is_data_class(cls: type) -> bool:
+    return any(is_users(home) or uses_torch(home) for home in map(globals_of_class, cls.__mro__))
 
 
 def attributes_of(value: object) -> dict[str, Any]:

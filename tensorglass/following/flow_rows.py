@@ -161,7 +161,7 @@ def markup_of(title: str, caption: str, rows: Sequence[Row], still: str) -> str:
         summary = (
             f"<summary data-lm-suppress-shortcuts>{svg_of(row.folded, row.words, {})}</summary>"
         )
-        inside = Picture(row.words, row.unfolded, "").markup()
+        inside = Picture(row.words, row.unfolded, "", is_drawing_first=True).markup()
         parts.append(f"<details{' open' if row.is_open else ''}>{summary}{inside}</details>")
     style = " ".join(Path(__file__).with_name("flow_rows.css").read_text("utf-8").split())
     hidden = ' hidden style="display:none"' if still else ""

@@ -49,7 +49,8 @@ def tensors_of(
     variables: dict[str, Any], lists: LongLists | None = None
 ) -> Iterator[tuple[str, Any]]:
     for name, value in variables.items():
-        yield from tensors_in(value, name, first_item=lists.first_unread if lists else None)
+        if not isinstance(value, int | float | str | None):
+            yield from tensors_in(value, name, first_item=lists.first_unread if lists else None)
 
 
 def values_of(frame: FrameType, paths: Iterable[str]) -> dict[str, Any]:

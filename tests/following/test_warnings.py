@@ -104,7 +104,9 @@ def test_a_new_inf_warns_once_and_where_it_is_made():
 
     with np.errstate(all="ignore"):
         flow = tk.follow(norm, np.float16([[1, 2], [300, 3]]))
-        assert kinds(tk.follow(lambda x: np.log(x - 2), np.float32([1, 5]))) == ["nan"]  # no inf here
+        assert kinds(tk.follow(lambda x: np.log(x - 2), np.float32([1, 5]))) == [
+            "nan"
+        ]  # no inf here
         (cast,) = tk.follow(lambda x: x.astype("float16"), np.float32([-np.inf, 1, 1e5])).warnings
     assert kinds(flow) == ["inf"] and "squares[1, 0]" in flow.warnings[0]
     assert "1 of 3 elements, first at result[2], which was 100000" in cast
