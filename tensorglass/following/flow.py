@@ -34,6 +34,7 @@ def follow(
     copies and on random values, and puts back what it changes. `colour_by` is an axis.
     Call `.name_axes(x="batch tokens dim")` on the picture to read it in your own words.
 
+    >>> import numpy as np
     >>> def swap(x):
     ...     left, right = np.split(x, 2, axis=1)
     ...     return np.concatenate([right, left], axis=1)
@@ -81,6 +82,7 @@ class Flow(Picture):
 
         A number is the length of a named axis. Any new axis of that length takes the name.
 
+        >>> import numpy as np
         >>> flow = follow(lambda x: x.swapaxes(0, 1).reshape(3, 8), np.zeros((2, 3, 4)))
         >>> flow.name_axes(x="heads tokens dim").steps[0].pattern
         'heads tokens dim -> tokens (heads dim)'
