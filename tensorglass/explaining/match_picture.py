@@ -30,9 +30,11 @@ def picture_of_match(match: Match) -> Picture:
     partners = [j for j, i in sources.items() if i in ours]
     spare = [j for j in range(their_count) if j not in sources]
     theirs = sorted([*partners, *spare][:MOST_ROWS])
-    if match.mislabelled:
-        rows = {j: i for i, j in match.namesakes.items()}
-        theirs.sort(key=lambda j: rows.get(j, j))
+    rows = {j: i for i, j in match.namesakes.items()} if match.mislabelled else {}
+    theirs.sort(key=lambda j: rows.get(j, j))
+    way = f"lined up by {'name' if match.mislabelled else 'position'}"
+    if any(rows.get(j, j) != i for i, j in zip(ours, theirs, strict=False)):
+        way = "where those values went"  # some were left out, so a row's two do not belong together
 
     fills = {i: theme.piece_colour(row) for row, i in enumerate(ours)}
     left = [_reference_card(match, i, fills[i]) for i in ours]
@@ -41,10 +43,9 @@ def picture_of_match(match: Match) -> Picture:
         Route(Key("reference", i), Key("candidate", j), _story(match, i, j))
         for j, i in sorted(sources.items(), key=lambda pair: pair[1])
     ]
-    way = "name" if match.mislabelled else "position"
     drawing = journey(
         [Column("reference", "what it should be", left),
-         Column("candidate", f"lined up by {way}", right)],
+         Column("candidate", way, right)],
         routes,
     )  # fmt: skip
     drawing.below(footnote(max(len(ours), len(theirs)), max(count, their_count)), 10)

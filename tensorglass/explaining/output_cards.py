@@ -199,6 +199,8 @@ def _draw_thumbnail(canvas: Canvas, card: Card, frame: Box) -> None:
     x, y, width, height = frame[:4]
     canvas.add(frame._replace(fill=theme.PAPER, key=card.key))
     words = card.thumbnail.dtype if values is None else _as_text(card.thumbnail)
+    if not _fits(words, width - 4):
+        return
     if values is not None and not words:
         canvas.add(Bitmap(x + 2, y + 2, width - 4, height - 4, _pixels(values), card.key))
     else:
