@@ -17,6 +17,10 @@ DOCS = Path(__file__).parent.parent / "docs"
 ANIMATION, FRAMES_A_STEP = "gallery/split.gif", 10
 PICTURES = {
     "Split": 'tk.show.split(np.arange(18).reshape(3, 6), 3, axis=1, names=["Q", "K", "V"])',
+    "A large split": "tk.show.split(np.arange(18432).reshape(2, 8, 1152), 3, axis=2, "
+    'names=["Q", "K", "V"], axis_names="batch tokens features")',
+    "A cache grows": "tk.show.cat([np.zeros((1, 8, 127, 64)), np.ones((1, 8, 1, 64))], axis=2, "
+    'names=["cache", "new"], axis_names="batch heads tokens dim")',
     "Split an image": 'tk.show.split(tk.samples.photo(), 3, axis="C", layout="HWC")',
     "Concatenate": "tk.show.cat([np.zeros((2, 3), int), np.ones((2, 2), int)], axis=1)",
     "Feature maps": 'tk.show.cat([maps, maps**2], "C", layout="NCHW", names=["skip", "up"])',

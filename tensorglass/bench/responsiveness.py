@@ -85,6 +85,7 @@ def _repaints() -> Iterator[Figure]:
         ("nodes", explore.nodes(), "node", [1, 2]),
         ("split of 400 cells", explore.split(grid, axis=1), "count", [2, 3]),
         ("split of (2, 8, 1152)", explore.split(qkv, axis=2), "count", [2, 3]),
+        ("cast of (2, 8, 1152)", explore.cast(qkv, "e4m3"), "saturate", [False, True]),
     ]
     for name, explorer, control, values in changes:
         change = partial(_set_next, explorer.controls[control], cycle(values))

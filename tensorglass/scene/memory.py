@@ -10,6 +10,7 @@ from tensorglass.scene.grid import Cell
 from tensorglass.scene.window import Index
 
 MOST_LINES = 4  # of cells; a longer strip is no longer read at a glance
+LINE_HEIGHT = theme.CELL_HEIGHT + 18  # with the offsets
 STRIP_GAP = 12
 MOST_SQUEEZE = 3  # pixels of a cell's width that its label does not need
 
@@ -49,7 +50,7 @@ def cell_strip(x: np.ndarray, cell: Callable[[Index], Cell], width: float) -> Ca
     canvas, across = Canvas(), int(theme.ROOM // width)
     for offset in range(span_of(x)):
         line, column = divmod(offset, across)
-        left, top = column * width, line * (theme.CELL_HEIGHT + 18) + 15
+        left, top = column * width, line * LINE_HEIGHT + 15
         canvas.text(left + width / 2 - 1, top - 8, str(offset), theme.SMALL, theme.MUTED, align=0.5)
         skipped = Cell("", theme.PAPER, theme.RULE)
         canvas.cell(left, top, width, *(cell(stored[offset]) if offset in stored else skipped))

@@ -7,14 +7,15 @@ import numpy as np
 
 from tensorglass.scene import blocks, theme
 from tensorglass.scene.blocks import COLUMN, Placed, View
-from tensorglass.scene.canvas import Box, Canvas, Key, PlayStep, Point
+from tensorglass.scene.canvas import Box, Canvas, Key, PlayStep, Point, legend
 from tensorglass.scene.grid import Axes, Cell, heading
 from tensorglass.scene.images import FRAME, ImageStyle, tile, zoom_for
 from tensorglass.scene.labels import subscript
 from tensorglass.scene.magnifier import draw_lens, magnifier_on
 from tensorglass.scene.window import Index
-from tensorglass.show.conversion import Conversion
+from tensorglass.show.conversion import Conversion, meaning
 from tensorglass.show.histogram import histogram
+from tensorglass.show.number_line import rounds_to_nearest
 from toolkit.errors import counted
 from toolkit.formats import STRING, Format
 from toolkit.ops.arrays import index_of
@@ -22,7 +23,6 @@ from toolkit.ops.report import FATES
 
 BEFORE, AFTER = Key("block", "before"), Key("block", "after")
 MOST_DOTS, DOT = 24, 7  # of each fate; and the side of one, in pixels
-DOTS_ENTRY = ("▫", theme.PAPER, "where some harmed ones lie")
 HARMLESS = ("exact", "rounded")
 TALLEST_BLOCKS, GAP = 250, 10
 
@@ -37,7 +37,7 @@ def cast_blocks(conversion: Conversion, axes: Axes, style: ImageStyle | None) ->
         details.below(histogram(x, report, conversion.target), GAP)
     usual = max(FATES, key=report.counts.__getitem__)
     dotted = [] if style else _harmed_sample(conversion, usual)
-    details.below(conversion.legend(*[DOTS_ENTRY] if dotted else []), 6)
+    details.below(_legend(conversion, has_dots=bool(dotted)), 6)
 
     tallest = min(TALLEST_BLOCKS, theme.SCREEN - details.height - GAP)
     fill = theme.SOLID if usual == "exact" else theme.FATES[usual][1]
@@ -67,6 +67,19 @@ def cast_blocks(conversion: Conversion, axes: Axes, style: ImageStyle | None) ->
     drawing.notes[BEFORE] = words
     drawing.steps.append(PlayStep(words, [(BEFORE, AFTER), *moves]))
     return drawing
+
+
+def _legend(conversion: Conversion, *, has_dots: bool) -> Canvas:
+    """A short one, which leaves the counts to the caption and the room to the blocks."""
+    entries = []
+    for fate, count in conversion.report.counts.items():
+        is_plain = fate == "exact" or (fate == "rounded" and rounds_to_nearest(conversion.target))
+        words = fate if is_plain else f"{fate} ({meaning(fate, conversion.target)})"
+        if count:
+            entries.append((*theme.FATES[fate], words))
+    if has_dots:
+        entries.append(("▫", theme.PAPER, "some that were harmed"))
+    return legend(entries)
 
 
 def _bytes_text(count: int, fmt: Format) -> str:

@@ -84,10 +84,9 @@ class Conversion:
         change = f"was {exact(self.before[index])} and is {exact(self.after[index])}"
         return f"x{subscript(index)} {change}: {fate}, {meaning(fate, self.target)}"
 
-    def legend(self, *more: tuple[str, str, str]) -> Canvas:
-        fates = [
+    def legend(self) -> Canvas:
+        return legend(
             (*theme.FATES[fate], f"{count:,} {fate} ({meaning(fate, self.target)})")
             for fate, count in self.report.counts.items()
             if count
-        ]
-        return legend([*fates, *more])
+        )

@@ -12,7 +12,7 @@ from tensorglass.scene.canvas import Canvas, Key, PlayStep, Point
 from tensorglass.scene.grid import Axes, Cell, heading
 from tensorglass.scene.labels import short, type_label, typed_shape
 from tensorglass.scene.lettering import fitted, width_of
-from tensorglass.scene.magnifier import Magnifier, draw_lens, magnifier_on
+from tensorglass.scene.magnifier import MOST_COLUMNS, Magnifier, draw_lens, magnifier_on
 from tensorglass.scene.window import Index
 from tensorglass.show.cut import Cut
 from tensorglass.show.cut_layout import PART, WHOLE, runs_panel
@@ -20,7 +20,7 @@ from toolkit.errors import brief, counted
 
 THINNEST = 6  # pixels: one token that joins a long cache must still be seen
 WIDEST_GAP, ALL_GAPS = 20, 66  # between two pieces, and between all of them
-MOST_SLABS = 16  # of more pieces, only the first three and the last are drawn apart
+MOST_SLABS = 16  # of more pieces, only the last, and those a magnifier may hold, are drawn apart
 MOST_SHAPES = 4  # with more pieces, each is labelled by its length alone
 LONGEST_NAME = 110  # of a label, in pixels
 TALLEST_BLOCKS = 270  # with their headings and labels
@@ -46,7 +46,11 @@ class CutBlocks:
         self.view = blocks.view_of(cut.whole.shape, cut.axis)
         self.way = self.view.ways.index(cut.axis)
         count = len(cut.pieces)
-        edges = range(count + 1) if count <= MOST_SLABS else (0, 1, 2, 3, count - 1, count)
+        edges = (
+            range(count + 1)
+            if count <= MOST_SLABS
+            else (*range(MOST_COLUMNS + 1), count - 1, count)
+        )
         self.slabs = [
             Slab(range(first, stop), cut.starts[first], cut.starts[stop] - cut.starts[first])
             for first, stop in pairwise(edges)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class CutCells:
         pieces = [self._piece(number) for number in cut.drawn]
         drawing = compass(self.window, axes).below(arranged(cut, whole, pieces), 8)
         drawing.below(left_out(cut, len(pieces)), 6)
-        stored = self._strips()
+        stored = self._strips(theme.SCREEN - drawing.height)
         if stored is None or not fits_under(drawing, stored):
             stored = runs_panel(cut, theme.piece_colour)
         if cut.whole.size and not fits_under(drawing, stored):  # nothing makes no block
@@ -71,13 +72,19 @@ class CutCells:
         body = grid(window, partial(self._piece_cell, number), Axes(cut.axis_names, cut.axis))
         return heading(cut.name(number), brief(piece.shape), is_stacked=True).below(body, 4)
 
-    def _strips(self) -> Canvas | None:
-        """The memory of the whole and of each piece, cell by cell, with the source on top."""
+    def _strips(self, tallest: float) -> Canvas | None:
+        """The memory of the whole and of each piece, cell by cell, with the source on top.
+
+        None if they are too long, or surely taller than `tallest`.
+        """
         cut = self.cut
         if cut.whole.size == 0:
             return Canvas()
         width = memory.strip_width(cut.whole, self.window.cell_width, len(cut.drawn))
         measured = cut.whole, *cut.pieces[:MOST_STRIPS_MEASURED]
+        lines = ceil(cut.whole.size / (theme.ROOM // width)) * (1 if cut.views else 2)
+        if lines * memory.LINE_HEIGHT > tallest:
+            return None
         if not all(memory.fits_as_cells(x, width) for x in measured):
             return None
         whole = heading(f"memory of {cut.whole_name}", "with each offset")
