@@ -17,7 +17,7 @@ COLUMN, ARROW_ROOM = 328, 44  # the source and the result have a column each
 # length instead, so the longer axis still has the longer side.
 POWER = 0.23
 LONGEST_SIDE, SHORTEST_SIDE, WIDEST_ELEMENT = 230, 16, 24
-FINEST_RULING = 5  # pixels to an element; closer lines would only grey the face
+FINEST_RULING = 4  # pixels to an element; closer lines would only grey the face
 LONGEST_NAME = 84  # pixels
 ROOM_ABOVE = 28  # for the name of the axis that runs across
 SHRINKING = tuple(0.9**step for step in range(14))  # the scales at which a drawing is tried

@@ -10,6 +10,7 @@ import pytest
 import toolkit as tk
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, Key
+from tensorglass.scene.live import without_stills
 from tensorglass.scene.picture import Picture
 
 show = tk.show
@@ -89,3 +90,10 @@ def test_every_colour_has_a_dark_one_that_keeps_text_legible():
     for fill in fills:
         assert luminance(fill) / luminance(theme.INK) > 4.5
         assert luminance(theme.DARK[theme.INK]) / luminance(theme.DARK[fill]) > 4.5
+
+
+def test_a_page_drops_the_png_whether_the_caption_or_the_drawing_comes_first():
+    for picture in (show.split([1, 2], 2), show.split([1, 2], 3, rule="equal")):
+        assert without_stills(picture._repr_html_()) == picture.html().replace(
+            'class="tg-live"', 'class="tg-live" hidden style="display:none"'
+        )
