@@ -32,6 +32,9 @@ class OnnxFile:
         if self.path and tensor.data_location == onnx.TensorProto.EXTERNAL:
             where, offset, length = _external_range(tensor)
             data = np.fromfile(self.path.parent / where, np.uint8, length, offset=offset)
+            fmt = BY_ONNX_NUMBER.get(tensor.data_type)
+            if fmt and fmt.bits >= 8 and data.size * 8 == fmt.bits * prod(tensor.dims):
+                return data.view(fmt.dtype).reshape(tensor.dims)  # without three more copies
             tensor = onnx.TensorProto(
                 name=tensor.name,
                 data_type=tensor.data_type,
