@@ -21,7 +21,7 @@ from tensorglass.scene.page import html_page
 from toolkit.errors import refusal
 from toolkit.inference.onnx_files import OnnxFile, open_model
 from toolkit.inference.ports import Port, input_ports, unless_lossy
-from toolkit.tables import printable
+from toolkit.tables import Report, printable
 
 MOST_PICTURES = 12  # of nodes, in a saved page: each takes time to draw
 
@@ -47,7 +47,8 @@ def diff(options: Namespace) -> int:
         limit=options.limit_mb << 20,
         always_search=options.always_search,
     )
-    status = deliver(options, report, lambda: [show.diff(report)], is_leading=True)
+    title = f"diff {options.model.name} {options.candidate.name}"
+    status = deliver(options, report, lambda: [show.diff(report)], True, title, report.details)
     if options.mend:
         checked = report.mend(options.mend)
         stream = sys.stderr if options.json == "-" else sys.stdout
@@ -128,11 +129,17 @@ def _fitted(table: np.ndarray, port: Port | None) -> np.ndarray:
 
 
 def deliver(
-    options: Namespace, report: Any, pictures: Callable[[], Iterable[Any]], is_leading: bool = False
+    options: Namespace,
+    report: Any,
+    pictures: Callable[[], Iterable[Any]],
+    is_leading: bool = False,
+    title: str = "",
+    on_page: Report | None = None,
 ) -> int:
     """Print the report, write the files that were asked for, and return the exit status.
 
-    A leading picture has the verdict as its caption, and goes above the tables.
+    A leading picture has the verdict as its caption, and goes above the tables. `on_page` is what
+    the page shows with the pictures, if that is not the whole report.
     """
     for target in [Path(name) for name in (options.json, options.html) if name]:
         if target.is_file() and target.suffix.lower() not in (".json", ".html"):
@@ -143,10 +150,10 @@ def deliver(
     if options.json not in (None, "-"):
         write_whole(Path(options.json), f"{text}\n".encode())
     if options.html:
-        tables = report._repr_html_()
+        tables = (on_page or report)._repr_html_()
         drawn = "".join(picture.html() for picture in pictures())
         body = drawn + tables if is_leading else tables + drawn
-        page = html_page(f"{options.command} {options.model.name}", body)
+        page = html_page(title or f"{options.command} {options.model.name}", body)
         write_whole(options.html, page.encode())
     return 1 if options.strict and report.findings else 0
 

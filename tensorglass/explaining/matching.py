@@ -48,6 +48,7 @@ def match_within(
     tolerance: float | None,
     precision: Format | None,
     trust_names: bool,
+    most_explained: int = MOST_EXPLAINED,
 ) -> Match:
     """Pair the outputs by value, and report.
 
@@ -74,7 +75,7 @@ def match_within(
     pairs = [(i, pairing.ours[i], pairing.theirs[j]) for i, j in found]
     lost = [i for i, j in enumerate(pairing.order) if j is None]
     ambiguous = tuple(filter(pairing.has_options, lost))
-    unmatched = [i for i in lost if i not in ambiguous][:MOST_EXPLAINED]
+    unmatched = [i for i in lost if i not in ambiguous][:most_explained]
     nearest = map(pairing.nearest, range(len(ours)))
     closeness = tuple(None if j is None else pairing.measure(i, j) for i, j in enumerate(nearest))
     has_keys = isinstance(candidate, Mapping) and not is_flattened

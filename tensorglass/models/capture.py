@@ -59,7 +59,7 @@ def blaming_seeded_feeds(are_seeded: bool) -> Iterator[None]:
         if not are_seeded or error.call != "run":
             raise
         raise refusal(
-            error.call, f"{error.cause} {SEEDED}", "They do not suit it: pass real ones."
+            error.call, f"{error.cause} {SEEDED}", "They may not suit it: pass real ones."
         ) from None
 
 
@@ -129,14 +129,14 @@ class Stepper:
         if not step.outputs:
             return []
         node, aliases = _with_plain_names(step)
-        values = {aliases[name]: x for name, x in zip(step.inputs, inputs, strict=True)}
+        values = dict(zip(aliases, inputs, strict=True))
         make_exact(node, values)
-        declared = {aliases[name]: self._types.get(name) for name in step.inputs}
+        declared = dict(zip(aliases, map(self._types.get, step.inputs), strict=True))
         input_infos = [
             helper.make_value_info(alias, _type_of(value, declared.get(alias)))
             for alias, value in values.items()
         ]
-        output_infos = [onnx.ValueInfoProto(name=aliases[name]) for name in step.outputs]
+        output_infos = [onnx.ValueInfoProto(name=name) for name in node.output if name]
         ready = self._session(helper.make_graph([node], "step", input_infos, output_infos))
         self._types.update(zip(step.outputs, ready.output_types, strict=True))
         feeds = {Port.declared(info): values[info.name] for info in input_infos}
@@ -180,25 +180,20 @@ class Stepper:
         return _NodeSession(session, ports, types)
 
 
-def _with_plain_names(step: GraphStep) -> tuple[onnx.NodeProto, dict[str, str]]:
-    """A copy of the node with its tensors numbered, and each tensor's new name.
+def _with_plain_names(step: GraphStep) -> tuple[onnx.NodeProto, Sequence[str]]:
+    """A copy of the node with its tensors numbered, and the new name of each of the step's inputs.
 
     Like nodes are then equal, and share one session. A subgraph reads outer tensors by name, so a
     node that has one keeps its names.
     """
     assert step.node
-    tensors = (*step.inputs, *step.outputs)
-    if any(subgraphs(step.node)):
-        aliases = {name: name for name in tensors}
-    else:
-        aliases = {name: str(k) for k, name in enumerate(tensors)}
-    aliases[""] = ""  # an input or output that is left out
-    node = helper.make_node(
-        step.op,
-        [aliases[name] for name in step.node.input],
-        [aliases[name] for name in step.node.output],
-        domain=step.node.domain,
-    )
+    inputs, outputs, aliases = step.node.input, step.node.output, step.inputs
+    if not any(subgraphs(step.node)):
+        # An empty name is an input or output that is left out.
+        inputs = [name and f"in {k}" for k, name in enumerate(inputs)]
+        outputs = [name and f"out {k}" for k, name in enumerate(outputs)]
+        aliases = tuple(filter(None, inputs))
+    node = helper.make_node(step.op, inputs, outputs, domain=step.node.domain)
     node.attribute.extend(step.node.attribute)
     node.overload = step.node.overload
     return node, aliases

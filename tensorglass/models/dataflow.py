@@ -1,7 +1,7 @@
 """A model as steps that read and make named tensors, whether it came from ONNX or from torch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from toolkit.inference.onnx_graphs import subgraphs
 RESHAPES = ("Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Identity")
 SCALED_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _CARRIERS = ("Cast", "CastLike", "Identity", "Dropout", *SCALED_OPS)
+_MOVES = (*_CARRIERS, *RESHAPES, "Concat", "Split", "Slice", "Expand")
 
 
 class Line(NamedTuple):
@@ -29,14 +30,20 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GraphStep:
-    """One ONNX node, or one call of a torch function."""
+    """One ONNX node, or one call of a torch function. A `Record` fills in the last fields."""
 
-    name: str  # a node's, or the dotted name of the torch submodule that it ran in
-    op: str
+    name: str
+    op: str  # as its own framework spells it
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     node: onnx.NodeProto | None = field(default=None, repr=False)
     position: int = -1  # of the node, in its file
+    onnx_op: str = ""  # for a torch function, the ONNX operator that is most like it
+    module: str = ""  # the dotted name of the torch submodule that it ran in
+    line: Line | None = None
+    site: Hashable = field(default=None, repr=False)  # shared by the calls that one expression made
+    settings: Mapping[str, Any] | None = field(default=None, repr=False)  # with defaults filled in
+    run: Callable[[Sequence[Any]], list[Any]] | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, position: int, node: onnx.NodeProto) -> "GraphStep":
@@ -46,13 +53,15 @@ class GraphStep:
 
     @property
     def attributes(self) -> dict[str, Any]:
+        if self.settings is not None:
+            return dict(self.settings)
         listed = self.node.attribute if self.node else ()
         return {attribute.name: attribute_value(attribute) for attribute in listed}
 
     @property
     def plain_op(self) -> str:
-        """MatMulInteger stands in for MatMul."""
-        return self.op.removesuffix("Integer")
+        """One word for like steps: MatMul, for MatMulInteger and for torch's matmul too."""
+        return self.onnx_op or self.op.removesuffix("Integer")
 
     @property
     def is_quantised(self) -> bool:
@@ -63,12 +72,17 @@ class GraphStep:
     @property
     def is_carrier(self) -> bool:
         """Whether it hands its first input on, changed only in type."""
-        return self.op in _CARRIERS
+        return self.plain_op in _CARRIERS
 
     @property
     def is_move(self) -> bool:
         """Whether it only puts values in other places or types, and does no arithmetic."""
-        return self.is_carrier or self.op in (*RESHAPES, "Concat", "Split", "Slice", "Expand")
+        return self.plain_op in _MOVES
+
+    @property
+    def only_moves_one(self) -> bool:
+        """Whether all of its result comes from one tensor, unchanged."""
+        return self.is_move and self.plain_op != "Concat"
 
 
 def steps_in(graph: onnx.GraphProto) -> list[GraphStep]:
@@ -102,6 +116,10 @@ class Dataflow:
         for step in steps:
             for name in dict.fromkeys(step.inputs):
                 self.consumers[name].append(step)
+        self.sites: dict[Hashable, list[GraphStep]] = defaultdict(list)
+        for step in steps:
+            if step.site:
+                self.sites[step.site].append(step)
         varying = self.after(self.inputs)
         self.varying = {*self.inputs, *(name for step in varying for name in step.outputs)}
         varying_first = [step for step in steps if step in varying] + list(steps)
@@ -164,15 +182,6 @@ class Dataflow:
         step = self.producers[tensor]
         before = self.producers.get(self.source(step.inputs[0])) if step.op == "Mul" else None
         return before if before and before.op.endswith("Integer") else step
-
-    def awaits_bias(self, tensor: str) -> bool:
-        """Whether all that happens to it next, but for casts, is that a constant is added."""
-        consumers = self.consumers.get(tensor, [])
-        while len(consumers) == 1 and consumers[0].is_carrier:
-            consumers = self.consumers.get(consumers[0].outputs[0], [])
-        if len(consumers) != 1 or consumers[0].op != "Add":
-            return False
-        return any(name not in self.varying for name in consumers[0].inputs)
 
 
 def last_uses(steps: Iterable[GraphStep]) -> Mapping[GraphStep, list[str]]:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from tensorglass.models.dataflow import Line
-from tensorglass.nesting import Leaf, flattened, map_leaves, tensors_in, top_level
+from tensorglass.nesting import Leaf, flattened, map_leaves, tensors_in, top_level, with_tensors
 from tensorglass.saved_state import SavedState
 from tensorglass.user_code import is_ours, package_of
 from toolkit.errors import ToolkitError, brief, refusal
@@ -34,6 +34,7 @@ class Call(NamedTuple):
     op: str  # such as "linear" or "add_"; "div" for `/`; "T" for that attribute
     module: str  # the dotted name of the submodule that it ran in, or ""
     line: Line | None
+    offset: int = -1  # of the instruction, which tells two calls on one line apart
 
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs)
@@ -53,9 +54,13 @@ class CallWatcher(torch.overrides.TorchFunctionMode):
         """Returns what the model gets as the call's result."""
         return call.run()
 
+    def outermost_modules(self) -> set[Any]:
+        """Those seen so far. A function may call several."""
+        return set(self._names)
+
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         frames = list(_model_frames(sys._getframe(1)))
-        where = self._submodule(frames), _line(frames)
+        where = self._submodule(frames), *_line_and_offset(frames)
         return self.on_call(Call(function, args, kwargs or {}, _op_of(function), *where))
 
     def _submodule(self, frames: list[FrameType]) -> str:
@@ -85,14 +90,26 @@ def _model_frames(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _line(frames: list[FrameType]) -> Line | None:
+def _line_and_offset(frames: list[FrameType]) -> tuple[Line | None, int]:
     """The innermost line of the model's own code. A model made of torch's layers alone has none."""
     for frame in frames:
         home = frame.f_globals.get("__name__")
         if package_of(home) not in _PLUMBING and not is_ours(home):
             file, number = frame.f_code.co_filename, frame.f_lineno
-            return Line(file, number, linecache.getline(file, number, frame.f_globals).strip())
-    return None
+            text = linecache.getline(file, number, frame.f_globals).strip()
+            return Line(file, number, text), frame.f_lasti
+    return None, -1
+
+
+def modules_of(model: Any) -> list[Any]:
+    return list(model.modules()) if isinstance(model, torch.nn.Module) else []
+
+
+def eval_may_change_weights(model: Any) -> bool:
+    """A train() of the user's may do so, as one that merges an adapter does."""
+    modules = modules_of(model)
+    has_own_train = any(type(module).train is not torch.nn.Module.train for module in modules)
+    return has_own_train and any(module.training for module in modules)
 
 
 @contextmanager
@@ -101,10 +118,8 @@ def evaluating(model: Any) -> Iterator[SavedState]:
 
     A result may be one of the model's own buffers, so pass it through `.unshared` before leaving.
     """
-    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
-    # Parameters may be huge, and a forward pass only reads them. A train() of the user's may not.
-    has_own_train = any(type(module).train is not torch.nn.Module.train for module in modules)
-    saves_parameters = has_own_train and any(module.training for module in modules)
+    # Parameters may be huge, and a forward pass only reads them.
+    modules, saves_parameters = modules_of(model), eval_may_change_weights(model)
     saved = SavedState(
         model, should_copy=lambda x: saves_parameters or not isinstance(x, torch.nn.Parameter)
     )
@@ -133,8 +148,8 @@ def torch_feeds(model: Any, feeds: Any) -> dict[str, Any] | tuple[Any, ...]:
             value = to_torch(value.copy())
         elif isinstance(value, torch.Tensor):
             value = value.detach().clone()
-        else:
-            return value
+        else:  # such as a cache, which the run may add to
+            return with_tensors(value, {id(x): converted(x) for _, x in tensors_in(value)})
         if like is None:
             return value
         return value.to(like.device, like.dtype if value.is_floating_point() else value.dtype)

@@ -88,7 +88,7 @@ def test_each_mistake_is_placed_and_a_healthy_conversion_is_not_accused(
 
 
 def test_the_limit_costs_passes_and_changes_nothing(monkeypatch):
-    candidate, held, value = transformer(*MISTAKES["split"][:2]), [], recording.Recording.value
+    candidate, held, value = transformer(*MISTAKES["split"][:2]), [], recording.Reference.value
 
     def watched(self, name):
         held.append(sum(x.nbytes for x in self._kept.values()))
@@ -97,7 +97,7 @@ def test_the_limit_costs_passes_and_changes_nothing(monkeypatch):
     monkeypatch.setattr(recording, "SAMPLED", 64)
     recording._places.cache_clear()
     whole = tk.diff(reference(), candidate, FEEDS)
-    monkeypatch.setattr(recording.Recording, "value", watched)
+    monkeypatch.setattr(recording.Reference, "value", watched)
     assert tk.diff(reference(), candidate, FEEDS, limit=50_000).drift == whole.drift
     recording._places.cache_clear()
     assert 0 < max(held) <= 50_000
@@ -277,7 +277,7 @@ def test_a_fused_node_that_stops_short_is_blamed_and_not_its_reader():
     )
     models = (parse(text.replace("NORM", a).replace("BRANCH", b)) for a, b in (right, wrong))
     found = tk.diff(*models)
-    assert (found.first.tensor, found.first.reference) == ("n", "n")
+    assert found.first.proved and "has Add(" in found.first.cause and "'n'" in found.first.cause
 
 
 def test_a_quantiser_is_not_blamed_for_what_it_was_given():

@@ -6,7 +6,7 @@ import pytest
 
 import toolkit as tk
 from tensorglass.models import int8_products
-from tensorglass.models.diffing.search.reference import OnnxSource
+from tensorglass.models.record import onnx_record
 from tests.onnx_text import model as parse
 from toolkit.inference.onnx_files import OnnxFile
 
@@ -20,8 +20,7 @@ def test_a_run_node_by_node_has_exact_products(monkeypatch, kind, zeros):
     stored = f"{kind} za = {{3}}, int8[2] zb = {{-5, 7}}"
     model = parse(f"g ({kind}[1,4] a, int8[4,2] b) => (int32[1,2] y) <{stored}> {{y = MatMulInteger(a, b{zeros})}}")  # fmt: skip
     a, b = np.full((1, 4), np.iinfo(kind).max, kind), np.int8([[127, -128]] * 4)
-    seen = {}
-    OnnxSource("diff", OnnxFile(model, None), {"a": a, "b": b}).play(seen.__setitem__)
+    seen = dict(onnx_record(OnnxFile(model, None), {"a": a, "b": b}).play())
     za, zb = 3 * ("za" in zeros), np.array([-5, 7]) * ("zb" in zeros)
     assert seen["y"].tolist() == ((a.astype(int) - za) @ (b.astype(int) - zb)).tolist()
     assert (b == [127, -128]).all()

@@ -1,10 +1,9 @@
 """`tk.diff`: two models on the same feeds. If their outputs differ, it finds where that begins."""
 
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -12,161 +11,132 @@ from tensorglass.explaining.closeness import (
     check_tolerance,
     default_tolerance,
     largest_difference,
+    measure,
     numbers,
 )
-from tensorglass.explaining.match_report import Match
+from tensorglass.explaining.match_report import Match, Suspect
 from tensorglass.explaining.matching import match_within
-from tensorglass.feeds import seeded_feeds
 from tensorglass.models.capture import LIMIT, SEEDED, WIDENED, blaming_seeded_feeds, narrowest_half
-from tensorglass.models.diffing.diff_report import Diff
-from tensorglass.models.diffing.search.first import Pair
-from tensorglass.models.diffing.search.reference import OnnxSource, Source
-from tensorglass.models.diffing.searching import inlined, searched
-from tensorglass.models.graph import formats_in
-from tensorglass.nesting import flattened, top_level
-from toolkit.errors import ToolkitError, brief, flag, refusal, whole_number
-from toolkit.formats import Format
-from toolkit.inference.model import Model, as_model
-from toolkit.inference.outputs import Outputs
+from tensorglass.models.diffing.diff_report import Diff, Pair
+from tensorglass.models.diffing.runs import ModelRun, both_runs
+from tensorglass.models.diffing.search.precision import holds_ids
+from tensorglass.models.diffing.search.reference import is_numeric
+from tensorglass.models.diffing.searching import searched
+from tensorglass.nesting import flattened, is_tensor, top_level
+from toolkit.errors import ToolkitError, flag, whole_number
+from toolkit.inference.onnx_files import OnnxFile
 from toolkit.ops.arrays import as_array
-from toolkit.ops.report import cast_and_report
 
 
 def diff(
     reference: Any,
-    candidate: object,
+    candidate: Any,
     feeds: Any = None,
     *,
     tolerance: float | None = None,
     limit: int = LIMIT,
     always_search: bool = False,
 ) -> Diff:
-    """Run two models on the same feeds, match their outputs, and find the first wrong tensor.
+    """Run two models on the same feeds, match their outputs, and find where they first part.
 
-    `reference` is an ONNX model or a torch module. Inputs pair up by name, and the rest in order.
-    At most `limit` bytes of its tensors are kept at once. Outputs that agree need no search, unless
-    `always_search` asks for the drift inside.
+    Each is an ONNX model, a torch module or a torch function. Inputs pair up by name, and the rest
+    in order. At most `limit` bytes of the reference's tensors are kept at once. Outputs that agree
+    need no search, unless `always_search` asks for the drift inside.
 
     >>> import toolkit as tk
-    >>> print(diff(tk.samples.model(), tk.samples.broken_export()).first.tensor)
-    shrunk
+    >>> first = diff(tk.samples.model(), tk.samples.broken_export()).first
+    >>> first.tensor, first.proved
+    ('shrunk', True)
     """
     check_tolerance("diff", tolerance)
     limit = whole_number("diff", "limit", limit, least=0)
     always_search = flag("diff", "always_search", always_search)
-    model = as_model(candidate)
     notes = [SEEDED] if feeds is None else []
     with blaming_seeded_feeds(feeds is None):
-        if _is_torch_module(reference):
-            run = _run_module(reference, _module_feeds(model, feeds))
-        else:
-            run = _run_onnx(as_model(reference), feeds)
-        candidate_feeds = _adapted(run.feeds, model, notes)
-        ours, theirs = run.outputs, model.run(candidate_feeds)
-    half = narrowest_half(run.formats | formats_in(model.file))
-    if half:
+        theirs, ours = runs = both_runs(reference, candidate, feeds, notes)
+    if half := narrowest_half([theirs.half, ours.half]):
         allowed = default_tolerance(half) if tolerance is None else tolerance
-        notes += [f"A model computes in {half.name}. The tolerance is {allowed!s:.6}.", WIDENED]
-    match = match_within(ours, theirs, tolerance, half, trust_names=True)
+        notes.append(f"A model computes in {half.name}. The tolerance is {allowed!s:.6}.")
+        notes += [WIDENED] * any(run.half and isinstance(run.model, OnnxFile) for run in runs)
+    matched = partial(match_within, theirs.outputs, ours.outputs, tolerance, half, trust_names=True)
+    match = replace(matched(most_explained=0), suspects=_SuspectsOnDemand(matched))
     opened = None if match.is_flattened else tuple  # as the match has them
-    wanted, got = ([x.value for x in flattened(top_level(y, ""), opened)] for y in (ours, theirs))
+    wanted, got = ([x.value for x in flattened(top_level(r.outputs, ""), opened)] for r in runs)
+    differences = [
+        _largest_difference(x, _counterpart(match, i, got)) for i, x in enumerate(wanted)
+    ]
+    if tolerance is None:
+        match = _held_to_their_own_types(match, runs, wanted, got)
     found = Diff(
         **{field.name: getattr(match, field.name) for field in fields(match)},
-        differences=tuple(
-            _largest_difference(x, _counterpart(match, i, got)) for i, x in enumerate(wanted)
-        ),
+        differences=tuple(differences),
         notes=tuple(notes),
         pairs=_output_pairs(match),
         partners=match.order,
-        candidate=model.file,
-        again=partial(diff, run.model, feeds=run.feeds, tolerance=tolerance, limit=limit),
+        candidate=ours.model,
+        sources=(theirs.label, ours.label),
+        again=partial(diff, theirs.model, feeds=theirs.feeds, tolerance=tolerance, limit=limit),
     )
     if not (always_search or match.unmatched or match.mislabelled or match.overflowed):
         return found
     try:
-        source = run.source or OnnxSource("diff", inlined(run.model), run.feeds)
-        stepper = OnnxSource("diff", inlined(model.file), candidate_feeds)
-        return searched(found, source, stepper, tolerance, limit)
+        return searched(found, theirs, ours, tolerance, limit)
     except ToolkitError as error:
         return replace(found, doubt=f"The search could not be finished: {error.cause}")
 
 
-class _ReferenceRun(NamedTuple):
-    """One ordinary run of the reference."""
+class _SuspectsOnDemand(Mapping[int, Suspect]):
+    """Explaining an output can take longer than the search, which most often makes it needless."""
 
-    model: Any  # an OnnxFile or a torch module
-    feeds: dict[str, Any]
-    outputs: Any
-    formats: set[Format | None]  # the types that it computes in
-    source: Source | None = None  # a module's; an ONNX model's is made only for a search
+    def __init__(self, matched: Callable[[], Match]) -> None:
+        self._matched = matched
 
+    @cached_property
+    def _found(self) -> Mapping[int, Suspect]:
+        return self._matched().suspects
 
-def _is_torch_module(value: object) -> bool:
-    torch = sys.modules.get("torch")  # nobody has a module without importing torch
-    return torch is not None and isinstance(value, torch.nn.Module)
+    def __getitem__(self, position: int) -> Suspect:
+        return self._found[position]
 
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._found)
 
-def _run_module(module: Any, feeds: dict[str, Any]) -> _ReferenceRun:
-    from tensorglass.models.diffing.search.torch_source import TorchSource
-
-    source = TorchSource(module, feeds)
-    return _ReferenceRun(module, feeds, source.run(), source.formats, source)
+    def __len__(self) -> int:
+        return len(self._found)
 
 
-def _run_onnx(model: Model, feeds: Any) -> _ReferenceRun:
-    given = seeded_feeds(model.inputs) if feeds is None else feeds
-    fed = {port.name: value for port, value in model.feed(given).items()}
-    return _ReferenceRun(model.file, fed, model.run(fed), formats_in(model.file))
+def _held_to_their_own_types(
+    match: Match, runs: tuple[ModelRun, ModelRun], wanted: list[Any], got: list[Any]
+) -> Match:
+    """One output's float16 does not excuse another's error, and ids in a float must be equal."""
+    is_narrow = []
+    for run, outputs in zip(runs, (wanted, got), strict=True):
+        each = run.narrow_outputs() if run.half else []
+        is_narrow.append(each if len(each) == len(outputs) else [bool(run.half)] * len(outputs))
+    order, closeness = list(match.order), list(match.closeness)
+    for i, j in enumerate(match.order):
+        if j is None or is_narrow[0][i] or is_narrow[1][j] or i in match.through:
+            continue
+        if not (is_tensor(wanted[i]) and is_tensor(got[j])):
+            continue
+        a, b = as_array("diff", wanted[i]), as_array("diff", got[j])
+        if is_numeric(a) and is_numeric(b) and a.shape == b.shape:
+            near = measure(a, b, 0 if holds_ids(a) and holds_ids(b) else None)
+            if not near.agrees:
+                order[i], closeness[i] = None, near
+    errors = tuple(near.error if near else None for near in closeness)
+    return replace(match, order=tuple(order), closeness=tuple(closeness), errors=errors)
 
 
 def _output_pairs(match: Match) -> tuple[Pair, ...]:
     """The drift of the matched outputs, which is all that is known without a search."""
-    ours, theirs = match.reference_names, match.candidate_names or ()
     pairs = []
     for i, (j, closeness) in enumerate(zip(match.order, match.closeness, strict=True)):
         if j is not None and closeness:
-            reference = ours[i] if ours else str(i)
-            pairs.append(Pair(theirs[j], reference, theirs[j], closeness.rms, closeness.rms))
+            theirs = match.reference_names[i] if match.reference_names else str(i)
+            ours = match.candidate_names[j] if match.candidate_names else str(j)
+            pairs.append(Pair(ours, theirs, ours, closeness.rms, closeness.rms))
     return tuple(pairs)
-
-
-def _module_feeds(model: Model, feeds: Any) -> dict[str, Any]:
-    """The feeds for a torch module, under the candidate's names if they come with none."""
-    if feeds is None:
-        return seeded_feeds(model.inputs)
-    if not isinstance(feeds, Mapping | Outputs):
-        given = feeds if isinstance(feeds, tuple) else [feeds]
-        if len(given) != len(model.inputs):
-            raise refusal(
-                "diff",
-                f"the candidate's inputs are {brief(list(model.input_names))}.",
-                "Pass a dict from each name to its tensor, or a tuple of them.",
-            )
-        feeds = dict(zip(model.input_names, given, strict=True))
-    return {name: as_array("diff", x, f"feed {brief(name)}") for name, x in feeds.items()}
-
-
-def _adapted(fed: dict[str, Any], model: Model, notes: list[str]) -> dict[str, Any]:
-    """The reference's feeds, under the candidate's names and in its types. It adds to `notes`."""
-    spare = [name for name in fed if name not in model.input_names]
-    renamed = [name for name in model.input_names if name not in fed]
-    if renamed and len(renamed) != len(spare):
-        raise refusal(
-            "diff",
-            f"the reference takes {brief(list(fed))} but the candidate takes "
-            f"{brief(list(model.input_names))}.",
-            "Run each yourself, and use tk.match_outputs.",
-        )
-    sources = dict(zip(renamed, spare, strict=False))
-    notes += [f"The candidate's input {new!r} was fed {old!r}." for new, old in sources.items()]
-    adapted = {port.name: fed[sources.get(port.name, port.name)] for port in model.inputs}
-    for port in model.inputs:
-        if port.format is None:
-            continue
-        adapted[port.name], report = cast_and_report(adapted[port.name], port.format)
-        if report.exact < report.size:
-            notes.append(f"The candidate's input {port.name!r} had to be cast: {report}")
-    return adapted
 
 
 def _counterpart(match: Match, i: int, got: list[Any]) -> Any:
@@ -179,7 +149,7 @@ def _largest_difference(wanted: Any, got: Any) -> float | None:
     """None unless both are tensors of real numbers, of one shape."""
     if not (hasattr(wanted, "shape") and hasattr(got, "shape")):
         return None
-    wanted = as_array("diff", wanted)
+    wanted, got = as_array("diff", wanted), as_array("diff", got)
     if wanted.shape != got.shape or wanted.dtype.kind in "Oc" or got.dtype.kind in "Oc":
         return None
     return largest_difference(numbers(wanted).astype(np.float64), numbers(got).astype(np.float64))

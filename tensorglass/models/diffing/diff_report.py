@@ -5,16 +5,36 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import isnan
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorglass.explaining.match_report import Match
+from tensorglass.models.diffing import side_by_side
+from tensorglass.models.diffing.first import First
 from tensorglass.models.diffing.mending import with_outputs, write_new
-from tensorglass.models.diffing.search.first import First, Pair
-from toolkit.errors import counted, refusal
+from toolkit.errors import refusal
 from toolkit.inference.onnx_files import OnnxFile
-from toolkit.tables import Document, Table
+from toolkit.tables import Document, Report, Table
 
 NOTICEABLE = 1e-3  # a relative RMS error, well under int8's own rounding
+
+
+class Pair(NamedTuple):
+    """`error` is the relative RMS error in an ordinary run, and `own_error` on right inputs."""
+
+    tensor: str
+    reference: str
+    node: str
+    error: float
+    own_error: float
+    layout: str = ""  # how the candidate's lies, if it holds the same values in another order
+
+
+@dataclass(frozen=True, repr=False)
+class _Details(Report):
+    parts: Document
+
+    def document(self) -> Document:
+        return self.parts
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +50,8 @@ class Diff(Match):
     notes: tuple[str, ...]
     pairs: tuple[Pair, ...]
     partners: tuple[int | None, ...]
-    candidate: OnnxFile = field(compare=False)
+    candidate: Any = field(compare=False)  # an OnnxFile, or a torch module or function
+    sources: tuple[str, str]  # the names of the reference and the candidate
     again: Callable[[object], "Diff"] = field(compare=False)  # with another candidate
     first: First | None = None
     doubt: str = ""
@@ -48,7 +69,8 @@ class Diff(Match):
         """The outputs that are past the tolerance through rounding alone."""
         if self.first or self.doubt:
             return ()
-        return tuple(i for i in self.unmatched if self.partners[i] is not None)
+        past = (i for i, near in enumerate(self.closeness) if near and not near.agrees)
+        return tuple(i for i in sorted({*self.unmatched, *past}) if self.partners[i] is not None)
 
     def status(self, i: int) -> str:
         return "drifted" if i in self.drifted else super().status(i)
@@ -68,50 +90,38 @@ class Diff(Match):
 
     def _conclusion(self) -> str:
         if first := self.first:
-            return " ".join([*self._blame_sentences(first), self.doubt]).rstrip()
+            return " ".join([*_blame_sentences(first), self.doubt]).rstrip()
         if self.doubt:
             return f"{super().verdict} {self.doubt}"
         if self.drifted:
             return " ".join([*self._drift_sentences(), *self._problems()])
-        if self.agrees and (worst := max(self._output_errors(), default=0)):
+        if self.agrees and (worst := max((near.rms for near in self.closeness if near), default=0)):
             return f"{super().verdict} The drift is {worst:.2g} (relative RMS)."
         return super().verdict
 
-    def _blame_sentences(self, first: First) -> list[str]:
-        """The first wrong tensor, how it is wrong, what to change, and whether that is all."""
-        there = ""
-        if first.is_module and first.reference:
-            there = f", in the submodule {first.reference!r}"
-        elif not first.is_module and first.reference != first.tensor:
-            there = f", which should be the reference's {first.reference!r}"
-        found = [f"{first}.", f"The first wrong tensor is {first.tensor!r}{there}."]
-        if first.cause and first.explanation.kind and first.cause not in first.explanation.what:
-            found.append(str(first.explanation))
-        if len(first.suspects) > 1:
-            found.append(
-                f"The mistake is in one of {counted(len(first.suspects), 'node')}, from "
-                f"{first.suspects[0]!r} on: the reference has nothing to compare between them."
-            )
-        found.append(first.change)
-        if first.is_only:
-            return [*found, "With that tensor put right, the outputs fit."]
-        return [*found, "There is another mistake after it: mend this one and compare again."]
-
-    def _output_errors(self) -> list[float]:
-        return [pair.error for pair in self.pairs if pair.tensor in (self.candidate_names or ())]
-
     def _drift_sentences(self) -> list[str]:
-        source = max(self.pairs, key=lambda pair: pair.own_error)
-        past = ", which is past the tolerance" if self.saturation < NOTICEABLE else ""
-        found = [
-            f"No tensor is wrong by more than its precision explains, but the outputs drift by up "
-            f"to {max(self._output_errors()):.2g} (relative RMS){past}.",
-            f"The node that adds most is {source.node!r}, with {source.own_error:.2g}. A mistake "
-            "that is smaller than the rounding beside it would not be seen.",
-        ]
+        found = []
         if self.partners != tuple(range(len(self.partners))) and None not in self.partners:
-            found.append("The outputs are in another order.")
-        return found
+            found.append(
+                f"The outputs are in another order: the reference's are at {list(self.partners)} "
+                "in the candidate."
+            )
+        drift = "the outputs drift"
+        if measured := [near for i in self.drifted if (near := self.closeness[i])]:
+            near = max(measured, key=lambda near: near.rms)
+            drift += f" by up to {near.rms:.2g} (relative RMS)"
+            if self.saturation < NOTICEABLE:
+                drift += (
+                    f", with {near.share * 100:.3g}% of the values past the tolerance of "
+                    f"{near.tolerance:.2g}"
+                )
+        found.append(f"No tensor is wrong by more than its precision explains, but {drift}.")
+        source = max(self.pairs, key=lambda pair: pair.own_error)
+        if source.own_error:
+            found.append(
+                f"The node that adds most is {source.node!r}, with {source.own_error:.2g}."
+            )
+        return [*found, "A mistake that is smaller than the rounding beside it would not be seen."]
 
     def _why_unmatched(self) -> list[str]:
         if not self.drifted:
@@ -128,6 +138,8 @@ class Diff(Match):
 
         The copy is compared with the reference before it is kept, and that diff is returned.
         """
+        if not isinstance(self.candidate, OnnxFile):
+            raise refusal("mend", "the candidate is not an ONNX model.", "Change its code.")
         if None in self.partners:
             raise refusal("mend", "more is wrong than the outputs' order and names.", self.verdict)
         theirs = self.candidate_names or ()
@@ -148,11 +160,20 @@ class Diff(Match):
         return write_new(path, OnnxFile(model, self.candidate.path), check)
 
     def document(self) -> Document:
-        verdict, _, *code = super().document()
+        steps: Document = []
+        if self.first:
+            rows, note = side_by_side.shortened(self.first.rows)
+            steps = [side_by_side.as_table(rows), f"{side_by_side.LEGEND} {note}".rstrip()]
+        return [self.verdict, *steps, *self.details.document()]
+
+    @property
+    def details(self) -> Report:
+        """What a picture of this diff leaves out: the notes, and the outputs one by one."""
+        code = [self.code] if self.code and not self.agrees else []
         headings, rows = self.table()
         gaps = ["" if gap is None else f"{gap:.3g}" for gap in self.differences]
         rows = [(*row, gap) for row, gap in zip(rows, gaps, strict=True)]
-        return [verdict, *self.notes, Table((*headings, "largest difference"), rows), *code]
+        return _Details([*self.notes, Table((*headings, "largest difference"), rows), *code])
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -169,10 +190,10 @@ class Diff(Match):
 
     def _output_as_dict(self, i: int) -> dict[str, Any]:
         """The reference's output `i`, and the candidate's that goes with it."""
-        position, closeness = self.partners[i], self.closeness[i]
+        position, closeness, names = self.partners[i], self.closeness[i], self.candidate_names
         return {
             "reference": self.reference_names[i] if self.reference_names else i,
-            "candidate": None if position is None else (self.candidate_names or ())[position],
+            "candidate": position if position is None or not names else names[position],
             "position": position,
             "status": self.status(i),
             "error": self.errors[i],
@@ -181,3 +202,32 @@ class Diff(Match):
             "share": closeness.share if closeness else None,
             "worst": closeness.worst if closeness else None,
         }
+
+
+def _blame_sentences(first: First) -> list[str]:
+    """Where the two part, what to change, and what was run to show it."""
+    there = ""
+    if first.is_module and first.reference:
+        there = f", which the reference makes in the submodule {first.reference!r}"
+    elif not first.is_module and first.reference != first.tensor:
+        there = f", which should be the reference's {first.reference!r}"
+    wrong = f"The first wrong tensor is {first.tensor!r}{there}."
+    later = "the outputs still differ, so fix this and compare again"
+    if not first.proved:
+        tried = "the outputs fit" if first.is_only else later
+        return [
+            f"{first}.",
+            wrong,
+            f"Given the reference's values there, {tried}.",
+            "No change that was tried fixes it, so the cause is not known.",
+            first.change,
+        ]
+    is_news = first.explanation.kind and first.explanation.what not in first.cause
+    tried = "and so do the outputs" if first.is_only else f"but {later}"
+    return [
+        f"{first}.",
+        first.change,
+        f"Proved: with that change the next tensors agree, {tried}.",
+        wrong,
+        *([str(first.explanation)] if is_news else []),
+    ]

@@ -1,13 +1,13 @@
-"""The picture of a diff: error against depth, and the place where it first goes wrong."""
+"""The picture of a diff: the two sides' steps where they part, and error against depth."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorglass.explaining.match_picture import picture_of_match
-from tensorglass.models.dataflow import GraphStep
-from tensorglass.models.diffing.diff_report import Diff
-from tensorglass.models.diffing.search.first import First, Pair
+from tensorglass.models.diffing.diff_report import Diff, Pair
+from tensorglass.models.diffing.first import First
+from tensorglass.models.diffing.side_by_side import LEGEND, Row, shortened
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, Key, note, paragraph
 from tensorglass.scene.charts import LEFT, LogAxis, draw_frame, draw_y_tick
@@ -15,17 +15,15 @@ from tensorglass.scene.lettering import width_of
 from tensorglass.scene.picture import Picture
 from toolkit.errors import refusal
 
-TOP, HEIGHT = 24, 170  # pixels: above the chart, for the wrong tensor's name; and of the chart
+TOP, HEIGHT = 24, 130  # pixels: above the chart, for the wrong tensor's name; and of the chart
 LOWEST, HIGHEST = -8, 1  # decades: from under float32's rounding, to ten times the values
 MOST_POINTS = 300  # more would only cover one another
-MOST_ACROSS = 3  # neighbours in one row, so that their names can be read
-ROW = 76  # pixels from one row of nodes to the next
-
-Wire = tuple[str, GraphStep | None]  # a tensor, and the node at its other end if there is one
+ROW, GUTTER = 44, 28  # pixels: a step's height, and the room between the two sides
+UNNAMED = "the model"  # the label of one that was not read from a file
 
 
 def diff(found: Diff) -> Picture:
-    """Each paired tensor's error in graph order, then the first wrong one among its neighbours."""
+    """Both models' steps where they first part, and each paired tensor's error in order."""
     if not isinstance(found, Diff):
         raise refusal("show.diff", "pass what tk.diff returned.")
     if not found.was_searched or not found.pairs:
@@ -33,14 +31,11 @@ def diff(found: Diff) -> Picture:
         return Picture(
             "No search inside", picture_of_match(found).drawing, found.verdict + offer, found
         )
-    drawing, first = _chart(found.pairs, found.first), found.first
-    if first is None:
-        return Picture("Error against depth", drawing, found.verdict, found)
-    drawing.below(paragraph("The nodes before and after it", face="bold"))
-    drawing.below(_wiring(first.around, first.tensor), 6)
-    explained = first.explanation.picture
-    drawing.below(paragraph(explained.title, face="bold")).below(paragraph(explained.caption), 2)
-    drawing.below(explained.drawing, 8)
+    chart = _chart(found.pairs, found.first)
+    if found.first is None:
+        return Picture("Error against depth", chart, found.verdict, found)
+    drawing = _two_sides(found.first.rows, found.sources)
+    drawing.below(paragraph("Error against depth", face="bold")).below(chart, 4)
     return Picture("The first wrong tensor", drawing, found.verdict, found)
 
 
@@ -96,52 +91,27 @@ def _tail(name: str, room: float, size: float = theme.SMALL) -> str:
     return name if kept == name else f"…{kept}"
 
 
-def _wiring(steps: Sequence[GraphStep], tensor: str) -> Canvas:
-    """The node that makes `tensor`, under those that feed it and over those that read it."""
-    middle = next(step for step in steps if tensor in step.outputs)
-    producers = {name: step for step in steps for name in step.outputs}
-    above = [(name, producers.get(name)) for name in middle.inputs]
-    below: list[Wire] = []
-    for name in middle.outputs:
-        below += [(name, step) for step in steps if name in step.inputs] or [(name, None)]
-    drawing = Canvas()
-    _draw_neighbours(drawing, middle, above, tensor, are_inputs=True)
-    _draw_neighbours(drawing, middle, below, tensor, are_inputs=False)
-    _draw_node(drawing, middle, theme.ROOM / 2, ROW, 460, theme.ALARM_FILL)
-    hidden = max(len(above) - MOST_ACROSS, 0) + max(len(below) - MOST_ACROSS, 0)
-    return drawing.below(note(f"{hidden} more connections are not drawn." if hidden else ""), 4)
-
-
-def _draw_neighbours(
-    drawing: Canvas, middle: GraphStep, wires: Sequence[Wire], marked: str, are_inputs: bool
-) -> None:
-    """One row of nodes, each joined to `middle` by a wire that is labelled with its tensor."""
-    chosen = sorted(wires, key=lambda wire: wire[0] != marked)[:MOST_ACROSS]  # never leave it out
-    shown = [wire for wire in wires if wire in chosen][:MOST_ACROSS]
-    if are_inputs:
-        side, slots, node_y, edge_y, inward = "Input", middle.inputs, 0, ROW, 1
-    else:
-        side, slots, node_y = "Output", middle.outputs, 2 * ROW
-        edge_y, inward = ROW + theme.CELL_HEIGHT - 2, -1
-    label_y = edge_y - 28 * inward
-    centre, width = theme.ROOM / 2, min(theme.ROOM / max(len(shown), 1), 420)
-    for k, (name, step) in enumerate(shown):
-        x, key = centre + (k - (len(shown) - 1) / 2) * width, Key("wire", name)
-        colour, mark = (theme.ALARM, "✗ ") if name == marked else (theme.INK, "")
-        edge_x = centre + (x - centre) / 3
-        drawing.line([(x, label_y + 9 * inward), (edge_x, edge_y)], colour, key=key)
-        text = f"{mark}{slots.index(name)}: {_tail(name, width - 50)}"
-        drawing.text(x, label_y, text, theme.SMALL, colour, align=0.5, key=key)
-        drawing.notes[key] = f"{side} {slots.index(name)} is the tensor {name}"
-        if step:
-            drawing.line([(x, label_y - 9 * inward), (x, label_y - 23 * inward)], colour, key=key)
-            _draw_node(drawing, step, x, node_y, width - 8, theme.PLAIN)
-
-
-def _draw_node(
-    drawing: Canvas, step: GraphStep, x: float, y: float, width: float, fill: str
-) -> None:
-    name = _tail(step.name, width - width_of(step.op, theme.BODY) - 24, theme.BODY)
-    key = Key("node", step.name)
-    drawing.cell(x - width / 2, y, width, f"{step.op} {name}", fill, key=key)
-    drawing.notes[key] = f"{step.op} node {step.name}"
+def _two_sides(rows: Sequence[Row], sources: tuple[str, str]) -> Canvas:
+    """The reference's steps on the left and the candidate's on the right, with a mark between."""
+    drawing, width = Canvas(), (theme.ROOM - GUTTER) / 2
+    lefts = 0, width + GUTTER
+    for left, role, source in zip(lefts, ("Reference", "Candidate"), sources, strict=True):
+        heading = role if source == UNNAMED else f"{role}: {source}"
+        drawing.text(left, 10, heading, face="bold", room=width)
+    shown, left_out = shortened(rows)
+    for k, row in enumerate(shown):
+        top = TOP + k * (ROW + 4)
+        fill = theme.ALARM_FILL if row.is_blamed else theme.PLAIN
+        for side, cell in enumerate((row.reference, row.candidate)):
+            left, key = lefts[side], Key("step", (k, side))
+            if cell is None:
+                drawing.add(Box(left, top, width, ROW, theme.PAPER, theme.RULE))
+                drawing.text(left + 8, top + ROW / 2, "no such step", theme.SMALL, theme.MUTED)
+                continue
+            drawing.add(Box(left, top, width, ROW, fill, key=key))
+            where = cell.where if ": " in cell.where else _tail(cell.where, width - 16)
+            drawing.text(left + 8, top + 13, cell.call, room=width - 16, key=key)
+            drawing.text(left + 8, top + 32, where, theme.SMALL, room=width - 16, key=key)
+            drawing.notes[key] = f"{cell.call}, at {cell.where}"
+        drawing.text(width + GUTTER / 2, top + ROW / 2, row.mark, face="bold", align=0.5)
+    return drawing.below(note(f"{LEGEND} {left_out}".rstrip()), 6)

@@ -1,8 +1,14 @@
-"""Finds a model's first wrong tensor. docs/debugging.md describes the method.
+"""Finds where two models part, and proves it. docs/internals/diff.md has a worked example.
 
-The reference is run and recorded (reference.py; torch_source.py for a torch module). The candidate
-is then replayed node by node, and each tensor that fits is replaced by the reference's own, so that
-no error builds up (replay.py). precision.py says how much error rounding explains. locating.py
-finds the earliest tensor that fixes what follows when it is replaced, and lockstep.py compares the
-two graphs there. Read first.py first: it has the main loop. The modules are private.
+There are three moves, and none knows of any particular mistake.
+
+1. Pair. The reference's tensors are kept (reference.py). The candidate is run a step at a time
+   (replay.py), and each tensor that fits one of them (pairing.py, layouts.py) is replaced by it,
+   so that no error builds up. precision.py says how much error rounding explains.
+2. Cut. Of the tensors with no partner, find the earliest that makes later ones agree when it is
+   given the reference's values (cuts.py).
+3. Edit. Try small changes to the steps around it, taken from the reference's side (window.py,
+   edits.py, weights.py, rewiring.py), and keep the one that makes the next pair agree (proof.py).
+
+Read search.py first: it has the main loop. The modules are private.
 """

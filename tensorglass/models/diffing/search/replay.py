@@ -1,173 +1,178 @@
-"""Runs the candidate node by node, and swaps each tensor that fits for the reference's own.
+"""Runs the candidate a step at a time, and swaps each tensor that fits for the reference's own.
 
-So no error builds up, and each node is judged on right inputs. A second, perturbed run has the last
+So no error builds up, and each step is judged on right inputs. A second, perturbed run has the last
 bit of its narrow values flipped at random. How far that strays is what precision explains.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.explaining.closeness import numbers, relative_error
 from tensorglass.models.capture import format_in
 from tensorglass.models.dataflow import GraphStep, last_uses
+from tensorglass.models.diffing.search.pairing import AS_GOOD_AS_EXACT, Pairing, Partner, Seen
 from tensorglass.models.diffing.search.precision import (
-    CLIPPED,
-    UNRECOGNISABLE,
-    Seen,
+    distance,
     floor_of,
-    is_scaled,
+    holds_ids,
+    is_narrow,
     loses_column,
     perturb,
 )
-from tensorglass.models.diffing.search.reference import (
-    OnnxSource,
-    Recording,
-    flat,
-    is_numeric,
-    sample_of,
-)
+from tensorglass.models.diffing.search.reference import Reference, Sketch, is_numeric
+from tensorglass.models.record import Record, run_step
 from toolkit.errors import ToolkitError
-from toolkit.formats import FLOAT32, Format
-from toolkit.ops.cast import cast
+from toolkit.progress import progress
 
-RIVALS = 4
-AS_GOOD_AS_EXACT = floor_of(FLOAT32) / 10
-
-
-class Put(NamedTuple):
-    """One of the reference's tensors, to stand in for one of the candidate's."""
-
-    name: str
-    shape: tuple[int, ...]
+COARSE = 0.002  # an allowed error from which a small column of an output may be lost unseen
 
 
 class Tracks(NamedTuple):
-    value: Any
+    """One tensor in the three runs that go on side by side."""
+
+    value: Any  # on right inputs
     perturbed: Any
-    ordinary: Any
+    ordinary: Any  # with nothing swapped in
     floor: float = 0.0
 
 
 class Replay:
-    """`roles` holds the reference's outputs that each of the candidate's may be."""
+    """The candidate beside the reference. `whole` fills in `seen`, on which every trial builds.
+
+    No tensor is held to less than `floor`, a relative RMS error.
+    """
+
+    def __init__(
+        self, model: Record, reference: Reference, roles: Mapping[str, Sequence[str]], floor: float
+    ) -> None:
+        self.model, self.flow, self.reference, self.roles = model, model.flow, reference, roles
+        self.pairing = Pairing(reference, roles)
+        self.floor = max(floor, floor_of(reference.half))
+        self.excused: dict[str, Partner] = {}  # taken to fit, as rounding may explain their error
+        self.seen: dict[str, Seen] = {}
+        self.drift: dict[str, float] = {}  # of each paired tensor, in an ordinary run
+        self.ordinary: dict[str, Sketch] = {}  # each tensor of that run
+        self._cache: dict[str, Tracks] = {}
+        last_moves = self.flow.before(roles, lambda name: not self.flow.producers[name].is_move)
+        self.ends = {*roles, *(name for step in last_moves for name in step.inputs)}
+
+    def whole(self) -> None:
+        run = Run(self, is_whole=True)
+        for name in self.flow.inputs:
+            run.feed(name)
+        run.through(self.flow.steps)
+        self.seen, self._cache = run.seen, {}
+
+    def holds(self, name: str, seen: Mapping[str, Seen] | None = None) -> str | None:
+        """The reference's value that this tensor has, if any."""
+        found = (self.seen if seen is None else seen).get(name)
+        return self.reference.same[found.partner.name] if found and found.partner else None
+
+    def fits(self, name: str) -> bool:
+        return name in self.seen and self.seen[name].fits
+
+    def making(self, name: str) -> list[GraphStep]:
+        """The steps that make it from weights and from tensors that fit."""
+
+        def is_known(other: str) -> bool:
+            return other != name and (self.fits(other) or other in self.model.weights)
+
+        return self.flow.ordered(self.flow.before([name], is_known))
+
+    def tracks(self, name: str) -> Tracks:
+        """A tensor as the whole run had it. It is made again if need be."""
+        if name not in self._cache:
+            tracks = self._remade(name)
+            held = sum(getattr(each.value, "nbytes", 0) for each in self._cache.values())
+            if held > self.reference.limit // 4 or len(self._cache) > 200:
+                self._cache.clear()
+            self._cache[name] = tracks
+        return self._cache[name]
+
+    def _remade(self, name: str) -> Tracks:
+        seen = self.seen.get(name)
+        if name not in self.flow.producers:
+            value = self.model.given(name)
+        elif seen and seen.fits and seen.partner:
+            value = self.pairing.values(seen.partner, seen.sketch.format)
+        else:
+            run = Run(self)
+            for step in self.making(name):
+                run.step(step)
+            return run.live[name]
+        return Tracks(value, self.rounded(name, value, 0), value, floor_of(format_in(value)))
+
+    def rounded(self, name: str, value: Any, seed: int) -> Any:
+        """As another rounding might have left it."""
+        is_rounded = is_narrow(format_in(value)) and name not in self.model.weights
+        return perturb(value, seed + 17 * (self.flow.place(name) + 1)) if is_rounded else value
+
+
+class Run:
+    """Some of the candidate's steps, run again. What they read is as the whole run had it.
+
+    A tensor in `forced` takes that partner's values, whatever its own are.
+    """
 
     def __init__(
         self,
-        model: OnnxSource,
-        reference: Recording,
-        roles: Mapping[str, Sequence[str]],
-        tolerance: float | None,
-    ) -> None:
-        self.model, self.flow, self.reference, self.roles = model, model.flow, reference, roles
-        self.least = max(floor_of(FLOAT32, reference.half), tolerance or 0)
-        self.seen: dict[str, Seen] = {}  # by the last whole run
-        self.extents: dict[str, NDArray[Any]] = {}  # the results of shape arithmetic
-        ends = self.flow.before(roles, lambda name: not self.flow.producers[name].is_move)
-        self._is_quantised = any(step.is_quantised for step in self.flow.steps)
-        data = self.flow.after(self.flow.inputs, not_through=("Shape", "Size"))
-        self._data = {name for step in data for name in step.outputs}
-        self._ends = {*roles, *(name for step in ends for name in step.inputs)}
-
-    def is_right(self, name: str, seen: Mapping[str, Seen] | None = None) -> bool:
-        """Whether it has a partner, or is a constant or a shape, which need none."""
-        found = (seen or self.seen).get(name)
-        return (
-            bool(found.partner) if found else name in self.extents or name not in self.flow.varying
-        )
-
-    def free_roles(self, output: str) -> list[str]:
-        """The reference's outputs that this one may be and no other is, the likeliest first."""
-        taken = [self.seen[name].partner or "" for name in self.roles if name in self.seen]
-        free = [name for name in self.roles[output] if name in self.reference.sketches]
-        if len(self.roles[output]) > 1:
-            free = [*(Counter(free) - Counter(taken))]
-        return sorted(free, key=lambda n: self.reference.sketches[n].size != self.seen[output].size)
-
-    def whole(self, steps: Iterable[GraphStep], forced: Mapping[str, Put]) -> None:
-        self.seen = {name: seen for name, seen, _ in self._run(steps, forced, 0, is_whole=True)}
-
-    def part(
-        self, wanted: Sequence[str], forced: Mapping[str, Put], seed: int = 0
-    ) -> Iterator[tuple[str, Seen, Any]]:
-        """Make `wanted` again, from the nearest tensors that the last whole run found right."""
-        stale = {name for step in self.flow.after(forced) for name in step.outputs} | {*wanted}
-
-        def is_known(name: str) -> bool:
-            is_right = name in self.extents or (name in self.seen and self.seen[name].is_replaced)
-            return name not in stale and (is_right or name in forced)
-
-        return self._run(self.flow.ordered(self.flow.before(wanted, is_known)), forced, seed)
-
-    def _run(
-        self,
-        steps: Iterable[GraphStep],
-        forced: Mapping[str, Put],
-        seed: int,
+        replay: Replay,
+        forced: Mapping[str, Partner] | None = None,
+        seed: int = 0,
         is_whole: bool = False,
-    ) -> Iterator[tuple[str, Seen, Any]]:
-        spent = last_uses(self.flow.steps if is_whole else steps)
-        live: dict[str, Tracks] = {}
-        self._strays: set[str] = set()  # those of this run that have no partner
-        for step in steps:
-            seed += 17
-            live |= {n: self._given(n, forced, seed) for n in step.inputs if n not in live}
-            made = self._advance(step, [live[n] for n in step.inputs], seed, is_whole)
-            for name, tracks in zip(step.outputs, made, strict=True):
-                live[name] = tracks
-                if self._is_extents(name, tracks.value):
-                    if is_whole:
-                        self.extents[name] = tracks.value
-                elif self._is_comparable(name, tracks.value):
-                    seen, live[name] = self._settle(name, tracks, forced.get(name), seed, is_whole)
-                    if not seen.partner and seen.size > 1:
-                        self._strays.add(name)
-                    yield name, seen, tracks.value
+    ) -> None:
+        self.replay, self.seed, self.is_whole = replay, seed, is_whole
+        self.forced = {**replay.excused, **(forced or {})}
+        self.live: dict[str, Tracks] = {}
+        self.seen: dict[str, Seen] = {}
+        self.own: dict[str, NDArray[Any]] = {}  # the last step's outputs, before any swap
+
+    def through(self, steps: Sequence[GraphStep]) -> None:
+        """Run them all, and drop each tensor after its last use."""
+        spent = last_uses(steps)
+        for step in progress(steps, "diff", "steps"):
+            self.step(step)
             for name in spent[step]:
-                del live[name]
+                del self.live[name]
 
-    def _given(self, name: str, forced: Mapping[str, Put], seed: int) -> Tracks:
-        if name not in self.flow.producers:
-            value = self.model.given(name)
-        elif name in self.extents:
-            value = self.extents[name]
-        else:
-            seen = self.seen[name]
-            value = self._taken(
-                forced.get(name) or Put(seen.partner or "", seen.shape), seen.format
-            )
-        fmt = format_in(value)
-        return Tracks(value, self._rounded(name, value, seed), value, floor_of(fmt))
+    def feed(self, name: str) -> None:
+        value = self.replay.model.given(name)
+        tracks = Tracks(
+            value, self.replay.rounded(name, value, 0), value, floor_of(format_in(value))
+        )
+        self.live[name] = self._settle(name, None, tracks) if is_numeric(value) else tracks
 
-    def _taken(self, put: Put, fmt: Format) -> NDArray[Any]:
-        value = self.reference.value(put.name).reshape(put.shape)
-        if value.dtype == fmt.dtype:
-            return value
-        if fmt.is_float:  # a mask stays finite
-            value = numbers(value).clip(fmt.lowest, None).reshape(put.shape)
-        return cast(value, fmt)
+    def step(self, step: GraphStep) -> None:
+        for name in step.inputs:
+            if name not in self.live:
+                self.live[name] = self._fetch(name)
+        self.own = {}
+        for name, tracks in zip(step.outputs, self._advance(step), strict=True):
+            is_compared = self._is_comparable(name, step, tracks.value)
+            self.own[name] = tracks.value
+            self.live[name] = self._settle(name, step, tracks) if is_compared else tracks
 
-    def _rounded(self, name: str, value: Any, seed: int) -> Any:
-        fmt = format_in(value)
-        is_narrow = fmt and fmt.is_float and fmt.bits <= 16
-        return perturb(value, seed) if is_narrow and name in self.flow.varying else value
+    def _fetch(self, name: str) -> Tracks:
+        if not self.is_whole:
+            return self.replay.tracks(name)
+        value = self.replay.model.given(name)
+        return Tracks(value, value, value, floor_of(format_in(value)))
 
-    def _advance(
-        self, step: GraphStep, given: list[Tracks], seed: int, is_whole: bool
-    ) -> list[Tracks]:
+    def _advance(self, step: GraphStep) -> Iterator[Tracks]:
+        given = [self.live[name] for name in step.inputs]
         values = [tracks.value for tracks in given]
-        made = self.model.run(step, values)
+        made = run_step(step, values)
 
         def again(others: list[Any]) -> list[Any]:
-            is_same = step.op == "Shape" and np.shape(values[0]) == np.shape(others[0])
-            if is_same or all(a is b for a, b in zip(values, others, strict=True)):
+            if all(a is b for a, b in zip(values, others, strict=True)):
+                return made
+            if step.op == "Shape" and np.shape(values[0]) == np.shape(others[0]):
                 return made
             try:
-                return self.model.run(step, others)
+                return run_step(step, others)
             except ToolkitError:  # a perturbed value may be out of range
                 return made
 
@@ -175,98 +180,78 @@ class Replay:
         for k, x in enumerate(perturbed if step.is_quantised else ()):
             is_zero_point = k > 0 and (np.ndim(x) < 2 or step.is_carrier)
             if (fmt := format_in(x)) and fmt.is_integer and fmt.bits <= 16 and not is_zero_point:
-                perturbed[k] = perturb(x, seed + k)
-        ordinary = again([tracks.ordinary for tracks in given]) if is_whole else made
+                perturbed[k] = perturb(x, self.seed + k + 17 * step.position)
+        ordinary = again([tracks.ordinary for tracks in given]) if self.is_whole else made
         floor = max((tracks.floor for tracks in given), default=0)
-        return [
-            Tracks(x, self._rounded(name, y, seed), z, max(floor, floor_of(format_in(x))))
-            for name, x, y, z in zip(step.outputs, made, again(perturbed), ordinary, strict=True)
-        ]
+        if len(made) != len(step.outputs):  # an edit may change how many pieces a split makes
+            raise ToolkitError(f"{step.name} has {len(made)} outputs.")
+        for name, x, y, z in zip(step.outputs, made, again(perturbed), ordinary, strict=True):
+            rounded = self.replay.rounded(name, y, self.seed)
+            yield Tracks(x, rounded, z, max(floor, floor_of(format_in(x))))
 
-    def _is_extents(self, name: str, value: Any) -> bool:
-        is_short = is_numeric(value) and value.dtype == np.int64 and value.ndim < 2
-        return is_short and value.size <= 8 and name not in self._data and name not in self.roles
-
-    def _is_comparable(self, name: str, value: Any) -> bool:
-        """Quantised integers are not, and nor are their sums before they are scaled."""
-        if not is_numeric(value) or not (name in self.flow.varying or name in self.roles):
+    def _is_comparable(self, name: str, step: GraphStep, value: Any) -> bool:
+        """Weights are not. Nor are quantised integers, or their sums before they are scaled."""
+        replay, fmt = self.replay, format_in(value)
+        if not is_numeric(value) or fmt is None:
             return False
-        step = self.flow.producers[name]
-        if step.op == "Cast" and (before := self.flow.producers.get(step.inputs[0])):
+        if name in replay.roles:
+            return True
+        if name in replay.model.weights or step.op == "Constant":
+            return False
+        if step.op == "Cast" and (before := replay.flow.producers.get(step.inputs[0])):
             return not before.op.endswith("Integer")
-        fmt = format_in(value)
-        is_coded = (
-            fmt and fmt.is_integer and (step.is_quantised or (self._is_quantised and fmt.bits <= 8))
-        )
-        return name in self.roles or not is_coded
+        is_code = step.is_quantised or (replay.model.is_quantised and fmt.bits <= 8)
+        return not (fmt.is_integer and is_code)
 
-    def _settle(
-        self, name: str, tracks: Tracks, put: Put | None, seed: int, is_whole: bool
-    ) -> tuple[Seen, Tracks]:
-        own, fmt = flat(tracks.value), format_in(tracks.value)
-        noise = (
-            0.0 if tracks.perturbed is tracks.value else relative_error(flat(tracks.perturbed), own)
-        )
-        assert fmt
-        seen = Seen(tracks.value.shape, fmt, max(self.least, tracks.floor), noise)
-        partner = put.name if put else self._partner(name, own, seen, self.roles.get(name))
-        if partner is None or (not put and self.loses_column(name, tracks.value, partner, seen)):
-            holds = self._partner(name, own, seen) if name in self.roles and not partner else None
-            return replace(seen, holds=holds, sample=sample_of(flat(tracks.ordinary))), tracks
-        right = flat(self.reference.value(partner))
-        drift = error = relative_error(own, right)
-        if tracks.ordinary is not tracks.value:
-            drift = relative_error(flat(tracks.ordinary), right)
-        seen = replace(
-            seen, partner=partner, holds=partner, error=0.0 if put else error, drift=drift
-        )
-        if not error and not put:
+    def _settle(self, name: str, step: GraphStep | None, tracks: Tracks) -> Tracks:
+        """Note what the tensor holds, and return what later steps are to read."""
+        replay = self.replay
+        seen = self.seen[name] = self._paired(name, step, tracks)
+        if self.is_whole:
+            is_own = tracks.ordinary is tracks.value
+            replay.ordinary[name] = seen.sketch if is_own else Sketch.of(tracks.ordinary)
+        if not seen.partner or seen.is_wrong_output:
+            return tracks
+        fmt, right = seen.sketch.format, replay.pairing.values(seen.partner)
+        if self.is_whole:
+            replay.drift[name] = distance(tracks.ordinary, right)
+        if not seen.error and name not in self.forced:
             value = perturbed = tracks.value
         else:
-            value = self._taken(put or Put(partner, seen.shape), fmt)
+            value = replay.pairing.values(seen.partner, fmt)
             # The partner may be only a near neighbour of the true one, so the doubt is handed on.
-            perturbed = value if put or error < AS_GOOD_AS_EXACT else tracks.value
-        if not put and self.flow.awaits_bias(name) > self.reference.flow.awaits_bias(partner):
-            return seen, tracks._replace(perturbed=value) if error > seen.floor else tracks
-        perturbed = self._rounded(name, perturbed, seed)
-        return replace(seen, is_replaced=True), Tracks(
-            value, perturbed, tracks.ordinary, floor_of(fmt)
+            perturbed = value if seen.error < AS_GOOD_AS_EXACT else tracks.value
+        return Tracks(
+            value, replay.rounded(name, perturbed, self.seed), tracks.ordinary, floor_of(fmt)
         )
 
-    def _partner(
-        self, name: str, own: NDArray[Any], seen: Seen, among: Sequence[str] | None = None
-    ) -> str | None:
-        reference, allowed = self.reference, min(seen.allowed, UNRECOGNISABLE)
-        step = self.flow.origin(name)
-        may_clip = step.is_quantised and self._strays.isdisjoint(map(self.flow.source, step.inputs))
-        widest = max(allowed, CLIPPED) if may_clip else allowed
-        near = reference.near(own)
-        if among is not None:
-            near = {other: near[other] for other in among if other in near}
-        bar = min(3 * widest, 2 * min(near.values(), default=0) + seen.floor)
+    def _paired(self, name: str, step: GraphStep | None, tracks: Tracks) -> Seen:
+        replay, value = self.replay, tracks.value
+        noise = 0.0 if tracks.perturbed is value else distance(tracks.perturbed, value)
+        sketch, floor = Sketch.of(value), max(replay.floor, tracks.floor)
+        is_exact = not tracks.floor and not replay.reference.half and holds_ids(value)
+        lone = Seen(sketch, 0.0 if is_exact else floor, noise)
+        if name in self.forced:
+            return replace(lone, partner=self.forced[name], error=0.0)
+        seen = replay.pairing.paired(name, step, value, lone, self._may_clip(name, step))
+        if not seen.partner:
+            # A move of one tensor is trivially a layout of it, whether it is right or wrong.
+            is_new = step and not step.only_moves_one
+            is_worth_it = is_new and seen.is_telling and name not in replay.roles
+            may_search = not replay.model.is_quantised and (self.is_whole or not noise)
+            return replay.pairing.paired_by_layout(value, seen, may_search) if is_worth_it else seen
+        right = replay.pairing.values(seen.partner)
+        if name in replay.ends and seen.allowed > COARSE and loses_column(value, right):
+            return replace(lone, is_wrong_output=name in replay.roles)
+        if seen.error > floor and noise:  # the perturbed run is as fair a run as the other
+            return replace(seen, error=min(seen.error, distance(tracks.perturbed, right)))
+        return seen
 
-        def unlikeness(other: str) -> tuple[Any, ...]:
-            producer = reference.flow.producers.get(other)
-            is_like = producer and producer.op == step.op
-            return (
-                near[other],
-                other != name,
-                reference.sketches[other].shape != seen.shape,
-                not is_like,
-            )
-
-        best, least = None, widest
-        for other in sorted((n for n in near if near[n] <= bar), key=unlikeness)[:RIVALS]:
-            right = flat(reference.value(other))
-            error = relative_error(own, right)
-            if error < least and (error <= allowed or not is_scaled(own, right, error)):
-                best, least = other, error
-                if error <= AS_GOOD_AS_EXACT:
-                    break
-        return best
-
-    def loses_column(self, name: str, value: NDArray[Any], partner: str, seen: Seen) -> bool:
-        """Asked only near the outputs, and where the RMS error is allowed to be large."""
-        is_asked = name in self._ends and seen.allowed > 0.002
-        fits = self.reference.sketches[partner].size == value.size
-        return is_asked and fits and loses_column(self.reference.value(partner), value)
+    def _may_clip(self, name: str, step: GraphStep | None) -> bool:
+        """Whether it comes of quantising tensors that were right."""
+        flow = self.replay.flow
+        if step is None or name not in flow.producers or not flow.origin(name).is_quantised:
+            return False
+        sources = map(flow.source, flow.origin(name).inputs)
+        read = (self.seen.get(source) or self.replay.seen.get(source) for source in sources)
+        return all(seen.partner or not seen.is_telling for seen in read if seen)

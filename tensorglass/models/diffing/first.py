@@ -1,0 +1,263 @@
+"""The first place where two models part, as the user gets it: made from what the search proved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorglass.explaining import explanation as explaining
+from tensorglass.explaining.explanation import Explanation
+from tensorglass.models.dataflow import GraphStep, Line
+from tensorglass.models.diffing.search.cuts import Gap, Sides
+from tensorglass.models.diffing.search.edits import Edit
+from tensorglass.models.diffing.search.pairing import FEW, Partner
+from tensorglass.models.diffing.search.precision import distance
+from tensorglass.models.diffing.search.proof import own_value
+from tensorglass.models.diffing.search.search import Blame
+from tensorglass.models.diffing.side_by_side import Row, lined_up
+from tensorglass.models.diffing.step_text import called
+
+# A tolerance binds the worst element, which is several times as far off as the RMS.
+WORST_OVER_RMS = 2.5
+Steps = tuple[GraphStep, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class First:
+    """The candidate's earliest tensor that is wrong by more than its precision explains.
+
+    If `proved`, `change` was made and run, and the next tensors then agreed. Otherwise `cause` is
+    empty, `change` is a suspicion, and the mistake is most likely in one of `suspects`.
+    """
+
+    tensor: str
+    reference: str  # the tensor's name there, or for a torch module its submodule's
+    explanation: Explanation
+    node: str
+    error: float  # relative RMS, on right inputs
+    cause: str  # a clause on how the step differs from the reference's
+    change: str
+    suspects: tuple[str, ...]  # the names of the steps that the mistake is in
+    around: Steps  # the step and its neighbours
+    is_only: bool  # whether all that follows fits once it is put right
+    is_module: bool  # whether the reference is a torch model
+    proved: bool
+    line: Line | None  # of the step, if the candidate is a torch model
+    module: str  # and the submodule that it ran in
+    # The reference's and the candidate's, from the last agreement to the first disagreement.
+    steps: tuple[Steps, Steps]
+    rows: tuple[Row, ...] = field(compare=False)  # those steps, lined up
+
+    def __str__(self) -> str:
+        if self.proved or len(self.suspects) == 1:
+            return f"{self.place}: {self.cause or self.explanation.what}"
+        return f"The two part somewhere in {len(self.suspects)} steps{self._extent()}"
+
+    __repr__ = __str__
+
+    @property
+    def place(self) -> str:
+        if self.line is None:
+            return self.node
+        within = f" in {self.module}" if self.module else ""
+        code = f" `{self.line.text}`" if self.line.text else ""
+        return f"{self.line._replace(text='')}{code}{within}"
+
+    def _extent(self) -> str:
+        lines = [step.line for step in self.steps[1] if step.line and step.name in self.suspects]
+        if not lines or len({line.file for line in lines}) > 1:
+            return f", from {self.suspects[0]!r} to {self.suspects[-1]!r}"
+        numbers = sorted({line.number for line in lines})
+        which = f"line{'s' if numbers[1:] else ''} {', '.join(map(str, numbers))}"
+        return f", on {which} of {Path(lines[0].file).name}"
+
+    def as_dict(self) -> dict[str, Any]:
+        shown = "tensor", "reference", "node", "error", "cause", "change", "suspects", "is_only"
+        found = self.explanation
+        return {key: getattr(self, key) for key in (*shown, "proved")} | {
+            "explanation": {"kind": found.kind, "code": found.code, "text": str(found)},
+            "line": self.line and self.line._asdict(),
+            "steps": [list(map(_step_as_dict, side)) for side in self.steps],
+        }
+
+
+def _step_as_dict(step: GraphStep) -> dict[str, Any]:
+    return {
+        "name": step.name,
+        "call": called(step),
+        "inputs": step.inputs,
+        "outputs": step.outputs,
+        "module": step.module,
+        "line": step.line and step.line._asdict(),
+    }
+
+
+def first_of(blame: Blame) -> First:
+    sides, replay = blame.sides, blame.sides.replay
+    flow, reference = replay.flow, replay.reference
+    edits = sorted(blame.fix.edits if blame.fix else (), key=lambda edit: flow.places[edit.step])
+    tensor, partner = _first_fixed(blame, edits[0]) if edits else blame.cut[:2]
+    run = own_value(replay, tensor)
+    got, expected = run.own[tensor], replay.pairing.values(partner)
+    error, allowed = distance(got, expected), run.seen[tensor].allowed
+    gap = _shown(sides, tensor, partner, edits)
+    if edits:
+        step, suspects = edits[0].step, [edit.step for edit in edits]
+        if edits[0].kind == "outputs":
+            expected, got = _joined(blame, edits[0], run.own)
+        explanation = _explained(expected, got, allowed)
+        cause, change = _proved_words(edits, explanation)
+    else:
+        suspects = _suspects(sides, gap) or [flow.origin(tensor)]
+        computing = (s for s in suspects if not s.is_move and not _layout_of(sides, s))
+        step = next(computing, suspects[-1])
+        explanation = _explained(expected, got, allowed)
+        cause, change = "", _suspicion(blame, suspects, explanation)
+    producer = reference.flow.producers.get(partner.name)
+    is_module = not any(each.node for each in reference.flow.steps)
+    blamed = [*suspects, *(edit.donor for edit in edits if edit.kind == "lost" and edit.donor)]
+    differing = [edit.step for edit in edits if edit.kind != "lost"]
+    steps = gap.theirs, gap.ours
+    return First(
+        tensor=tensor,
+        reference=producer.module if producer and is_module else partner.name,
+        explanation=explanation,
+        node=step.name,
+        error=error,
+        cause=cause,
+        change=change,
+        suspects=tuple(dict.fromkeys(each.name for each in suspects)),
+        around=_detached(_around(sides, tensor)),
+        is_only=blame.outcome.is_whole,
+        is_module=is_module,
+        proved=bool(edits),
+        line=step.line,
+        module=step.module,
+        steps=(_detached(gap.theirs), _detached(gap.ours)),
+        rows=lined_up(steps, (reference.record, replay.model), blamed if edits else (), differing),
+    )
+
+
+def _first_fixed(blame: Blame, edit: Edit) -> tuple[str, Partner]:
+    """The earliest tensor that the edit puts right, and what it then holds."""
+    sides, flow = blame.sides, blame.sides.replay.flow
+    steps = flow.ordered({edit.step, *flow.after(edit.step.outputs)})
+    for name in (name for step in steps for name in step.outputs if name in sides.seen):
+        old, new = sides.seen[name], blame.outcome.seen[name]
+        if new.fits and new.partner and (not old.fits or old.partner != new.partner):
+            return name, new.partner
+        if name == blame.cut.tensor:
+            break
+    return blame.cut.tensor, blame.cut.partner
+
+
+def _shown(sides: Sides, tensor: str, partner: Partner, edits: Sequence[Edit]) -> Gap:
+    """Both sides' steps since the last agreement, without side branches that agree elsewhere."""
+    flow, their_flow = sides.replay.flow, sides.reference.flow
+    ours, theirs = sides.gap([tensor], [partner.name])
+    ours = [s for s in ours if tensor in s.outputs or sides.vouched.isdisjoint(s.outputs)]
+    held = [name for name in sides.held if sides.reference.sketches[name].size > FEW]
+    passed = their_flow.before(held)
+    is_stray = (
+        bool(edits)
+        and edits[0].kind == "stray"
+        and sides.reference.same[partner.name] in sides.held
+    )
+    theirs = [s for s in theirs if s not in passed or (partner.name in s.outputs and not is_stray)]
+    return Gap(
+        flow.ordered({*ours, *(edit.step for edit in edits)}),
+        their_flow.ordered({*theirs, *(edit.donor for edit in edits if edit.donor)})
+        if not is_stray
+        else [],
+    )
+
+
+def _suspects(sides: Sides, gap: Gap) -> list[GraphStep]:
+    """The steps whose results do not agree. An integer product stands for its scaling too."""
+    origins = map(sides.replay.flow.origin, sides.lone(gap.ours))
+    return [step for step in origins if not step.is_carrier or step is gap.ours[-1]]
+
+
+def _joined(
+    blame: Blame, edit: Edit, own: dict[str, NDArray[Any]]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The step's pieces in the right order and in its own. Either piece alone would say nothing."""
+    (fixed,) = edit.patch[edit.step]
+    if not all(name in own and own[name].ndim for name in fixed.outputs):
+        return own[edit.step.outputs[0]], own[edit.step.outputs[0]]
+    axis = edit.step.attributes.get("axis", -1)
+    expected, got = ([own[name] for name in step.outputs] for step in (fixed, edit.step))
+    if len({x.shape for x in got}) > 1 and not edit.step.node:
+        expected, got, axis = [x.ravel() for x in expected], [x.ravel() for x in got], 0
+    return np.concatenate(expected, axis), np.concatenate(got, axis)
+
+
+def _explained(expected: NDArray[Any], got: NDArray[Any], allowed: float = 0) -> Explanation:
+    if max(expected.size, got.size) > explaining.LIMIT:
+        what = f"its relative RMS error is {distance(got, expected):.2g}"
+        return Explanation(got[:0], got[:0], what=what)
+    if got.size == expected.size and got.ndim != expected.ndim:  # as for a Gemm, which takes rows
+        got = got.reshape(expected.shape)
+    if allowed > (0.01 if got.itemsize == 2 else 0.001):  # more than the types' own tolerance
+        found = explaining.explain(expected, got, tolerance=min(1, WORST_OVER_RMS * allowed))
+        if found.kind not in (None, "same"):
+            return found
+    found = explaining.explain(expected, got)
+    return explaining.explain(expected, got, tolerance=0) if found.kind == "same" else found
+
+
+def _proved_words(edits: Sequence[Edit], explanation: Explanation) -> tuple[str, str]:
+    first, *others = edits
+    cause, change = _cause(first), first.change
+    if first.kind == "stray" and first.step.is_carrier and explanation.through:
+        change = f"Remove it, or keep that tensor in a type wider than {explanation.through.name}."
+    elif len(first.patch) > 1 and all(step.site == first.step.site for step in first.patch):
+        change += " That is for every call that this line makes." if first.step.site else ""
+    for edit in others:
+        change += f" At {edit.step.line or edit.step.name} too, {_cause(edit)}. {edit.change}"
+    return cause, change
+
+
+def _cause(edit: Edit) -> str:
+    if edit.weights is None:
+        return edit.cause
+    return f"{edit.cause}: {_explained(*edit.weights).what}"
+
+
+def _layout_of(sides: Sides, step: GraphStep) -> str:
+    seen = sides.seen.get(step.outputs[0])
+    return seen.partner.layout.what if seen and seen.partner and seen.partner.layout else ""
+
+
+def _suspicion(blame: Blame, suspects: Sequence[GraphStep], explanation: Explanation) -> str:
+    if blame.lead:
+        edit = blame.lead.edits[0]
+        place = edit.step.line or edit.step.name
+        return f"Suspect {place} first: {_cause(edit)}. Changing that helped, but not enough."
+    for step in suspects:
+        if layout := _layout_of(blame.sides, step):
+            return (
+                f"{step.name!r} holds the reference's values, but {layout}. Nothing later agrees "
+                "again, so suspect that move, or the steps that should allow for it."
+            )
+    if fix := explanation.fix_for("got"):
+        return f"Suspect a step that is lost or stray: that tensor, as `got`, should be {fix}."
+    if explanation.through:
+        return f"Suspect that it needs a type wider than {explanation.through.name}."
+    return "Compare the two sides' steps."
+
+
+def _around(sides: Sides, tensor: str) -> list[GraphStep]:
+    flow = sides.replay.flow
+    step = flow.producers[tensor]
+    before = [flow.producers[n] for n in step.inputs if n in flow.producers and n in flow.varying]
+    after = [consumer for name in step.outputs for consumer in flow.consumers.get(name, ())]
+    return flow.ordered({step, *before, *after})
+
+
+def _detached(steps: Sequence[GraphStep]) -> Steps:
+    """A report should not keep the models' sessions and weights alive."""
+    return tuple(replace(step, run=None) for step in steps)

@@ -1,0 +1,210 @@
+"""The small changes to what reads what: an exchange, another source, a stray or a lost step."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import combinations, product
+from typing import NamedTuple
+
+from tensorglass.models.dataflow import GraphStep
+from tensorglass.models.diffing.search.edits import (
+    ARITHMETIC,
+    Edit,
+    Patch,
+    Steps,
+    on_its_line,
+    reading,
+)
+from tensorglass.models.diffing.search.window import Window
+from tensorglass.models.diffing.step_text import called, described
+
+MOST_SOURCES = 8  # other tensors that one input may be led to
+MOST_PIECES = 8  # inputs or outputs of one step, among which two are exchanged
+_COMMUTING = ("Add", "Mul")
+
+
+class Read(NamedTuple):
+    """One input of one step."""
+
+    step: GraphStep
+    slot: int
+    name: str
+
+
+def _reads(window: Window) -> list[Read]:
+    reads = (Read(step, *read) for step in window.ours for read in enumerate(step.inputs))
+    return [read for read in reads if read.name in window.seen]
+
+
+def _rereadings(window: Window, read: Read) -> list[dict[GraphStep, list[int]]]:
+    """All the reads of its tensor; those by steps that go wrong; and this read alone."""
+    every = {
+        reader: [k for k, name in enumerate(reader.inputs) if name == read.name]
+        for reader in window.flow.consumers[read.name]
+    }
+    wrong = {reader: slots for reader, slots in every.items() if window.sides.lone([reader])}
+    ways: list[dict[GraphStep, list[int]]] = []
+    for way in (every, wrong, {read.step: [read.slot]}):
+        is_first_reader = read.step is next((step for step in window.ours if step in way), None)
+        if is_first_reader and way not in ways:
+            ways.append(way)
+    return ways
+
+
+def exchanged_slots(window: Window) -> Iterator[Edit]:
+    """Two inputs of one step, or two of its outputs."""
+    for step, side in product(window.ours, ("inputs", "outputs")):
+        names = getattr(step, side)
+        if step.plain_op in _COMMUTING or len(names) > MOST_PIECES:
+            continue
+        slots = [k for k, name in enumerate(names) if window.is_tensor(name)]
+        for j, k in combinations(slots, 2):
+            which = f"{side} {j} and {k}"
+            for patch in on_its_line(window, step, partial(_exchanged, side, j, k)):
+                yield Edit(side, step, patch, f"{which} are exchanged", f"Exchange its {which}.")
+
+
+def _exchanged(side: str, j: int, k: int, step: GraphStep) -> Steps:
+    names = list(getattr(step, side))
+    names[j], names[k] = names[k], names[j]
+    return (replace(step, **{side: tuple(names)}),)  # type: ignore[arg-type]
+
+
+def exchanged_tensors(window: Window) -> Iterator[Edit]:
+    """Two of the model's inputs, or two results of one line, wherever they are read."""
+    flow, readers = window.flow, {read.name: read.step for read in reversed(_reads(window))}
+    wanted = (held for d in window.theirs for name in d.inputs for held in window.holders(name))
+    for a, b in combinations(dict.fromkeys([*readers, *wanted]), 2):
+        if a not in readers or window.seen[a].sketch.shape != window.seen[b].sketch.shape:
+            continue
+        first, second = flow.producers.get(a), flow.producers.get(b)
+        if a in flow.inputs and b in flow.inputs:
+            cause = f"the model's inputs {a!r} and {b!r} are exchanged"
+            patch = _exchanging(window, {a: b})
+            yield Edit("feeds", readers[a], patch, cause, "Exchange those two inputs.")
+        elif first and second and first.line and first.line == second.line and first is not second:
+            calls = zip(window.calls_like(first), window.calls_like(second), strict=False)
+            patch = _exchanging(window, {x.outputs[0]: y.outputs[0] for x, y in calls})
+            cause = f"the results of {called(first)} and {called(second)} are exchanged"
+            yield Edit("results", first, patch, cause, "Exchange those two.")
+
+
+def _exchanging(window: Window, pairs: Mapping[str, str]) -> Patch:
+    new = {**pairs, **{b: a for a, b in pairs.items()}}
+    readers = (step for name in new for step in window.flow.consumers.get(name, ()))
+    return {s: (replace(s, inputs=tuple(new.get(n, n) for n in s.inputs)),) for s in readers}
+
+
+def stray_steps(window: Window) -> Iterator[Edit]:
+    """The step hands on one of its inputs. A dequantiser hands on what was quantised."""
+
+    def source(step: GraphStep, slot: int) -> str:
+        name = step.inputs[slot]
+        return name if name in window.seen else window.flow.source(name)
+
+    def bypassed(slot: int, step: GraphStep) -> Steps:
+        return (replace(step, op="Identity", onnx_op="", inputs=(source(step, slot),), run=list),)
+
+    for step in window.ours:
+        made = window.sketch(step.outputs[0]) if len(step.outputs) == 1 else None
+        for slot in range(len(step.inputs)):
+            read = window.sketch(source(step, slot))
+            if made and read and read.size == made.size:
+                cause = f"the reference has no {called(step)} here"
+                change = f"Remove it, and use {source(step, slot)!r} as it is."
+                for patch in on_its_line(window, step, partial(bypassed, slot)):
+                    yield Edit("stray", step, patch, cause, change, undoes_rounding=step.is_carrier)
+
+
+def other_sources(window: Window) -> Iterator[Edit]:
+    """An input is led to what the reference reads here, or to a tensor near by or never used."""
+    flow, seen = window.flow, window.seen
+    wanted = [held for d in window.theirs for name in d.inputs for held in window.holders(name)[:2]]
+    unused = [name for name in seen if not flow.consumers.get(name)]
+    near = [name for step in window.ours for name in (*step.inputs, *step.outputs)]
+    sources = [name for name in dict.fromkeys([*wanted, *unused, *near]) if name in seen]
+    options = []
+    for read in _reads(window):
+        step, shape = read.step, seen[read.name].sketch.shape
+        later = {made for each in (step, *flow.after(step.outputs)) for made in each.outputs}
+        # An operand of + - * / may be any that its like read near by, whatever its shape.
+        like = [s for s in window.ours if s.plain_op == step.plain_op and s.plain_op in ARITHMETIC]
+        shapes = {shape, *(seen[n].sketch.shape for s in like for n in s.inputs if n in seen)}
+        fitting = [n for n in sources if seen[n].sketch.shape in shapes and n not in later]
+        others = [name for name in fitting if name != read.name]
+        others.sort(
+            key=lambda name: (name not in wanted, abs(flow.place(name) - flow.places[step]))
+        )
+        options += [(rank, read, source) for rank, source in enumerate(others[:MOST_SOURCES])]
+    for _, read, source in sorted(options, key=lambda option: option[0]):
+        cause = f"it reads {read.name!r}, where it should read {source!r}"
+        *whole_line, _ = on_its_line(window, read.step, partial(_led_to, window, read, source))
+        ways = (
+            {step: (reading(step, dict.fromkeys(slots, source)),) for step, slots in way.items()}
+            for way in _rereadings(window, read)
+        )
+        for patch in (*whole_line, *ways):
+            yield Edit("source", read.step, patch, cause, f"Have it read {source!r}.")
+
+
+def _led_to(window: Window, read: Read, source: str, call: GraphStep) -> Steps:
+    """Another call of the same line reads what the source's own line made last."""
+    flow = window.flow
+    if call is not read.step and (producer := flow.producers.get(source)):
+        earlier = [s for s in window.calls_like(producer) if flow.places[s] < flow.places[call]]
+        source = earlier[-1].outputs[producer.outputs.index(source)] if earlier else source
+    return (reading(call, {read.slot: source}),)
+
+
+def lost_steps(window: Window) -> Iterator[Edit]:
+    """A donor is put between a tensor and its readers. Its other inputs are found by value."""
+    donors = [donor for donor in window.theirs if len(donor.outputs) == 1 and not donor.is_carrier]
+    ends = [(step, name) for step in window.ours for name in step.outputs]
+    reads = _reads(window) + [Read(s, -1, name) for s, name in ends if name in window.replay.roles]
+    options = []
+    for donor, read in product(donors, reads):
+        held = {name: window.holders(name) for name in window.their_computed(donor)}
+        for theirs in held:
+            others = {name: found[0] for name, found in held.items() if found and name != theirs}
+            wanted, given = window.reference.sketches.get(theirs), window.sketch(read.name)
+            if len(others) == len(held) - 1 and wanted and given and wanted.size == given.size:
+                options.append(
+                    (read.name not in held[theirs], _Insertion(donor, theirs, others), read)
+                )
+    for _, insertion, read in sorted(options, key=lambda option: option[0]):
+        donor = insertion.donor
+        what = described(donor, window.reference.record)
+        where = "after it" if read.slot < 0 else f"between {read.name!r} and this step"
+        cause = f"the reference has {what} {where}, and the candidate has none"
+        for patch in insertion.patches(window, read):
+            yield Edit("lost", read.step, patch, cause, f"Insert {called(donor)} there.", donor)
+
+
+class _Insertion(NamedTuple):
+    donor: GraphStep
+    main: str  # the donor's input that the candidate's tensor stands for
+    others: Mapping[str, str]  # the candidate's tensors that hold its other computed inputs
+
+    def patches(self, window: Window, read: Read) -> Iterator[Patch]:
+        """Each way to put it in. A slot of -1 stands for the model's output."""
+        inserted = partial(self._step, window, read)
+        if read.slot < 0:
+            before = f"{read.name} (before)"
+            outputs = tuple(before if name == read.name else name for name in read.step.outputs)
+            yield {read.step: (replace(read.step, outputs=outputs), inserted(before, read.name))}
+            return
+
+        def fed(slots: list[int], step: GraphStep) -> Steps:
+            made = f"{step.name} (inserted)"
+            return inserted(step.inputs[slots[0]], made), reading(step, dict.fromkeys(slots, made))
+
+        if len(self.donor.inputs) == 1:  # it then suits every call of the line
+            *whole_line, _ = on_its_line(window, read.step, partial(fed, [read.slot]))
+            yield from whole_line
+        for way in _rereadings(window, read):
+            yield {step: fed(slots, step) for step, slots in way.items()}
+
+    def _step(self, window: Window, read: Read, source: str, made: str) -> GraphStep:
+        known = {**self.others, self.main: source}
+        inputs = [known.get(name) for name in self.donor.inputs]
+        return window.borrowed(self.donor, inputs, [made], [window.seen[read.name].sketch.format])
