@@ -24,7 +24,7 @@ import onnx
 
 import toolkit as tk
 from tensorglass.models.diffing.diff_report import Diff
-from tensorglass.models.diffing.search.reference import OnnxSource
+from tensorglass.models.record import onnx_record
 from toolkit.inference.onnx_files import open_model
 from toolkit.tables import text_table
 
@@ -34,10 +34,8 @@ HEALTHY = ("cleared", "cannot tell (healthy)", "accused")
 
 @cache
 def shapes_in(path: Path, model: str) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    source = OnnxSource("study", open_model("study", path), conversions.feeds(model, 0))
-    source.play(lambda name, value: shapes.update({name: value.shape}))
-    return shapes
+    record = onnx_record(open_model("study", path), conversions.feeds(model, 0))
+    return {name: value.shape for name, value in record.play() if name in record.flow.varying}
 
 
 def outcome(found: Diff, culprit: str | None) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tensorglass.models.capture import Stepper
 from tensorglass.models.dataflow import GraphStep
-from tensorglass.models.diffing.search.reference import OnnxSource
 from tensorglass.models.graph import constant_of, opset_of
 from toolkit.inference.onnx_files import OnnxFile
 
@@ -20,7 +20,7 @@ class Patient:
 
     def __init__(self, model: onnx.ModelProto, shapes: dict[str, tuple[int, ...]]) -> None:
         self.graph, self.shapes, self.opset, self.culprit = model.graph, shapes, opset_of(model), ""
-        self.flow = OnnxSource("study", OnnxFile(model, None), None).flow
+        self.flow = Stepper("study", OnnxFile(model, None), None).flow
         self.stored = {t.name: t for t in self.graph.initializer}
         self.stored |= {n.output[0]: constant_of(n) for n in self.graph.node if constant_of(n)}
 
