@@ -24,8 +24,12 @@ class Line(NamedTuple):
     number: int
     text: str
 
+    @property
+    def place(self) -> str:
+        return f"{Path(self.file).name}:{self.number}"
+
     def __str__(self) -> str:
-        return f"{Path(self.file).name}:{self.number}: {self.text}".removesuffix(": ")
+        return f"{self.place}: {self.text}".removesuffix(": ")
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,18 +7,19 @@ import numpy as np
 from tensorglass.explaining.match_picture import picture_of_match
 from tensorglass.models.diffing.diff_report import Diff, Pair
 from tensorglass.models.diffing.first import First
-from tensorglass.models.diffing.side_by_side import LEGEND, Row, shortened
+from tensorglass.models.diffing.side_by_side import LEGEND, Cell, Row, shortened
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, Key, note, paragraph
 from tensorglass.scene.charts import LEFT, LogAxis, draw_frame, draw_y_tick
-from tensorglass.scene.lettering import width_of
+from tensorglass.scene.lettering import width_of, wrapped
 from tensorglass.scene.picture import Picture
 from toolkit.errors import refusal
 
 TOP, HEIGHT = 24, 130  # pixels: above the chart, for the wrong tensor's name; and of the chart
 LOWEST, HIGHEST = -8, 1  # decades: from under float32's rounding, to ten times the values
 MOST_POINTS = 300  # more would only cover one another
-ROW, GUTTER = 44, 28  # pixels: a step's height, and the room between the two sides
+LINE, GUTTER = 19, 28  # pixels: a line's height, and the room between the two sides
+MOST_CODE_LINES = 3  # that one line of source is wrapped to
 UNNAMED = "the model"  # the label of one that was not read from a file
 
 
@@ -99,19 +100,32 @@ def _two_sides(rows: Sequence[Row], sources: tuple[str, str]) -> Canvas:
         heading = role if source == UNNAMED else f"{role}: {source}"
         drawing.text(left, 10, heading, face="bold", room=width)
     shown, left_out = shortened(rows)
+    top = TOP
+    above: tuple[Cell | None, Cell | None] = None, None
     for k, row in enumerate(shown):
-        top = TOP + k * (ROW + 4)
+        cells = row.reference, row.candidate
+        texts = [_cell_lines(*pair, width - 16) for pair in zip(cells, above, strict=True)]
+        height = LINE * max(map(len, texts)) + 8
         fill = theme.ALARM_FILL if row.is_blamed else theme.PLAIN
-        for side, cell in enumerate((row.reference, row.candidate)):
+        for side, cell in enumerate(cells):
             left, key = lefts[side], Key("step", (k, side))
             if cell is None:
-                drawing.add(Box(left, top, width, ROW, theme.PAPER, theme.RULE))
-                drawing.text(left + 8, top + ROW / 2, "no such step", theme.SMALL, theme.MUTED)
+                drawing.add(Box(left, top, width, height, theme.PAPER, theme.RULE))
+                drawing.text(left + 8, top + height / 2, "no such step", theme.SMALL, theme.MUTED)
                 continue
-            drawing.add(Box(left, top, width, ROW, fill, key=key))
-            where = cell.where if ": " in cell.where else _tail(cell.where, width - 16)
-            drawing.text(left + 8, top + 13, cell.call, room=width - 16, key=key)
-            drawing.text(left + 8, top + 32, where, theme.SMALL, room=width - 16, key=key)
-            drawing.notes[key] = f"{cell.call}, at {cell.where}"
-        drawing.text(width + GUTTER / 2, top + ROW / 2, row.mark, face="bold", align=0.5)
+            drawing.add(Box(left, top, width, height, fill, key=key))
+            for number, text in enumerate(texts[side]):
+                y, size = top + 4 + LINE * (number + 0.5), theme.SMALL if number else theme.BODY
+                drawing.text(left + 8, y, text, size, room=width - 16, key=key)
+            drawing.notes[key] = f"{cell.call}, at {cell.where} {cell.code}".rstrip()
+        drawing.text(width + GUTTER / 2, top + height / 2, row.mark, face="bold", align=0.5)
+        top, above = top + height + 4, cells
     return drawing.below(note(f"{LEGEND} {left_out}".rstrip()), 6)
+
+
+def _cell_lines(cell: Cell | None, above: Cell | None, room: float) -> list[str]:
+    """A step's call, and where it is, unless the step above is there too."""
+    if cell is None or (above and above.where == cell.where):
+        return [cell.call if cell else ""]
+    code = wrapped(cell.code, room, theme.SMALL, "plain")[:MOST_CODE_LINES] if cell.code else []
+    return [cell.call, f"at {_tail(cell.where, room - 20)}", *code]

@@ -17,7 +17,7 @@ from tensorglass.models.diffing.search.pairing import FEW, Partner
 from tensorglass.models.diffing.search.precision import distance
 from tensorglass.models.diffing.search.proof import own_value
 from tensorglass.models.diffing.search.search import Blame
-from tensorglass.models.diffing.side_by_side import Row, lined_up
+from tensorglass.models.diffing.side_by_side import Row, agreeing, lined_up
 from tensorglass.models.diffing.step_text import called
 
 # A tolerance binds the worst element, which is several times as far off as the RMS.
@@ -49,7 +49,7 @@ class First:
     module: str  # and the submodule that it ran in
     # The reference's and the candidate's, from the last agreement to the first disagreement.
     steps: tuple[Steps, Steps]
-    rows: tuple[Row, ...] = field(compare=False)  # those steps, lined up
+    rows: tuple[Row, ...] = field(compare=False)  # those lined up, under the last two that agree
 
     def __str__(self) -> str:
         if self.proved or len(self.suspects) == 1:
@@ -62,9 +62,9 @@ class First:
     def place(self) -> str:
         if self.line is None:
             return self.node
-        within = f" in {self.module}" if self.module else ""
+        within = f" in the submodule {self.module!r}" if self.module else ""
         code = f" `{self.line.text}`" if self.line.text else ""
-        return f"{self.line._replace(text='')}{code}{within}"
+        return f"{self.line.place}{code}{within}"
 
     def _extent(self) -> str:
         lines = [step.line for step in self.steps[1] if step.line and step.name in self.suspects]
@@ -120,7 +120,9 @@ def first_of(blame: Blame) -> First:
     is_module = not any(each.node for each in reference.flow.steps)
     blamed = [*suspects, *(edit.donor for edit in edits if edit.kind == "lost" and edit.donor)]
     differing = [edit.step for edit in edits if edit.kind != "lost"]
-    steps = gap.theirs, gap.ours
+    records = reference.record, replay.model
+    rows = lined_up((gap.theirs, gap.ours), records, blamed if edits else (), differing)
+    context = [agreeing(last, records)] if (last := _last_agreement(sides, gap)) else []
     return First(
         tensor=tensor,
         reference=producer.module if producer and is_module else partner.name,
@@ -137,7 +139,7 @@ def first_of(blame: Blame) -> First:
         line=step.line,
         module=step.module,
         steps=(_detached(gap.theirs), _detached(gap.ours)),
-        rows=lined_up(steps, (reference.record, replay.model), blamed if edits else (), differing),
+        rows=(*context, *rows),
     )
 
 
@@ -161,18 +163,30 @@ def _shown(sides: Sides, tensor: str, partner: Partner, edits: Sequence[Edit]) -
     ours = [s for s in ours if tensor in s.outputs or sides.vouched.isdisjoint(s.outputs)]
     held = [name for name in sides.held if sides.reference.sketches[name].size > FEW]
     passed = their_flow.before(held)
-    is_stray = (
-        bool(edits)
-        and edits[0].kind == "stray"
-        and sides.reference.same[partner.name] in sides.held
-    )
-    theirs = [s for s in theirs if s not in passed or (partner.name in s.outputs and not is_stray)]
-    return Gap(
-        flow.ordered({*ours, *(edit.step for edit in edits)}),
-        their_flow.ordered({*theirs, *(edit.donor for edit in edits if edit.donor)})
-        if not is_stray
-        else [],
-    )
+    theirs = [s for s in theirs if partner.name in s.outputs or s not in passed]
+    if edits and edits[0].kind == "stray" and tensor in edits[0].step.outputs:
+        theirs = []  # its partner is what the stray step read
+    ours += [edit.step for edit in edits]
+    theirs += [edit.donor for edit in edits if edit.donor]
+    return Gap(flow.ordered(set(ours)), their_flow.ordered(set(theirs)))
+
+
+def _last_agreement(sides: Sides, gap: Gap) -> tuple[GraphStep, GraphStep] | None:
+    """The reference's step and the candidate's, that make the latest tensor which the gap reads."""
+    flow = sides.replay.flow
+    read = [name for step in gap.ours for name in step.inputs if sides.agrees(name)]
+    for name in sorted(read, key=flow.place, reverse=True):
+        seen, ours = sides.seen[name], flow.producers.get(name)
+        theirs = seen.partner and sides.reference.flow.producers.get(seen.partner.name)
+        if (
+            ours
+            and theirs
+            and seen.is_telling
+            and ours not in gap.ours
+            and theirs not in gap.theirs
+        ):
+            return theirs, ours
+    return None
 
 
 def _suspects(sides: Sides, gap: Gap) -> list[GraphStep]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
+from textwrap import wrap
 from typing import NamedTuple
 
 from tensorglass.models.dataflow import GraphStep
@@ -18,7 +19,8 @@ LONGEST_NAME, LONGEST_CELL = 22, 58  # characters, so that two columns fit a wid
 
 class Cell(NamedTuple):
     call: str
-    where: str  # the node's name, or the file, line and text
+    where: str  # the node's name, or the file and line
+    code: str  # that line's text
 
 
 class Row(NamedTuple):
@@ -52,8 +54,14 @@ def lined_up(
     return tuple(rows)
 
 
+def agreeing(steps: tuple[GraphStep, GraphStep], records: tuple[Record, Record]) -> Row:
+    """Two steps whose results agree, however they are written."""
+    return Row(_cell(steps[0], records[0]), ALIKE, _cell(steps[1], records[1]))
+
+
 def _cell(step: GraphStep, record: Record) -> Cell:
-    return Cell(in_full(step, record, LONGEST_NAME), str(step.line or step.name))
+    call, line = in_full(step, record, LONGEST_NAME), step.line
+    return Cell(call, line.place, line.text) if line else Cell(call, step.name, "")
 
 
 def shortened(rows: Sequence[Row]) -> tuple[Sequence[Row], str]:
@@ -69,21 +77,20 @@ def shortened(rows: Sequence[Row]) -> tuple[Sequence[Row], str]:
 
 
 def as_table(rows: Sequence[Row]) -> Table:
-    """Two lines for each step: what it does, and under that where it is."""
+    """Each step's call, and under that where it is. A line of code is given once for its steps."""
     lines: list[tuple[str, str, str]] = []
     last_places = ["", ""]
     for row in rows:
-        cells = row.reference, row.candidate
-        calls = [_clipped(cell.call) if cell else "" for cell in cells]
-        lines.append((calls[0], row.mark, calls[1]))
-        places = ["", ""]
-        for side, cell in enumerate(cells):
-            if cell and cell.where != last_places[side]:  # one line of code may be several steps
-                is_code = ": " in cell.where
-                where = _clipped(cell.where) if is_code else tail(cell.where, LONGEST_CELL)
-                places[side], last_places[side] = f"  at {where}", cell.where
-        if any(places):
-            lines.append((places[0], "", places[1]))
+        texts: tuple[list[str], list[str]] = [], []
+        for side, cell in enumerate((row.reference, row.candidate)):
+            if cell is None:
+                continue
+            texts[side].append(_clipped(cell.call))
+            if cell.where != last_places[side]:
+                texts[side].append(f"  at {tail(cell.where, LONGEST_CELL - 5)}")
+                texts[side].extend(f"  {part}" for part in wrap(cell.code, LONGEST_CELL - 2))
+            last_places[side] = cell.where
+        lines += zip_longest(texts[0], [row.mark], texts[1], fillvalue="")
     return Table(("the reference's steps", "", "the candidate's steps"), lines)
 
 
