@@ -112,3 +112,9 @@ def names_of_axes(call: str, names: object, letters: str, rank: int) -> Sequence
 
 def subscript(index: tuple[int, ...]) -> str:
     return f"[{', '.join(map(str, index)) or '()'}]"
+
+
+def short_name(name: object, longest: int = 16) -> str:
+    """The end of a tensor's name, since names in one model mostly differ there."""
+    text = str(name)
+    return text if len(text) <= longest else f"…{text[1 - longest :]}"

@@ -127,8 +127,9 @@ def _magnifiers(
     near = magnifier_on(
         conversion.before.shape, at, across, down, lambda k: [c.label for c in cells(k)], rows=2
     )
-    title = f"the worst is x{subscript(at)}" if conversion.report.worst else "nothing changed"
-    canvas = near.draw(f"x{near.subscript}", lambda index: cells(index)[0], axes)
+    worst = f"{conversion.name}{subscript(at)}"
+    title = f"the worst is {worst}" if conversion.report.worst else "nothing changed"
+    canvas = near.draw(f"{conversion.name}{near.subscript}", lambda index: cells(index)[0], axes)
     after = near.draw(title, lambda index: cells(index)[1], axes)
     canvas.paste(after, COLUMN + blocks.ARROW_ROOM, 0)
     moves = [(Key("before", index), Key("after", index)) for index in near.indices()]

@@ -18,6 +18,7 @@ from tensorglass.scene.labels import (
     exact,
     label,
     names_of_axes,
+    short_name,
     subscript,
     typed_shape,
 )
@@ -42,12 +43,13 @@ PADDING = -1  # the owner of a bit that no element has
 
 
 def cast(
-    x: ArrayLike, to: object, *, layout: str | None = None,
+    x: ArrayLike, to: object, *, name: str = "x", layout: str | None = None,
     axis_names: str | Sequence[str] | None = None, **options: Any,
 ) -> Picture:  # fmt: skip
     """Draw `tk.cast` with these arguments. A large tensor is drawn as a block, with a histogram.
 
-    `axis_names` labels the axes, as in "batch tokens dim". A `layout` with H and W makes an image.
+    `name` labels the tensor, and `axis_names` its axes, as in "batch tokens dim". A `layout` with H
+    and W makes an image.
     """
     before = as_array("cast", x)
     before = before if options.get("out") is None else before.copy()  # `out` may be `x` itself
@@ -57,7 +59,7 @@ def cast(
         result, report = cast_and_report(x, to, **options)
     except ToolkitError as error:
         return refused("cast", [before], error, axes)
-    conversion = Conversion(before, as_array("cast", result), report)
+    conversion = Conversion(before, as_array("cast", result), report, short_name(name))
     drawing = None
     if before.size <= MOST_AS_CELLS:
         drawing = _as_cells(conversion, FLOAT32_DIGITS) or _as_cells(conversion, None)
@@ -133,7 +135,9 @@ def _number_lines(conversion: Conversion) -> list[Canvas]:
         if isfinite(value) and stored in neighbours(value, target):
             keys = Key("before", index), Key("after", index)
             digits = digits_apart(value, stored, FLOAT32_DIGITS)
-            name = f"x{subscript(index)} = {label(conversion.before[index], digits)}"
+            name = (
+                f"{conversion.name}{subscript(index)} = {label(conversion.before[index], digits)}"
+            )
             is_long = digits_apart(*neighbours(value, target), digits) > FLOAT32_DIGITS
             width = theme.ROOM if is_long else theme.ROOM / 2 - 14
             lines.append(number_line(value, stored, target, width, *keys, name, digits))

@@ -43,6 +43,7 @@ class Conversion:
     before: np.ndarray
     after: np.ndarray
     report: CastReport
+    name: str = "x"
 
     @property
     def source(self) -> Format:
@@ -82,7 +83,7 @@ class Conversion:
     def story(self, index: Index) -> str:
         fate = self.fate(index)
         change = f"was {exact(self.before[index])} and is {exact(self.after[index])}"
-        return f"x{subscript(index)} {change}: {fate}, {meaning(fate, self.target)}"
+        return f"{self.name}{subscript(index)} {change}: {fate}, {meaning(fate, self.target)}"
 
     def legend(self) -> Canvas:
         return legend(

@@ -41,6 +41,7 @@ class Cut:
     axis: int
     axis_names: Sequence[str]  # a word for each axis, or the layout's letters, or none
     names: Sequence[str] | None
+    whole_name: str
     joining: bool
     views: bool = False
 
@@ -59,10 +60,6 @@ class Cut:
     @property
     def noun(self) -> str:
         return "input" if self.joining else "piece"
-
-    @property
-    def whole_name(self) -> str:
-        return "result" if self.joining else "x"
 
     def name(self, piece: int) -> str:
         return self.names[piece] if self.names else f"{self.noun} #{piece}"

@@ -1,6 +1,8 @@
 """The choice of a quantisation scheme: each is run on the tensor, and the best are picked."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import sha256
 from math import floor
 from typing import Any, NamedTuple
 
@@ -81,6 +83,7 @@ def measured(trip: RoundTrip) -> list[Scheme]:
         f"tk.cast(x, {q.element.name!r})",
     )
     schemes = {unscaled.name: unscaled, own.name: own}
+    tried = _tried_on(x.shape, sha256(x.tobytes()).digest())
     for number in range(len(USUAL)):
         if arguments := usual_arguments(number, q):
             to, how = arguments
@@ -88,10 +91,18 @@ def measured(trip: RoundTrip) -> list[Scheme]:
             if name == own.name:
                 schemes[name] = own._replace(number=number)
                 continue
-            other = quantize(x, to, axis=how.get("axis"), block=how.get("block"))
-            loss = relative_error(dequantize(other), x)
-            schemes[name] = Scheme(name, other.bits_per_value, loss, _call(to, how), number)
+            if name not in tried:
+                other = quantize(x, to, axis=how.get("axis"), block=how.get("block"))
+                loss = relative_error(dequantize(other), x)
+                tried[name] = Scheme(name, other.bits_per_value, loss, _call(to, how), number)
+            schemes[name] = tried[name]
     return sorted(schemes.values(), key=lambda scheme: (-scheme.loss, -scheme.bits))
+
+
+@lru_cache(8)
+def _tried_on(shape: Shape, digest: bytes) -> dict[str, Scheme]:
+    """What was measured on a tensor with these values. An explorer asks again at each repaint."""
+    return {}
 
 
 def best_of_each_size(schemes: Sequence[Scheme]) -> list[Scheme]:

@@ -11,7 +11,7 @@ from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas
 from tensorglass.scene.grid import Axes
 from tensorglass.scene.images import ImageStyle
-from tensorglass.scene.labels import names_of_axes, typed_shape
+from tensorglass.scene.labels import names_of_axes, short_name, typed_shape
 from tensorglass.scene.picture import Picture
 from tensorglass.scene.window import MOST_AS_CELLS
 from tensorglass.show.cut import Cut
@@ -29,12 +29,12 @@ from toolkit.ops.axes import layout_letters, resolve_axis
 def split(
     x: ArrayLike, parts: int | None = None, *, axis: int | str = 0, layout: str | None = None,
     names: Sequence[str] | None = None, axis_names: str | Sequence[str] | None = None,
-    copied: int | None = None, **how: Any,
+    name: str = "x", copied: int | None = None, **how: Any,
 ) -> Picture:  # fmt: skip
     """Draw `tk.split` with these arguments.
 
-    `names` labels the pieces, and `axis_names` the axes, as in "batch tokens dim". `copied` stops
-    the kernel after that many runs.
+    `names` labels the pieces, `name` the whole, and `axis_names` the axes, as in "tokens dim".
+    `copied` stops the kernel after that many runs.
     """
     whole = _before_the_call(as_array("split", x), how)
     try:
@@ -43,7 +43,7 @@ def split(
         return refused("split", [whole], error, _axes_at_fault(whole, axis, layout, axis_names))
     pieces, views = [as_array("split", piece) for piece in result], not how.get("copy", True)
     place = _resolved("show.split", whole, axis, layout, axis_names)
-    cut = Cut(whole, pieces, *place, names, joining=False, views=views)
+    cut = Cut(whole, pieces, *place, names, short_name(name), joining=False, views=views)
     title = f"Split {typed_shape(whole)} on {cut.axis_name}"
     return Picture(title, _drawing(cut, layout, copied), cut.caption, result, is_drawing_first=True)
 
@@ -51,12 +51,12 @@ def split(
 def cat(
     tensors: Sequence[ArrayLike], axis: int | str = 0, *, layout: str | None = None,
     names: Sequence[str] | None = None, axis_names: str | Sequence[str] | None = None,
-    copied: int | None = None, **how: Any,
+    name: str = "result", copied: int | None = None, **how: Any,
 ) -> Picture:  # fmt: skip
     """Draw `tk.cat` with these arguments.
 
-    `names` labels the inputs, and `axis_names` the axes, as in "batch tokens dim". `copied` stops
-    the kernel after that many runs.
+    `names` labels the inputs, `name` the whole, and `axis_names` the axes, as in "tokens dim".
+    `copied` stops the kernel after that many runs.
     """
     given = joining.listed(tensors)
     pieces = [_before_the_call(as_array("cat", x, f"input {k}"), how) for k, x in enumerate(given)]
@@ -67,7 +67,7 @@ def cat(
         return refused("cat", pieces, error, axes, names)
     whole = as_array("cat", result)
     place = _resolved("show.cat", whole, axis, layout, axis_names)
-    cut = Cut(whole, pieces, *place, names, joining=True)
+    cut = Cut(whole, pieces, *place, names, short_name(name), joining=True)
     title = f"Concatenate {counted(len(pieces), 'tensor')} on {cut.axis_name}"
     return Picture(title, _drawing(cut, layout, copied), cut.caption, result, is_drawing_first=True)
 

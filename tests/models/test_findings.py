@@ -156,3 +156,17 @@ def test_a_node_is_drawn_with_its_tensors_and_their_users():
     )
     for node in report.nodes:
         assert_readable(tk.show.node(report, node))
+
+
+def test_a_nodes_picture_names_its_input_and_says_why_it_is_flagged():
+    model = parse(
+        "g (float[2,4] pixels) => (uint8[2,2] y, float[2,2] b)"
+        "{a, b = Split<axis=1, num_outputs=2>(pixels) y = Cast<to=2>(a)}"
+    )
+    report = tk.inspect(model, X[:, :4] / 2)
+    split, cast = (tk.show.node(report, number) for number in (0, 1))
+    assert any(words.startswith("pixels[0, 1] is") for words in split.drawing.notes.values())
+    assert any(words.startswith("a[0, 1]") for words in cast.drawing.notes.values())
+    assert "Flagged: this cast changes values." in cast.caption and "Flagged" not in split.caption
+    widened = tk.inspect(parse("g (int32[2] n) => (int8[2] y) {y = Cast<to=3>(n)}"))
+    assert "Flagged: lossy cast, going by the types alone" in tk.show.node(widened, 0).caption

@@ -33,9 +33,9 @@ def find_fixed_length(model: Stepper) -> FixedLength | None:
     """The first such Reshape. The trials start from the lengths of the model's feeds."""
     inputs = [port for port in input_ports(model.file.proto.graph) if port.format and port.shape]
     lengths = {
-        name: model.feeds[port.name].shape[axis]
+        name: fed.shape[axis]
         for port in inputs
-        if model.feeds[port.name] is not None
+        if (fed := model.feeds[port.name]) is not None
         for axis, name in _free_axes(port)
     }
     if not lengths or not any(step.op == "Reshape" for step in model.flow.steps):

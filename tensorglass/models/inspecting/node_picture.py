@@ -14,7 +14,7 @@ from tensorglass.models.inspecting.nodes import Node, pieces_of, scale_port
 from tensorglass.models.inspecting.quantisers import largest_magnitude
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, Key, note, table
-from tensorglass.scene.labels import label
+from tensorglass.scene.labels import label, short_name
 from tensorglass.scene.picture import Picture
 from tensorglass.show import casts, split_cat
 from toolkit.errors import counted, refusal
@@ -42,11 +42,22 @@ def node(inspection: Inspection, which: Any) -> Picture:
         return Picture(title, drawing, caption)
     draw = _quantising if found.op_type in SCALED_OPS else _operation
     usual = draw(found, run.values)
-    remarks = [f"Note: {flag}" for flag in (*found.flags, *found.notes) if flag.kind != "lossy"]
+    remarks = _remarks(chosen, found)
     seeded = [] if run is inspection else [SEEDED]
     caption = " ".join([f"{usual.title}.", usual.caption, *remarks, *seeded])
     drawing = Canvas().below(usual.drawing).below(_connections(found, inspection))
     return Picture(title, drawing, caption, usual.result)
+
+
+def _remarks(listed: Node, run: Node) -> list[str]:
+    """Why it is flagged. A cast's own caption has already counted what it lost."""
+    remarks = [
+        "Flagged: this cast changes values." if flag.kind == "lossy" else f"Flagged: {flag}"
+        for flag in run.flags
+    ]
+    kinds = {flag.kind for flag in run.flags}
+    remarks += [f"Flagged: {flag}" for flag in listed.flags if flag.kind not in kinds]
+    return remarks + [f"Note: {note}" for note in run.notes]
 
 
 def _operation(node: Node, values: Mapping[str, Any]) -> Picture:
@@ -54,6 +65,7 @@ def _operation(node: Node, values: Mapping[str, Any]) -> Picture:
     op, arguments, options = spec.call_of(node, values)
     if pieces := pieces_of(node):
         options["names"] = [_short(port.name) for port in pieces]
+    options["name"] = (node.outputs if op == "cat" else node.inputs)[0].name
     draw: Any = {"split": split_cat.split, "cat": split_cat.cat, "cast": casts.cast}[op]
     return draw(*arguments, **options)
 
@@ -75,7 +87,7 @@ def _quantising(node: Node, values: Mapping[str, Any]) -> Picture:
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= LONGEST_NAME else f"…{name[1 - LONGEST_NAME :]}"
+    return short_name(name, LONGEST_NAME)
 
 
 def _connections(node: Node, inspection: Inspection) -> Canvas:
