@@ -89,7 +89,7 @@ def _about_reshape(
         fit = (_text(old, order[k], n) if k in order else ones[k] for k, n in enumerate(new))
         detail += f". The lengths fit ({', '.join(fit)}). Is a permute missing?"
     else:
-        detail += ", which no split or join of those axes gives. Is that meant?"
+        detail += ", which no split or join of those axes gives. Is a permute missing?"
     yield _warning("reshape", step, f"This reshape cuts across {shown}.", detail, shown)
 
 

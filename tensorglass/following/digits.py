@@ -26,7 +26,7 @@ class Digit(NamedTuple):
         return self.length * self.stride
 
 
-def pairings(source: NDArray[np.int32], origins: NDArray[np.int32]) -> Iterator[Positions]:
+def pairings(source: NDArray[np.integer], origins: NDArray[np.integer]) -> Iterator[Positions]:
     """For each of `origins`, a position in `source` that has it. Nothing if one is missing.
 
     Where the source has copies of an element, there is a choice. They are first taken in turn, and

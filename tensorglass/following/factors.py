@@ -54,7 +54,7 @@ def split(factor: Factor, lengths: Sequence[int], declared: Mapping[str, int]) -
     names = [name_for(length, declared) or "" for length in lengths]
     if all(names) and len(set(names)) == len(names):
         return [Factor(name, length) for name, length in zip(names, lengths, strict=True)]
-    stem = factor.name if factor.name[-1].isdigit() else f"{factor.name}_"
+    stem = factor.name.replace("·", "_") + ("" if factor.name[-1].isdigit() else "_")
     letters = zip(ascii_lowercase, lengths, strict=False)
     return [Factor(stem + letter, length, factor) for letter, length in letters]
 

@@ -12,10 +12,11 @@ from tensorglass.following.factors import MIXED
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box, Canvas, paragraph
 from tensorglass.scene.grid import Cell
+from tensorglass.scene.hues import MOST_BANDS
 from tensorglass.scene.lettering import width_of
 
 WIDEST, NARROWEST, NARROWEST_BLOCK = 300, 130, 9  # pixels
-STRIP_HEIGHT, ROW_HEIGHT = 34, 20
+STRIP_HEIGHT, ROW_HEIGHT = 34, 19
 MOST_ROWS, MOST_COLUMNS = 6, 32  # more blocks than these would be too small to label
 SHORT_AXIS = 12  # up to here each index has a block of its own, so that copies can be counted
 THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, MOST_THUMBNAIL_ROWS = 64, 16, 4
@@ -28,6 +29,7 @@ class Blocks(NamedTuple):
     down: list[int]
     swatches: NDArray[np.int32]  # by row, and by stretch between two `edges`
     edges: list[int]
+    row_stride: int = 1  # how many indices each row stands for
 
     def runs(self, row: int) -> Iterator[tuple[int, int, int]]:
         """The first stretch of each block, the one after its last, and its swatch."""
@@ -42,6 +44,8 @@ def blocks_of(swatches: NDArray[np.int32], most_rows: int = MOST_ROWS) -> Blocks
     varying = [k for k in range(swatches.ndim) if np.diff(swatches, axis=k).any()]
     if not varying:
         return Blocks(None, [], swatches.reshape(1, -1)[:, :1], [0, 1])
+    if rows_of_one_colour := _as_rows(swatches, varying):
+        return rows_of_one_colour
     *down, across = varying
     index = tuple(slice(None) if k in varying else 0 for k in range(swatches.ndim))
     rows = swatches[index].reshape(-1, swatches.shape[across])[:most_rows]
@@ -50,6 +54,21 @@ def blocks_of(swatches: NDArray[np.int32], most_rows: int = MOST_ROWS) -> Blocks
     if rows.shape[1] <= SHORT_AXIS:
         edges = list(range(rows.shape[1] + 1))
     return Blocks(across, down, rows[:, edges[:-1]], edges)
+
+
+def _as_rows(swatches: NDArray[np.int32], varying: list[int]) -> Blocks | None:
+    """Even bands of a matrix's rows run down, so that they do not look like bands of its columns."""
+    long_axes = [k for k, length in enumerate(swatches.shape) if length > 1]
+    if len(long_axes) < 2 or varying != long_axes[-2:-1]:
+        return None
+    down, across = long_axes[-2:]
+    line = swatches[tuple(slice(None) if k == down else 0 for k in range(swatches.ndim))]
+    starts = [0, *(np.flatnonzero(np.diff(line)) + 1).tolist(), len(line)]
+    heights = {1} if len(line) <= MOST_BANDS else set(np.diff(starts).tolist())
+    if len(heights) > 1 or len(line) // min(heights) > MOST_BANDS:
+        return None
+    (stride,) = heights
+    return Blocks(across, [down], line[::stride, None], [0, swatches.shape[across]], stride)
 
 
 def _places(edges: list[int], width: float, least: float) -> list[float]:
@@ -69,14 +88,19 @@ def block_drawing(
     width = min(WIDEST, max(NARROWEST, WIDEST * share, labelled * (len(blocks.edges) - 1)))
     rows = len(blocks.swatches)
     height = ROW_HEIGHT if blocks.down else STRIP_HEIGHT
-    left = width_of(str(rows - 1), theme.SMALL) + 5 if len(blocks.down) == 1 else 0
+    left = (
+        width_of(str((rows - 1) * blocks.row_stride), theme.SMALL) + 5
+        if len(blocks.down) == 1
+        else 0
+    )
     xs = [left + x for x in _places(blocks.edges, width, max(NARROWEST_BLOCK, min(labelled, 40)))]
 
     canvas = Canvas()
     for row in range(rows):
         top = row * height
         if left:
-            canvas.text(left - 5, top + height / 2 - 1, str(row), theme.SMALL, theme.MUTED, align=1)
+            index = str(row * blocks.row_stride)
+            canvas.text(left - 5, top + height / 2 - 1, index, theme.SMALL, theme.MUTED, align=1)
         for start, stop, number in blocks.runs(row):
             label, fill, _, key = cells[number]
             room = xs[stop] - xs[start] - 2
@@ -91,8 +115,9 @@ def block_drawing(
         ways.append(f"→ {_extent(axes[blocks.across], blocks.edges[-1], shape[blocks.across])}")
     if blocks.down:
         name = "·".join(axes[k] for k in blocks.down)
-        ways.append(f"↓ {_extent(name, rows, prod(shape[k] for k in blocks.down))}")
-    return canvas.below(paragraph(",  ".join(ways), theme.SMALL, theme.MUTED, room=WIDEST + 20), 2)
+        shown, length = rows * blocks.row_stride, prod(shape[k] for k in blocks.down)
+        ways.append(f"↓ {_extent(name, shown, length)}")
+    return canvas.below(paragraph(",  ".join(ways), theme.SMALL, theme.MUTED, room=WIDEST + 80), 2)
 
 
 def _extent(name: str, shown: int, length: int) -> str:

@@ -13,12 +13,12 @@ from tensorglass.following.flow_words import axes_text, remarks
 from tensorglass.following.steps import CONSTANT, UNSURE, FlowStep
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Canvas, flow, note, paragraph
-from tensorglass.scene.grid import Cell, grid, heading
+from tensorglass.scene.grid import Axes, Cell, grid, heading
 from tensorglass.scene.hues import FILLS, MOST_BANDS
 from tensorglass.scene.labels import label, subscript, typed_shape
-from tensorglass.scene.window import Index, Window, window_on
+from tensorglass.scene.window import MOST_AS_CELLS, Index, Window, window_on
 
-MOST_CELLS = 64  # in one tensor; more are a wall of digits
+MOST_IN_TITLE = 20  # letters of the names of axes, over one matrix
 TALLEST_GRID = 330
 SIGNS = {"·": "a constant", "new": "computed there", "?": "of doubtful origin"}
 
@@ -33,7 +33,7 @@ class Panels:
         self._places: dict[int, list[str]] = defaultdict(list)  # where each origin is drawn
         self._notes: dict[object, str] = {}
         self._windows: dict[FlowStep, Window] = {}
-        if may_use_cells and self.largest <= MOST_CELLS:
+        if may_use_cells and self.largest <= MOST_AS_CELLS:
             self._numbers = self._numbered()
             windows = {step: self._window(step) for step in steps}
             if all(window.size == step.values.size for step, window in windows.items()):
@@ -82,7 +82,8 @@ class Panels:
             fill = FILLS[self.palette.swatch(swatches[index]).hue]
             return Cell(self._label(origin), fill, key=origin)
 
-        return grid(self._windows[step], cell)
+        is_named = self.palette.naming.has_names and len("".join(step.axes[:-2])) <= MOST_IN_TITLE
+        return grid(self._windows[step], cell, Axes(step.axes if is_named else ""))
 
     def _block(self, number: int) -> Cell:
         if number < 0:
@@ -132,7 +133,7 @@ def _sign(origin: int) -> str:
 
 def panel(step: FlowStep, action: str, elements: Canvas | None, is_alone: bool = False) -> Canvas:
     """One that is alone on its line has room for its axes beside its name."""
-    canvas = heading(step.name, typed_shape(step.values))
+    canvas = heading(step.own_name, typed_shape(step.values))
     canvas.text(canvas.width + 8, 10, action, colour=theme.ACCENT, face="bold", room=170)
     if step.shape:
         axes = paragraph(axes_text(step))

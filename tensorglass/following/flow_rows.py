@@ -34,7 +34,8 @@ from toolkit.tables import NO_MATHEMATICS, html_text
 MOST_ROWS, MOST_INPUTS, MOST_SOURCES, MOST_CELLS = 48, 8, 6, 600
 LAST_ROWS = 4  # which are drawn however many come before them
 ROW_HEIGHT = 21
-NAME_WIDTH, AXES_WIDTH, SHAPE_WIDTH, GAP = 150, 250, 106, 8
+HINT = "Choose a row to unfold it. Then point at its picture, or use the arrow keys."
+NAME_WIDTH, AXES_WIDTH, SHAPE_WIDTH, GAP = 130, 278, 108, 8
 
 
 class Row(NamedTuple):
@@ -169,6 +170,6 @@ def markup_of(title: str, caption: str, rows: Sequence[Row], still: str) -> str:
         f'<style>{style}</style><div class="tg-picture {NO_MATHEMATICS}">'
         f'<div class="tg-live"{hidden}><div class="tg-title">{html_text(title)}</div>'
         f'<div class="tg-caption">{html_text(caption)}</div>'
-        f'<div class="tg-rows">{"".join(parts)}<p>Choose a row to unfold it.</p></div>'
+        f'<div class="tg-rows">{"".join(parts)}<p>{HINT}</p></div>'
         f"</div>{still}</div>"
     )

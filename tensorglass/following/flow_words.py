@@ -34,7 +34,7 @@ def summary(reading: Reading) -> Iterator[str]:
         message = str(found.error)[:LONGEST_ERROR].rstrip(".")
         yield f"It raised {type(found.error).__name__}: {message}."
     elif results := [step for step in found.steps if step.is_result]:
-        if len(results) == 1 and results[0].shape and reading.naming.has_names:
+        if len(results) == 1 and results[0].shape and reading.naming.has_names and not warnings:
             yield f"It returns {axes_text(results[0])}."
         yield from _account(found, np.concatenate([step.origins for step in results]))
     else:

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorglass.explaining.conversions import Rule
+from tensorglass.following.digits import digits_of, pairings
 from tensorglass.following.fingerprints import (
     constants,
     fingerprint,
@@ -175,6 +176,9 @@ class Lineage:
         sources = [x for x in dict.fromkeys(named + sharers) if (x.step.origins != CONSTANT).any()]
         comparable = [source for source in sources if source.is_comparable]
         found, is_cast = _search(tensor, sought, comparable, named)
+        if 0 < 2 * np.sum(found == UNSURE) < len(found):
+            parents = [source for source in comparable if source.step in step.parents]
+            found = _settled(tensor, sought, found, parents)
 
         unmatched = sought[found == NOT_FOUND]
         matches, misses = len(sought) - len(unmatched), len(unmatched)
@@ -235,6 +239,22 @@ def _search(
             found[is_new] = here[is_new]
             found[is_here & (here != found)] = UNSURE
     return found, is_cast
+
+
+def _settled(
+    tensor: _Tracked, sought: NDArray[np.intp], found: NDArray[Any], parents: list[_Tracked]
+) -> NDArray[Any]:
+    """`found` with no UNSURE, if one reshape and permute of its one parent explains every element.
+
+    Heads that share their values have equal outputs for the first token. Most elements are sure,
+    and two such moves agree on at most half, so there is only one that fits.
+    """
+    if len(parents) == 1:
+        (source,) = parents
+        for positions in pairings(source.fingerprints, tensor.fingerprints):
+            if digits_of(positions, source.fingerprints.size):
+                return source.step.origins[positions[sought]]
+    return found
 
 
 def _are_same(snapshots: list[Snapshot | None], before: list[Snapshot | None]) -> bool:

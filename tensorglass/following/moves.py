@@ -76,7 +76,7 @@ class Move:
 def move_of(
     step: FlowStep, source: FlowStep, layouts: Sequence[Layout], declared: Mapping[str, int]
 ) -> Move | None:
-    """By the first of the source's `layouts` whose factors it does not mix, or else the last."""
+    """By the first of the source's `layouts` whose factors it does not mix, or else the first."""
     best = None
     for positions in pairings(source.origins, step.origins):
         for layout in dict.fromkeys(layouts):
@@ -84,7 +84,7 @@ def move_of(
                 _fill_in(move, declared)
                 if not move.is_mixed:
                     return move
-                best = move
+                best = best or move
     return best
 
 

@@ -11,6 +11,7 @@ from itertools import count
 import numpy as np
 
 from tensorglass.following.factors import (
+    COPIES,
     Axis,
     Factor,
     Layout,
@@ -112,13 +113,14 @@ class Naming:
         return tuple(tuple(f._replace(is_guess=len(axis) > 1) for f in axis) for axis in named)
 
     def _by_length(self, length: int, axes: list[Axis]) -> Axis | None:
-        """The one axis that is as long. A name that the user gave comes before a stand-in."""
+        """The one axis that is as long. A name that the user gave comes before any other."""
         fitting = {axis_text(axis): axis for axis in axes if length_of(axis) == length}
         given = [axis for text, axis in fitting.items() if not _STAND_IN.fullmatch(text)]
         declared = name_for(length, self.declared)
         if declared and not given:
             return (Factor(declared, length),)
-        candidates = given or list(fitting.values())
+        originals = [axis for axis in given if all(f.name != COPIES for f in axis)]
+        candidates = originals or given or list(fitting.values())
         return candidates[0] if len(candidates) == 1 else None
 
     def _new(self, step: FlowStep, axis: int) -> Axis:

@@ -62,9 +62,11 @@ def statements_of(code: CodeType, filename: str) -> dict[int, Statement]:
 
 
 def _statement(lineno: int, text: str, node: ast.AST) -> Statement:
-    names = tuple(n for n in _DOTTED_NAME.findall(text) if not n.endswith(_ABOUT_NO_ELEMENTS))
+    names = _names_in(text)
     value = node if isinstance(node, ast.expr) else getattr(node, "value", None)
     expression, targets = ast.unparse(value) if value else "", _targets(node, names)
+    if isinstance(node, ast.Assign) and all(targets.values()):  # their old values are not read
+        names = _names_in(expression)
 
     arithmetic = node if isinstance(node, ast.AugAssign) else _arithmetic_in(value)
     allocates = _method_called(value) in ("empty", "empty_like", "new_empty")
@@ -78,6 +80,10 @@ def _statement(lineno: int, text: str, node: ast.AST) -> Statement:
     return Statement(
         lineno, text, names, targets, is_arithmetic, allocates, callee, expression, may_write
     )
+
+
+def _names_in(text: str) -> tuple[str, ...]:
+    return tuple(n for n in _DOTTED_NAME.findall(text) if not n.endswith(_ABOUT_NO_ELEMENTS))
 
 
 def _targets(node: ast.AST, names: tuple[str, ...]) -> dict[str, bool]:

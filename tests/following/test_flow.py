@@ -1,3 +1,6 @@
+import runpy
+from itertools import groupby
+
 import nbformat
 import numpy as np
 import pytest
@@ -5,7 +8,7 @@ import pytest
 import toolkit as tk
 from tensorglass.scene import theme
 from tensorglass.scene.canvas import Box
-from tests.browser import jupyterlab
+from tests.browser import browser, jupyterlab, offline_page
 from tests.show.readable import assert_readable, texts
 
 X = np.random.default_rng(0).standard_normal((2, 3, 12)).astype("float32")
@@ -93,6 +96,94 @@ def test_an_explanation_links_each_element_and_shows_the_mend_or_the_worst():
     ramp = np.arange(1.0, 5001).reshape(50, 100)
     spoilt = np.where(ramp == 2551, 0, ramp + 1e-9)
     assert [text for text in texts(tk.explain(ramp, spoilt).picture) if "✗" in text] == ["✗ 0"]
+
+
+def rows_of_blocks(picture):
+    """The hues of the last tensor's blocks, row by row."""
+    boxes = [m for m in picture.drawing.marks if isinstance(m, Box) and m.key is not None]
+    rows = [[theme.PIECES.index(box.fill) for box in row] for _, row in groupby(boxes, lambda box: box.y)]  # fmt: skip
+    tops = sorted({box.y for box in boxes})
+    start = max(k for k in range(1, len(tops)) if tops[k] - tops[k - 1] > 50)
+    return rows[start:]
+
+
+def test_a_large_tensor_is_drawn_along_the_axis_that_moves():
+    keys, heads, square = np.zeros((1, 3, 4, 64)), np.zeros((1, 2, 3, 64)), np.zeros((3, 3, 64))
+    for move, x, hues in [
+        (lambda k: np.repeat(k, 2, 1), keys, [[0, 0, 1, 1, 2, 2]]),
+        (lambda k: np.tile(k, (1, 2, 1, 1)), keys, [[0, 1, 2, 0, 1, 2]]),
+        (lambda x: x.swapaxes(1, 2).reshape(1, 3, 128), heads, [[0], [1], [2]]),
+        (lambda x: x.reshape(1, 3, 128), heads, [[0, 1], [2, 0], [1, 2]]),
+        (lambda x: x.swapaxes(0, 1).reshape(3, -1), square, [[0], [1], [2]]),
+        (lambda x: x.reshape(3, -1), square, [[0, 1, 2]]),
+    ]:
+        flow = tk.follow(move, x)
+        assert rows_of_blocks(flow) == hues
+        assert_readable(flow)
+
+
+def test_axes_of_length_one_leave_no_cell_out():
+    flow = tk.follow(lambda x: x.swapaxes(1, 2), np.zeros((1, 4, 4, 1)))
+    boxes = [m for m in flow.drawing.marks if isinstance(m, Box) and m.key is not None][:16]
+    assert len({box.x for box in boxes}) == len({box.y for box in boxes}) == 4
+
+
+LONG = """
+def attend(x):
+    qkv = x @ np.ones((64, 192))
+    q, k, v = np.split(qkv, 3, -1)
+    q = q.reshape(6, 4, 16).swapaxes(0, 1)
+    k = k.reshape(6, 4, 16).swapaxes(0, 1)
+    v = v.reshape(6, 4, 16).swapaxes(0, 1)
+    scores = q @ k.swapaxes(1, 2)
+    heads = scores @ v
+    merged = heads.reshape(6, 64)
+    out = merged + x
+    return out
+flow = tk.follow(attend, np.zeros((6, 64))).name_axes(x="tokens width", heads=4, dim=16)
+"""
+
+
+def long_flow(folder):
+    (path := folder / "long.py").write_text(LONG)
+    return runpy.run_path(str(path), {"np": np, "tk": tk})["flow"]
+
+
+def test_a_long_flow_is_one_row_a_step_and_its_warning_is_open(tmp_path):
+    flow = long_flow(tmp_path)
+    assert_readable(flow)
+    assert flow.html().count("<details") == 1 + len(flow.steps) and flow.html().count("<details open") == 1  # fmt: skip
+    assert "⚠ This reshape cuts across tokens." in texts(flow) and flow.canvas.height < 768
+
+
+def assert_rows_unfold(page):
+    rows = page.locator(".tg-rows details")
+    pattern = rows.nth(5).get_by_text("tokens (heads dim) -> heads tokens dim")
+    assert not pattern.is_visible()
+    rows.nth(5).locator("summary").click()
+    pattern.wait_for()
+    page.keyboard.press("Tab")  # into its picture
+    page.keyboard.press("ArrowRight")
+    rows.nth(5).get_by_text("These come from heads 1.").wait_for()
+    page.keyboard.press("Tab")
+    for key, is_open in ("Enter", True), ("Space", False):
+        page.keyboard.press(key)
+        assert rows.nth(6).evaluate("row => row.open") == is_open
+
+
+@pytest.mark.browser
+def test_rows_unfold_by_mouse_and_keyboard_in_a_saved_page_and_a_notebook(tmp_path):
+    with browser() as launched:
+        page = offline_page(launched)
+        page.goto(long_flow(tmp_path).save(tmp_path / "long.html").as_uri())
+        assert_rows_unfold(page)
+    code = f"import numpy as np, toolkit as tk\n%config Completer.use_jedi = False{LONG}flow"
+    book = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
+    book.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(book, tmp_path / "long.ipynb")
+    with jupyterlab(tmp_path, dark=True) as run_all:
+        assert_rows_unfold(page := run_all("long.ipynb"))
+        page.screenshot(path="/tmp/follow/lab.png")
 
 
 @pytest.mark.browser

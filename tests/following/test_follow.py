@@ -209,6 +209,15 @@ def test_equal_values_are_not_taken_for_a_move():
     assert flow.steps[-1].doubt == "equals"
 
 
+def test_a_few_equal_elements_do_not_hide_a_permute():
+    def merge(x):
+        heads = np.concatenate([np.broadcast_to(x[:1, :1], (3, 1, 2)), x[:, 1:]], 1) * 2
+        return heads.swapaxes(0, 1).copy()
+
+    flow = tk.follow(merge, np.zeros((3, 4, 2)))
+    assert sources(flow, root="heads") == np.arange(24).reshape(3, 4, 2).swapaxes(0, 1).tolist()
+
+
 def test_a_branch_and_an_index_are_followed_as_they_were():
     def either(x):
         if x.sum() > 0:
