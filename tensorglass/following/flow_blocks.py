@@ -57,7 +57,7 @@ def blocks_of(swatches: NDArray[np.int32], most_rows: int = MOST_ROWS) -> Blocks
 
 
 def _as_rows(swatches: NDArray[np.int32], varying: list[int]) -> Blocks | None:
-    """Even bands of a matrix's rows run down, so that they do not look like bands of its columns."""
+    """Even bands of a matrix's rows run down, so as not to look like bands of its columns."""
     long_axes = [k for k, length in enumerate(swatches.shape) if length > 1]
     if len(long_axes) < 2 or varying != long_axes[-2:-1]:
         return None
@@ -88,11 +88,8 @@ def block_drawing(
     width = min(WIDEST, max(NARROWEST, WIDEST * share, labelled * (len(blocks.edges) - 1)))
     rows = len(blocks.swatches)
     height = ROW_HEIGHT if blocks.down else STRIP_HEIGHT
-    left = (
-        width_of(str((rows - 1) * blocks.row_stride), theme.SMALL) + 5
-        if len(blocks.down) == 1
-        else 0
-    )
+    last_index = str((rows - 1) * blocks.row_stride)
+    left = width_of(last_index, theme.SMALL) + 5 if len(blocks.down) == 1 else 0
     xs = [left + x for x in _places(blocks.edges, width, max(NARROWEST_BLOCK, min(labelled, 40)))]
 
     canvas = Canvas()

@@ -176,9 +176,9 @@ class Lineage:
         sources = [x for x in dict.fromkeys(named + sharers) if (x.step.origins != CONSTANT).any()]
         comparable = [source for source in sources if source.is_comparable]
         found, is_cast = _search(tensor, sought, comparable, named)
-        if 0 < 2 * np.sum(found == UNSURE) < len(found):
-            parents = [source for source in comparable if source.step in step.parents]
-            found = _settled(tensor, sought, found, parents)
+        if UNSURE in found and len(step.parents) == 1:
+            parent = next(source for source in comparable if source.step in step.parents)
+            found = _settled(tensor, sought, found, parent)
 
         unmatched = sought[found == NOT_FOUND]
         matches, misses = len(sought) - len(unmatched), len(unmatched)
@@ -242,19 +242,30 @@ def _search(
 
 
 def _settled(
-    tensor: _Tracked, sought: NDArray[np.intp], found: NDArray[Any], parents: list[_Tracked]
+    tensor: _Tracked, sought: NDArray[np.intp], found: NDArray[Any], source: _Tracked
 ) -> NDArray[Any]:
-    """`found` with no UNSURE, if one reshape and permute of its one parent explains every element.
+    """`found` with no UNSURE, if there is more to go by than each element's values.
 
-    Heads that share their values have equal outputs for the first token. Most elements are sure,
-    and two such moves agree on at most half, so there is only one that fits.
+    A view has its addresses. In a copy, a reshape and permute may explain every element. Two such
+    moves agree on at most half of them, so if most are sure, no other move fits.
     """
-    if len(parents) == 1:
-        (source,) = parents
-        for positions in pairings(source.fingerprints, tensor.fingerprints):
-            if digits_of(positions, source.fingerprints.size):
-                return source.step.origins[positions[sought]]
+    proposals: list[NDArray[np.intp]] = []
+    if np.may_share_memory(source.memory, tensor.memory):
+        proposals += pairings(_addresses(source.memory), _addresses(tensor.memory))
+    elif 2 * np.sum(found == UNSURE) < len(found):
+        paired = pairings(source.fingerprints, tensor.fingerprints)
+        proposals += (at for at in paired if digits_of(at, source.fingerprints.size))
+    for positions in proposals:
+        if np.array_equal(source.fingerprints[positions], tensor.fingerprints):
+            return source.step.origins[positions[sought]]
     return found
+
+
+def _addresses(memory: NDArray[Any]) -> NDArray[np.intp]:
+    addresses = np.full(memory.shape, memory.ctypes.data)
+    for index, stride in zip(np.indices(memory.shape, sparse=True), memory.strides, strict=True):
+        addresses += index * stride
+    return addresses.ravel()
 
 
 def _are_same(snapshots: list[Snapshot | None], before: list[Snapshot | None]) -> bool:

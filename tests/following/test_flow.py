@@ -182,8 +182,7 @@ def test_rows_unfold_by_mouse_and_keyboard_in_a_saved_page_and_a_notebook(tmp_pa
     book.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(book, tmp_path / "long.ipynb")
     with jupyterlab(tmp_path, dark=True) as run_all:
-        assert_rows_unfold(page := run_all("long.ipynb"))
-        page.screenshot(path="/tmp/follow/lab.png")
+        assert_rows_unfold(run_all("long.ipynb"))
 
 
 @pytest.mark.browser
