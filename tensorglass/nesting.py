@@ -161,7 +161,8 @@ def is_data_object(value: object) -> bool:
         return False
     if isinstance(value, SimpleNamespace):
         return True
-    return _is_data_class(type(value)) or any(map(is_tensor, attributes_of(value).values()))
+    cls: type = type(value)
+    return _is_data_class(cls) or any(map(is_tensor, attributes_of(value).values()))
 
 
 @lru_cache(1024)

@@ -240,7 +240,8 @@ def _cuts(root: FlowStep, moves: list[FlowStep]) -> Stripes | None:
     for axis in reversed(range(len(root.shape))):
         edges = {0}
         for is_taken in taken:
-            along = is_taken.any(tuple(k for k in range(len(root.shape)) if k != axis))
+            others = tuple(k for k in range(len(root.shape)) if k != axis)
+            along = np.asarray(is_taken.any(others))
             edges.update((np.flatnonzero(along[1:] != along[:-1]) + 1).tolist())
         if 1 < len(edges) <= MOST_BANDS:
             return _between(root, axis, root.axes[axis], np.arange(root.shape[axis]), sorted(edges))
@@ -251,4 +252,4 @@ def roots_of(move: FlowStep, steps: Sequence[FlowStep]) -> list[FlowStep]:
     """The steps in which the elements of `move` began."""
     firsts = np.array([step.first for step in steps])
     places = firsts.searchsorted(move.moved, "right") - 1
-    return [steps[k] for k in np.flatnonzero(np.bincount(places))]
+    return [steps[k] for k in np.flatnonzero(np.bincount(places)).tolist()]

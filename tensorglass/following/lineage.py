@@ -211,7 +211,7 @@ class Lineage:
 
 def _has_an_element_of(tensor: _Tracked, other: _Tracked) -> bool:
     try:
-        return np.shares_memory(tensor.memory, other.memory, max_work=MOST_OVERLAP_WORK)
+        return np.shares_memory(tensor.memory, other.memory, MOST_OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
@@ -263,7 +263,8 @@ def _settled(
 
 def _addresses(memory: NDArray[Any]) -> NDArray[np.intp]:
     addresses = np.full(memory.shape, memory.ctypes.data)
-    for index, stride in zip(np.indices(memory.shape, sparse=True), memory.strides, strict=True):
+    indices: Sequence[NDArray[np.intp]] = np.indices(memory.shape, sparse=True)
+    for index, stride in zip(indices, memory.strides, strict=True):
         addresses += index * stride
     return addresses.ravel()
 
