@@ -26,6 +26,10 @@ from toolkit.errors import ToolkitError, brief, counted, flag, whole_number
 from toolkit.inference.onnx_files import open_model
 
 BUDGET = 300  # runs: enough to rank the 210 layers of a small language model one by one
+UNGUARDED = (
+    "torch code often casts to float32 on purpose, as in a norm. In a float32 export those casts "
+    "protect nothing, so the torch module may survive where this fails. Audit it too."
+)
 UNSCALED = (
     "This is a plain cast to {0}, with no scale, so fractions are lost. For a quantised model's "
     "losses, audit with scaled=True (--scaled), or name a scheme such as 'mxfp4'."
@@ -75,6 +79,9 @@ def _audit_onnx(model: object, feeds: object, survey: Survey, blank: Audit) -> A
     found = _experiment(subject, survey.narrowing, blank)
     if target is narrowest_half(survey.formats) and found.output_error == 0:
         found = _in_doubt_if_clear(found, f"It is in {target.name} already: audit the wider model.")
+    is_half = target.is_float and target.bits == 16
+    if is_half and found.survives is False and file.proto.producer_name == "pytorch":
+        subject.notes.append(UNGUARDED)
     return _with_table(found, subject, survey)
 
 

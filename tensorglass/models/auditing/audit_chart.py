@@ -124,7 +124,7 @@ def _growth(report: Audit) -> Canvas:
     plot.series(fixed, FIXED)
     _name_steps(plot.canvas, report.growth)
     entries = [(NARROW, "all quantised" if report.scheme else "all narrow")]
-    entries += [(FIXED, "with the fix")] if fixed else []
+    entries += [(FIXED, "worst layers wide" if report.scheme else "with the fix")] if fixed else []
     return plot.finished("Error through the model", [*entries, _tolerance_entry(report)])
 
 
@@ -187,11 +187,7 @@ def _tradeoffs(report: Audit) -> Canvas:
 
 def _failing(report: Audit) -> list[Kept]:
     """One of each family, since its twins in the other layers fail in the same way."""
-    families: dict[str, Kept] = {}
-    for kept in report.keep_wide:
-        if kept.values:
-            families.setdefault(kept.place.family, kept)
-    return list(families.values())[:MOST_ROWS]
+    return [kept for kept, _ in wording.by_family(report.keep_wide) if kept.values][:MOST_ROWS]
 
 
 def _ranges(failing: Sequence[Kept], target: Format) -> Canvas:

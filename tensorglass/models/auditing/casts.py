@@ -14,7 +14,10 @@ from tensorglass.models.auditing.narrowing import Narrowing
 from tensorglass.models.auditing.outcome import Trace, compare
 from tensorglass.models.auditing.search import OutOfRuns, Places, Search
 from tensorglass.models.auditing.subject import Array, Arrays, Place, Subject
+from tensorglass.models.auditing.wording import by_family
 from toolkit.formats import Format
+
+RUNS_FOR_EACH = 2  # at the least, for a place that stays wide: one to try it, one for its reason
 
 
 def _overflowing(x: Array, rounded: Array, target: Format) -> Array:
@@ -58,9 +61,10 @@ def fix_cast(
 
     seen = _Seen(narrowing)
     outputs = subject.run_wide(search.wide, trace.see, seen.note)
-    kept = [
-        _explained(place, seen, subject, search) for place in subject.places if place in search.wide
-    ]
+    kept = [_suspected(place, seen, search) for place in subject.places if place in search.wide]
+    with suppress(OutOfRuns):
+        for k in _one_of_each_family(kept) if is_short else range(len(kept)):
+            kept[k] = _tried(kept[k], seen, subject, search)
     search.close()
     error = compare(outputs, expected).error
     return Fix(tuple(kept), error, search.runs, is_short), trace
@@ -79,6 +83,8 @@ def _shrink(search: Search, places: list[Place]) -> str:
     for place in places:
         families[place.family].append(place)
     search.give_back(list(families.values()))
+    if RUNS_FOR_EACH * len(search.wide or ()) > search.budget - search.runs:
+        raise OutOfRuns  # to try each twin could not be finished, and would tell little
     search.give_back([[place] for place in places if place in (search.wide or ())])
     search.give_back_each(places)
     return ""
@@ -134,19 +140,24 @@ def _badness(values: Values, harm: str) -> float:
     return values.share if harm == "underflow" else abs(values.example)
 
 
-def _explained(place: Place, seen: _Seen, subject: Subject, search: Search) -> Kept:
+def _suspected(place: Place, seen: _Seen, search: Search) -> Kept:
+    """By the values alone."""
+    values = seen.values[place]
+    reason = next((harm for harm in HARMS if harm in values), "rounding")
+    return Kept(place, reason, values.get(reason), search.error_without(place), is_proved=False)
+
+
+def _one_of_each_family(kept: list[Kept]) -> list[int]:
+    return [kept.index(example) for example, _ in by_family(kept)]
+
+
+def _tried(kept: Kept, seen: _Seen, subject: Subject, search: Search) -> Kept:
     """A harm is the reason if that harm alone, at this place alone, makes the model fail."""
     wide: Places = search.wide or frozenset()
-    values = seen.values[place]
-    kept = Kept(place, "rounding", values.get("rounding"), search.error_without(place))
-    suspects = [harm for harm in HARMS if harm in values]
-    with suppress(OutOfRuns):
-        while suspects:
-            run = partial(subject.run_wide, wide, touch=seen.only(suspects[0], place))
-            if search.measure(run) > search.tolerance:
-                return replace(kept, reason=suspects[0], values=values[suspects[0]])
-            del suspects[0]
-    if suspects or kept.error_without is None:
-        reason = (*suspects, "rounding")[0]
-        return replace(kept, reason=reason, values=values.get(reason), is_proved=False)
-    return kept
+    values = seen.values[kept.place]
+    for harm in filter(values.__contains__, HARMS):
+        run = partial(subject.run_wide, wide, touch=seen.only(harm, kept.place))
+        if search.measure(run) > search.tolerance:
+            return replace(kept, reason=harm, values=values[harm], is_proved=True)
+    is_needed = kept.error_without is not None
+    return replace(kept, reason="rounding", values=values.get("rounding"), is_proved=is_needed)

@@ -70,6 +70,8 @@ def fix_scheme(
         ranked = [cost.place for cost in costs]
         prefixes = [frozenset(ranked[:count]) for count in range(len(ranked) + 1)]
         _fewest_of_the_worst(search, prefixes)
+        if len(search.wide or ()) > search.budget - search.runs:
+            raise OutOfRuns  # to try each of them could not be finished
         search.give_back_each(ranked[::-1])
     except OutOfRuns:
         is_short = True

@@ -175,8 +175,8 @@ def _copied(module: Any, value: Any) -> Any:
             memo[id(weight)] = torch.nn.Parameter(value(name, weight), requires_grad=False)
             vars(memo[id(weight)]).update(vars(weight))
     for part in module.modules():  # deepcopy refuses a tensor that was computed with gradients
-        for x in torch_tensors_in(vars(part)):
-            if not x.is_leaf:
+        for x in (*vars(part).values(), *part._buffers.values()):
+            if isinstance(x, torch.Tensor) and not x.is_leaf:
                 memo[id(x)] = x.detach().clone()
     try:
         return deepcopy(module, memo)

@@ -98,7 +98,7 @@ def _about_keeping(audit: Audit) -> Iterator[str]:
             f"{percent(fix.error)} off, at {fix.bits:.3g} bits a weight."
         )
     if count and fix.stopped_short:
-        yield f"The search stopped short at its budget of {audit.budget:,} runs, so fewer may do."
+        yield f"Fewer may do: the search stopped short, as its budget is {audit.budget:,} runs."
 
 
 def why(kept: Kept) -> str:
@@ -139,8 +139,26 @@ def _table(headings: Row, rows: Sequence[Row], most: int, field: str) -> Documen
     return parts
 
 
+def by_family(kept: Sequence[Kept]) -> list[tuple[Kept, int]]:
+    """The most telling place of each family, with the number of its twins in other layers."""
+
+    def is_telling(one: Kept) -> tuple[bool, bool]:
+        return one.is_proved and one.reason != "rounding", one.reason == "overflow"
+
+    families: dict[str, list[Kept]] = {}
+    for one in kept:
+        families.setdefault(one.place.family, []).append(one)
+    return [(max(twins, key=is_telling), len(twins) - 1) for twins in families.values()]
+
+
 def _kept_table(audit: Audit) -> Document:
-    rows = [(str(kept), kept.why, percent(kept.error_without)) for kept in audit.keep_wide]
+    groups = [(kept, 0) for kept in audit.keep_wide]
+    if len(groups) > MOST_KEPT:
+        groups = by_family(audit.keep_wide)
+    rows = [
+        (f"{kept}, and {twins} like it" if twins else kept, kept.why, percent(kept.error_without))
+        for kept, twins in groups
+    ]
     return _table(("keep wide", "why", "error if narrow"), rows, MOST_KEPT, ".keep_wide")
 
 
@@ -179,6 +197,8 @@ def single_tensors(audit: Audit) -> str:
     text = f"Of {counted(len(audit.tensors), 'tensor')}, each narrowed by itself, "
     if audit.scheme:
         text += f"{lossy:,} would lose over {audit.notable:.0%}, which is a lot for this scheme."
+        if any(finding.kind == "activation" for finding in audit.findings):
+            text += " This counts activations, which the run did not quantise."
     else:
         text += (
             f"{len(beyond):,} would leave the range of {audit.target.name}, and {lossy:,} more "

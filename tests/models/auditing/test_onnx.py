@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import ml_dtypes
 import numpy as np
@@ -146,6 +147,16 @@ def test_the_search_keeps_to_its_budget_and_says_so(case, budget):
         assert found.error_when_kept is None and "budget" in found.verdict
     assert_readable(tk.show.audit(found))
     assert repr(pickle.loads(pickle.dumps(found))) == repr(found)
+
+
+def test_twins_in_many_layers_are_reported_together():
+    layer = "up{0} = Mul(x{0}, gain) square{0} = Mul(up{0}, up{0}) x{1} = Div(square{0}, up{0})"
+    body = " ".join(layer.format(k, k + 1) for k in range(20))
+    model = with_weights(f"g (float[4] x0) => (float[4] x20) {{{body}}}", gain=1)
+    found = tk.audit(model, np.float32([300, 400, 500, 600]), budget=40)
+    assert len(found.keep_wide) == 40 and found.stopped_short and found.fix.runs < 15
+    assert re.search(r"square0 \(Mul\), and 19 like it +overflow", repr(found))
+    assert found.keep_wide[-1].why.startswith("perhaps overflow")
 
 
 def test_a_fault_inside_a_branch_or_a_function_is_found():

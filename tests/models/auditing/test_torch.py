@@ -212,3 +212,4 @@ def test_a_llama_with_an_unguarded_norm(dynamo, monkeypatch, tmp_path):
     found = tk.audit(tmp_path / "m.onnx", ids)
     assert found.keep_wide and all("norm" in str(kept) for kept in found.keep_wide)
     assert "model.layers.0.input_layernorm" in found.findings[0].where
+    assert "the torch module may survive" in repr(found)
