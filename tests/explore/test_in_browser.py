@@ -69,7 +69,9 @@ def test_a_picture_is_live_dark_and_as_written(page):
     expect(picture.locator("text", has_text="日本").first).to_have_css("fill", "rgb(242, 244, 247)")
     picture.locator("[data-key]").first.click()
     page.keyboard.press("ArrowRight")
-    expect(picture.get_by_role("status")).to_have_text("x[1], at offset 1, is $a$ [1], at offset 1")
+    expect(picture.get_by_role("status")).to_have_text(
+        "x[1] is 1, at offset 1. It is $a$ [1], at offset 1"
+    )
     assert picture.locator("text", has_text="$a$").count() == 3
 
 
