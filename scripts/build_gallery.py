@@ -38,7 +38,7 @@ PICTURES = {
     "Fields": 'tk.show.outputs(model, images, ["odd", "high"], ["id", "prob"])',
     "A swap": 'tk.show.outputs(outputs, tk.Outputs(outputs, ["digit", "high", "odd"]))',
     "Pipeline": "tk.show.pipeline([np.full((2, 3), k) for k in range(9)])",
-    "Follow": "tk.follow(split_heads, np.zeros((3, 4)), colour_by=0)",
+    "Follow": 'tk.follow(split_heads, np.zeros((3, 4))).name_axes(x="tokens features")',
     "Explain": "tk.explain(qkv, qkv[:, np.r_[0:64, 128:192, 64:128]]).picture",
     "Map": "tk.map_weights(original, ported).picture",
     "Trace": "tk.trace(unguarded, 3, 4, np.arange(10), np.zeros(10, int))",

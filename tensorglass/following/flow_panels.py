@@ -7,12 +7,13 @@ from itertools import groupby
 import numpy as np
 
 from tensorglass.following.cautions import FlowWarning
+from tensorglass.following.factors import MIXED
 from tensorglass.following.flow_blocks import block_drawing
 from tensorglass.following.flow_colours import Palette
 from tensorglass.following.flow_words import axes_text, remarks
 from tensorglass.following.steps import CONSTANT, UNSURE, FlowStep
 from tensorglass.scene import theme
-from tensorglass.scene.canvas import Canvas, flow, note, paragraph
+from tensorglass.scene.canvas import Canvas, Key, flow, note, paragraph
 from tensorglass.scene.grid import Axes, Cell, grid, heading
 from tensorglass.scene.hues import FILLS, MOST_BANDS
 from tensorglass.scene.labels import label, subscript, typed_shape
@@ -31,7 +32,7 @@ class Panels:
         self.largest = max((step.values.size for step in steps), default=0)
         self._signs_used: set[str] = set()
         self._places: dict[int, list[str]] = defaultdict(list)  # where each origin is drawn
-        self._notes: dict[object, str] = {}
+        self._notes: dict[Key, str] = {}
         self._windows: dict[FlowStep, Window] = {}
         if may_use_cells and self.largest <= MOST_AS_CELLS:
             self._numbers = self._numbered()
@@ -68,6 +69,7 @@ class Panels:
         else:
             swatches, share = self.palette.swatches_of(step), step.values.size / self.largest
             drawing = block_drawing(swatches, step.axes, share, self._block)
+            drawing.notes |= self._notes
         return drawing.below(self._legend(step), 5) if step in self.palette.roots else drawing
 
     def _cells(self, step: FlowStep) -> Canvas:
@@ -82,7 +84,9 @@ class Panels:
             fill = FILLS[self.palette.swatch(swatches[index]).hue]
             return Cell(self._label(origin), fill, key=origin)
 
-        is_named = self.palette.naming.has_names and len("".join(step.axes[:-2])) <= MOST_IN_TITLE
+        leading = step.axes[:-2]
+        is_short = len("".join(leading)) <= MOST_IN_TITLE
+        is_named = self.palette.naming.has_names and is_short and MIXED not in leading
         return grid(self._windows[step], cell, Axes(step.axes if is_named else ""))
 
     def _block(self, number: int) -> Cell:
@@ -90,8 +94,9 @@ class Panels:
             self._signs_used.add(_sign(number))
             return Cell(_sign(number))
         text, title, hue = self.palette.swatch(number)
-        self._notes["swatch", number] = f"These come from {title} {text}.".replace("  ", " ")
-        return Cell(text, FILLS[hue], key=("swatch", number))
+        key = Key(self.palette, number)
+        self._notes[key] = f"These come from {title} {text}.".replace("  ", " ")
+        return Cell(text, FILLS[hue], key=key)
 
     def _legend(self, root: FlowStep) -> Canvas:
         swatches = [self.palette.swatch(number) for number in self.palette.used_by(root)]
@@ -112,7 +117,7 @@ class Panels:
         sentences = [f"“{sign}” is {SIGNS[sign]}." for sign in SIGNS if sign in self._signs_used]
         if self._places:
             sentences.insert(0, "Each element keeps the number that it starts with.")
-        drawing.notes |= self._notes | {origin: self._journey(origin) for origin in self._places}
+        drawing.notes |= {origin: self._journey(origin) for origin in self._places}
         return drawing.below(note(" ".join(sentences)), 10)
 
     def _journey(self, origin: int) -> str:

@@ -59,6 +59,15 @@ def sheet(reading: Reading, steps: Sequence[FlowStep]) -> Canvas:
     coloured = [*palette.roots, *roots]
     panels = Panels(palette, coloured, may_use_cells=True)
 
+    def elements_of(step: FlowStep) -> Canvas | None:
+        """A join of blocks always shows its parts, though a later repeat has painted over them."""
+        is_join = len(step.parents) > 1 and len(roots.get(step, ())) > 1
+        is_painted_over = is_join and any(palette.swatch(k).title for k in palette.used_by(step))
+        if is_painted_over and not panels.cell_count and not reading.bands:
+            by_part = Palette({step: roots[step]}, reading.naming, [], None)
+            return Panels(by_part, coloured, may_use_cells=False).elements(step)
+        return panels.elements(step) if step in coloured else None
+
     def side_by_side(some: Sequence[FlowStep]) -> Canvas:
         drawn = []
         for step in some:
@@ -66,8 +75,7 @@ def sheet(reading: Reading, steps: Sequence[FlowStep]) -> Canvas:
                 drawn.append(note(f"{step.name} is {step.same_as.name}."))
                 continue
             what = action(step, reading) if step in found.inputs or step.is_written else step.kind
-            elements = panels.elements(step) if step in coloured else None
-            drawn.append(panel(step, what, elements, is_alone=len(some) == 1))
+            drawn.append(panel(step, what, elements_of(step), is_alone=len(some) == 1))
         return flow(drawn, gap=24, line_gap=8)
 
     drawing, dividers = side_by_side(found.inputs), []

@@ -122,6 +122,16 @@ def test_a_large_tensor_is_drawn_along_the_axis_that_moves():
         assert_readable(flow)
 
 
+def test_a_join_shows_its_parts_though_its_heads_are_repeated_afterwards():
+    def step(keys, new):
+        cache = np.concatenate([keys, new], axis=1)
+        return np.tile(cache, (2, 1, 1))
+
+    flow = tk.follow(step, np.zeros((2, 40, 16)), np.zeros((2, 1, 16)))
+    assert "These come from new." in flow.drawing.notes.values()
+    assert rows_of_blocks(flow) == [[0, 1, 0, 1]]
+
+
 def test_axes_of_length_one_leave_no_cell_out():
     flow = tk.follow(lambda x: x.swapaxes(1, 2), np.zeros((1, 4, 4, 1)))
     boxes = [m for m in flow.drawing.marks if isinstance(m, Box) and m.key is not None][:16]

@@ -114,6 +114,7 @@ def test_a_new_inf_warns_once_and_where_it_is_made():
 
 
 LOWEST, MASK = -np.inf, np.triu(np.full((3, 3), -np.inf), 1)
+LOWEST_MASK = MASK.clip(-65504).astype("float16")
 
 
 def masked_in_place(x):
@@ -127,6 +128,7 @@ def masked_in_place(x):
     "function",
     [
         lambda x: x + MASK,
+        lambda x: np.float16(-99 * x) + LOWEST_MASK,
         lambda x: np.where(MASK < 0, -np.inf, x * 2),
         lambda x: np.where(np.eye(3), x, LOWEST),
         lambda x: np.empty((40, 40), "float16"),
@@ -134,7 +136,8 @@ def masked_in_place(x):
     ],
 )
 def test_a_masks_inf_is_not_new(function):
-    assert kinds(tk.follow(function, np.ones((3, 3)))) == []
+    with np.errstate(over="ignore"):
+        assert kinds(tk.follow(function, np.ones((3, 3)))) == []
 
 
 def test_a_cast_that_loses_integers():
