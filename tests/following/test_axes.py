@@ -4,21 +4,11 @@ import numpy as np
 import pytest
 
 import toolkit as tk
+from tests.following.patterns import assert_patterns_hold
 
 einops = pytest.importorskip("einops")
 HEADS = "batch heads tokens dim"
 X = np.random.default_rng(0).standard_normal((2, 3, 5, 4))
-
-
-def assert_patterns_hold(flow):
-    """Returns how many there were."""
-    steps = [step for step in flow.steps if step.pattern is not None]
-    for step in steps:
-        (source,) = step.parents
-        made = einops.repeat(source.values, step.pattern, **step.lengths)
-        assert made.shape == step.shape and made.tobytes() == step.values.tobytes(), step.line
-    assert all(len(step.axes) == len(step.shape) for step in flow.steps)
-    return len(steps)
 
 
 @pytest.mark.parametrize(

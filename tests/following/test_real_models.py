@@ -3,7 +3,7 @@
 import pytest
 
 import toolkit as tk
-from tests.following.test_axes import assert_patterns_hold
+from tests.following.patterns import assert_patterns_hold
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
