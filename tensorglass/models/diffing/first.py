@@ -19,6 +19,7 @@ from tensorglass.models.diffing.search.proof import own_value
 from tensorglass.models.diffing.search.search import Blame
 from tensorglass.models.diffing.side_by_side import Row, agreeing, lined_up
 from tensorglass.models.diffing.step_text import called
+from toolkit.errors import counted
 
 # A tolerance binds the worst element, which is several times as far off as the RMS.
 WORST_OVER_RMS = 2.5
@@ -54,7 +55,8 @@ class First:
     def __str__(self) -> str:
         if self.proved or len(self.suspects) == 1:
             return f"{self.place}: {self.cause or self.explanation.what}"
-        return f"The two part somewhere in {len(self.suspects)} steps{self._extent()}"
+        suspects = [step for step in self.steps[1] if step.name in self.suspects] or self.steps[1]
+        return f"The two part somewhere in {len(self.suspects)} steps{_extent(suspects)}"
 
     __repr__ = __str__
 
@@ -65,14 +67,6 @@ class First:
         within = f" in the submodule {self.module!r}" if self.module else ""
         code = f" `{self.line.text}`" if self.line.text else ""
         return f"{self.line.place}{code}{within}"
-
-    def _extent(self) -> str:
-        lines = [step.line for step in self.steps[1] if step.line and step.name in self.suspects]
-        if not lines or len({line.file for line in lines}) > 1:
-            return f", from {self.suspects[0]!r} to {self.suspects[-1]!r}"
-        numbers = sorted({line.number for line in lines})
-        which = f"line{'s' if numbers[1:] else ''} {', '.join(map(str, numbers))}"
-        return f", on {which} of {Path(lines[0].file).name}"
 
     def as_dict(self) -> dict[str, Any]:
         shown = "tensor", "reference", "node", "error", "cause", "change", "suspects", "is_only"
@@ -110,12 +104,17 @@ def first_of(blame: Blame) -> First:
             expected, got = _joined(blame, edits[0], run.own)
         explanation = _explained(expected, got, allowed)
         cause, change = _proved_words(edits, explanation)
+        if unchecked := _unchecked_before(blame, step):
+            change += (
+                f" The reference has nothing like the {counted(len(unchecked), 'step')} before it"
+                f"{_extent(unchecked)}, so this may only make up for a mistake there."
+            )
     else:
         suspects = _suspects(sides, gap) or [flow.origin(tensor)]
         computing = (s for s in suspects if not s.is_move and not _layout_of(sides, s))
         step = next(computing, suspects[-1])
         explanation = _explained(expected, got, allowed)
-        cause, change = "", _suspicion(blame, suspects, explanation)
+        cause, change = "", _suspicion(blame, gap, suspects, explanation)
     producer = reference.flow.producers.get(partner.name)
     is_module = not any(each.node for each in reference.flow.steps)
     blamed = [*suspects, *(edit.donor for edit in edits if edit.kind == "lost" and edit.donor)]
@@ -141,6 +140,24 @@ def first_of(blame: Blame) -> First:
         steps=(_detached(gap.theirs), _detached(gap.ours)),
         rows=(*context, *rows),
     )
+
+
+def _unchecked_before(blame: Blame, step: GraphStep) -> list[GraphStep]:
+    """The steps that lead to a fixed one, if even then their arithmetic has no partner."""
+    fixed = Sides(blame.sides.replay, blame.outcome.seen)
+    read = [name for name in fixed.lone_among(step.inputs) if name not in blame.sides.vouched]
+    steps = fixed.gap(read, []).ours
+    return steps if fixed.lone(each for each in steps if not each.is_move) else []
+
+
+def _extent(steps: Sequence[GraphStep]) -> str:
+    """Where they are, as a clause that begins with a comma."""
+    lines = [step.line for step in steps if step.line]
+    if not lines or len({line.file for line in lines}) > 1:
+        return f", from {steps[0].name!r} to {steps[-1].name!r}"
+    numbers = sorted({line.number for line in lines})
+    which = f"line{'s' if numbers[1:] else ''} {', '.join(map(str, numbers))}"
+    return f", on {which} of {Path(lines[0].file).name}"
 
 
 def _first_fixed(blame: Blame, edit: Edit) -> tuple[str, Partner]:
@@ -246,7 +263,9 @@ def _layout_of(sides: Sides, step: GraphStep) -> str:
     return seen.partner.layout.what if seen and seen.partner and seen.partner.layout else ""
 
 
-def _suspicion(blame: Blame, suspects: Sequence[GraphStep], explanation: Explanation) -> str:
+def _suspicion(
+    blame: Blame, gap: Gap, suspects: Sequence[GraphStep], explanation: Explanation
+) -> str:
     if blame.lead:
         edit = blame.lead.edits[0]
         place = edit.step.line or edit.step.name
@@ -261,7 +280,8 @@ def _suspicion(blame: Blame, suspects: Sequence[GraphStep], explanation: Explana
         return f"Suspect a step that is lost or stray: that tensor, as `got`, should be {fix}."
     if explanation.through:
         return f"Suspect that it needs a type wider than {explanation.through.name}."
-    return "Compare the two sides' steps."
+    theirs, ours = (counted(len(steps), "step") for steps in (gap.theirs, gap.ours))
+    return f"Compare the two sides: the reference takes {theirs} here, and the candidate {ours}."
 
 
 def _around(sides: Sides, tensor: str) -> list[GraphStep]:

@@ -19,7 +19,7 @@ FRONT = 400  # of the reference's unpaired steps, from the first on, among which
 BY_PLACE, BY_VALUE = 3, 1  # options for one tensor, ranked in those two ways
 FARTHEST = 5  # sources and steps by which an option's history may differ from the tensor's
 UNRELATED = 1.2  # a relative RMS error. Two unrelated tensors of one size have about 1.4
-PATIENCE = 20  # steps in a row that gain nothing, after which a trial ends
+PATIENCE = 16  # steps of arithmetic in a row that gain nothing, after which a trial ends
 # A healthy tensor that is merely scaled can gain a few pairs, until the step that undoes the scale.
 ENOUGH = 8  # pairs gained
 
@@ -105,8 +105,11 @@ class Sides:
 
     def lone(self, steps: Iterable[GraphStep]) -> list[str]:
         """Their outputs that could agree, and do not."""
-        made = (name for step in steps for name in step.outputs if name in self.seen)
-        return [name for name in made if not self.agrees(name) and self.seen[name].sketch.size > 1]
+        return self.lone_among(name for step in steps for name in step.outputs)
+
+    def lone_among(self, names: Iterable[str]) -> list[str]:
+        unpaired = (name for name in names if name in self.seen and not self.agrees(name))
+        return [name for name in unpaired if self.seen[name].sketch.size > 1]  # not a mere scale
 
 
 def cuts_before_outputs(sides: Sides) -> Iterator[Cut]:
@@ -210,7 +213,7 @@ def _trial(sides: Sides, tensor: str, partner: Partner) -> Cut | None:
             run.step(step)
         except ToolkitError:  # a shape that does not fit
             return None
-        idle += 1
+        idle += not step.is_move
         for name in step.outputs:
             old, new = sides.seen.get(name), run.seen.get(name)
             if old and new and name != tensor and _is_gain(sides, name, step, new, partner):
@@ -238,5 +241,5 @@ def _is_gain(sides: Sides, name: str, step: GraphStep, new: Seen, forced: Partne
     if old.fits:
         return new.error + new.floor < old.error / 2
     # A move hands on whatever it is given, so that it fits for the first time proves nothing.
-    is_handed_on = step.is_move or same[new.partner.name] == same[forced.name]
+    is_handed_on = step.only_moves_one or same[new.partner.name] == same[forced.name]
     return name in sides.replay.roles or (new.is_telling and not is_handed_on)

@@ -109,15 +109,17 @@ def other_operators(window: Window) -> Iterator[Edit]:
         if step.plain_op in ARITHMETIC and step.plain_op != op and len(step.inputs) == 2:
             word = op if step.node else op.lower()
             cause = f"it is {called(step)}, where {word} gives the reference's result"
-            for patch in on_its_line(window, step, partial(_as_arithmetic, op)):
+            for patch in on_its_line(window, step, partial(_as_arithmetic, window, op)):
                 yield Edit("operator", step, patch, cause, f"Make it {word}.")
 
 
-def _as_arithmetic(op: str, step: GraphStep) -> Steps:
+def _as_arithmetic(window: Window, op: str, step: GraphStep) -> Steps:
+    dtype = (sketch := window.sketch(step.outputs[0])) and sketch.format.dtype
+
     def run(inputs: Sequence[Any]) -> list[Any]:
         try:
             with np.errstate(all="ignore"):
-                return [np.asarray(ARITHMETIC[op](*inputs))]
+                return [np.asarray(ARITHMETIC[op](*inputs), dtype)]
         except (TypeError, ValueError) as error:
             raise refusal("diff", f"{op} failed: {error}.") from None
 

@@ -28,7 +28,7 @@ OWN_STEPS = (
 )
 # These bring in a whole step of the reference's, so they make a new pair even if they are wrong.
 BORROWED_STEPS = edits.other_steps, rewiring.lost_steps
-MOST_OF_A_KIND = 3000  # steps that are run, to try the edits of one kind
+MOST_OF_A_KIND = 4000  # steps that are run, to try the edits of one kind
 MOST_RUNS = 4  # to the end of the model, to choose among the edits that were proved
 NEARER = 0.8  # of the witness's error. An edit that leaves more is not worth a careful run
 MOST_GROWTH = 16  # times the window's largest tensor. Past that, an edit has broadcast by mistake
@@ -197,6 +197,8 @@ class Prover:
         passes = distance(got, self.right) <= self.bar and run.seen[witness].fits
         still_lone = [name for name in self.ours if not run.seen.get(name, replay.seen[name]).fits]
         lacking = self.lacking - {replay.holds(name, run.seen) for name in run.seen}
+        # An edit after the cut may only make up for it, and then the cut's partner is never made.
+        passes &= replay.reference.same[self.cut.partner.name] not in lacking
         return _Trial(made, passes, len(still_lone) + len(lacking))
 
     def _stale(self, patch: Patch) -> list[GraphStep]:

@@ -132,19 +132,32 @@ def other_sources(window: Window) -> Iterator[Edit]:
         shapes = {shape, *(seen[n].sketch.shape for s in like for n in s.inputs if n in seen)}
         fitting = [n for n in sources if seen[n].sketch.shape in shapes and n not in later]
         others = [name for name in fitting if name != read.name]
-        others.sort(
-            key=lambda name: (name not in wanted, abs(flow.place(name) - flow.places[step]))
-        )
+        asked = _read_by_its_like(window, step)
+        others.sort(key=lambda name: (name not in asked, abs(flow.place(name) - flow.places[step])))
         options += [(rank, read, source) for rank, source in enumerate(others[:MOST_SOURCES])]
-    for _, read, source in sorted(options, key=lambda option: option[0]):
+    options.sort(key=lambda option: option[0])
+
+    def edit(read: Read, source: str, patch: Patch) -> Edit:
         cause = f"it reads {read.name!r}, where it should read {source!r}"
-        *whole_line, _ = on_its_line(window, read.step, partial(_led_to, window, read, source))
-        ways = (
-            {step: (reading(step, dict.fromkeys(slots, source)),) for step, slots in way.items()}
-            for way in _rereadings(window, read)
-        )
-        for patch in (*whole_line, *ways):
-            yield Edit("source", read.step, patch, cause, f"Have it read {source!r}.")
+        return Edit("source", read.step, patch, cause, f"Have it read {source!r}.")
+
+    for _, read, source in options:
+        calls = window.calls_like(read.step)
+        if calls[1:] and read.step is next(call for call in calls if call in window.ours):
+            yield edit(read, source, {call: _led_to(window, read, source, call) for call in calls})
+    for _, read, source in options:
+        for way in _rereadings(window, read):
+            patch = {s: (reading(s, dict.fromkeys(slots, source)),) for s, slots in way.items()}
+            yield edit(read, source, patch)
+
+
+def _read_by_its_like(window: Window, step: GraphStep) -> set[str]:
+    """What holds the inputs of the donors that have its operator, and share an input with it."""
+    ours = set(map(window.replay.holds, step.inputs)) - {None}
+    like = [donor for donor in window.theirs if donor.plain_op == step.plain_op]
+    twins = [d for d in like if not ours.isdisjoint(map(window.reference.same.get, d.inputs))]
+    donors = twins if len(window.computed(step)) > 1 else like
+    return {held for donor in donors for name in donor.inputs for held in window.holders(name)}
 
 
 def _led_to(window: Window, read: Read, source: str, call: GraphStep) -> Steps:
