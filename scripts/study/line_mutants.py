@@ -95,6 +95,13 @@ def _next_lines(node: ast.AST, kind: str) -> set[int]:
     return {line.lineno for helper in helpers for line in helper.body}
 
 
+def first_other_line(model: Any) -> int | None:
+    """Where its steps first differ from the healthy port's: the line after a lost submodule."""
+    steps = zip(_healthy_flow().steps, torch_run(model, feeds(0)).record.flow.steps, strict=False)
+    lines = ((ours.line.number, theirs.line.number) for theirs, ours in steps)
+    return next((ours for ours, theirs in lines if ours != theirs), None)
+
+
 @cache
 def _healthy_flow() -> Any:
     return torch_run(port(), feeds(0)).record.flow
@@ -113,6 +120,8 @@ def _changes(kind: str) -> Iterator[tuple[ast.AST, str]]:
             names - {"Tensor", "self", "torch", "F", "math", "batch", "tokens", "_", "rotate"}
         )
         for node in (inner for line in function.body for inner in ast.walk(line)):
+            if isinstance(node, ast.Tuple) and any(isinstance(x, ast.Slice) for x in node.elts):
+                continue  # an index with slices cannot be put in brackets
             if isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", None), ast.Store):
                 yield from ((node, new) for new in _rewritten(node, kind, tensors))
 

@@ -180,6 +180,15 @@ def test_a_tensor_of_zeros_under_other_names():
     assert tk.diff(*models, X).first.node == "v"
 
 
+def test_a_statistic_that_agrees_by_chance_clears_nothing():
+    """Reversed weights leave each row's variance as it was."""
+    text = """g (float[6,64] x) => (float[] y) {p = MatMul(x, w) t = Tanh(p) s = Mul(t, t)
+        v = ReduceMean<axes=[1]>(s) n = Div(t, v) q = Sin(n) y = Add(q, x)}"""
+    w = np.random.default_rng(0).normal(0, 0.1, (64, 64)).astype("f4")
+    first = tk.diff(built(text, w=w), built(text, w=w[:, ::-1].copy())).first
+    assert (first.node, first.proved) == ("p", True)
+
+
 def test_the_work_is_near_linear_in_the_nodes(monkeypatch):
     def chain(length, last):
         body = " ".join(f"s{k} = Sin(t{k}) t{k + 1} = Sub(x, s{k})" for k in range(length))

@@ -80,7 +80,8 @@ def _narrow_outputs(file: OnnxFile) -> list[bool]:
     graph = file.proto.graph
     types = [(tensor.name, tensor.data_type) for tensor in graph.initializer]
     types += [(info.name, info.type.tensor_type.elem_type) for info in graph.input]
-    steps, hidden = steps_in(graph), []
+    steps = steps_in(graph)
+    hidden: list[str] = []
     for step in steps:
         assert step.node
         stored = constant_of(step.node)

@@ -40,17 +40,18 @@ def lined_up(
 
     `differing` holds steps that are known to differ, though they may read alike.
     """
-    operators = ([step.plain_op for step in side] for side in steps)
+    left, right = ([step.plain_op for step in side] for side in steps)
     rows = []
-    for _, *ends in SequenceMatcher(None, *operators, autojunk=False).get_opcodes():
+    for _, *ends in SequenceMatcher(None, left, right, autojunk=False).get_opcodes():
         for theirs, ours in zip_longest(steps[0][slice(*ends[:2])], steps[1][slice(*ends[2:])]):
             if theirs is None or ours is None:
                 mark = ONLY_CANDIDATE if theirs is None else ONLY_REFERENCE
             else:
                 is_alike = called(theirs) == called(ours) and ours not in differing
                 mark = ALIKE if is_alike else DIFFERENT
-            cells = theirs and _cell(theirs, records[0]), ours and _cell(ours, records[1])
-            rows.append(Row(cells[0], mark, cells[1], theirs in blamed or ours in blamed))
+            reference = _cell(theirs, records[0]) if theirs else None
+            candidate = _cell(ours, records[1]) if ours else None
+            rows.append(Row(reference, mark, candidate, theirs in blamed or ours in blamed))
     return tuple(rows)
 
 

@@ -42,7 +42,10 @@ class Gap(NamedTuple):
 
 
 def vouched(flow: Dataflow, seen: Mapping[str, Seen]) -> set[str]:
-    """The tensors from which a later one that fits tightly was computed."""
+    """The tensors from which a later one that fits tightly was computed.
+
+    That makes them unlikely suspects, but clears none: a variance may agree by chance.
+    """
     found: set[str] = set()
     for step in reversed(flow.steps):
         made = [seen.get(name) for name in step.outputs]
@@ -120,8 +123,7 @@ def cuts_before_outputs(sides: Sides) -> Iterator[Cut]:
     first, flow = wrong[0], sides.replay.flow
     # A wrong move shows in the arithmetic after it, and is then among the steps that are edited.
     earlier = [s for s in gap.ours if flow.places[s] < flow.place(first) and not s.is_move]
-    suspects = [name for name in sides.lone(earlier) if name not in sides.vouched]
-    yield from _cuts(sides, islice(_options(sides, gap, suspects), MOST_TRIALS))
+    yield from _cuts(sides, islice(_options(sides, gap, sides.lone(earlier)), MOST_TRIALS))
     role = sides.free_roles(first)[0]
     partner = Partner(role, sides.reference.sketches[role].shape)
     seen = sides.seen[first]
