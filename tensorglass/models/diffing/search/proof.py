@@ -198,7 +198,8 @@ class Prover:
         still_lone = [name for name in self.ours if not run.seen.get(name, replay.seen[name]).fits]
         lacking = self.lacking - {replay.holds(name, run.seen) for name in run.seen}
         # An edit after the cut may only make up for it, and then the cut's partner is never made.
-        passes &= replay.reference.same[self.cut.partner.name] not in lacking
+        wanted = replay.reference.same[self.cut.partner.name]
+        passes &= wanted not in lacking or wanted in map(replay.holds, self.ours)
         return _Trial(made, passes, len(still_lone) + len(lacking))
 
     def _stale(self, patch: Patch) -> list[GraphStep]:

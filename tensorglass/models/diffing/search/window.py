@@ -36,7 +36,11 @@ class Window:
         theirs = self.gap.theirs[-MOST_STEPS:]
         self.ours = ours + _behind(self.model, ours, self._is_passed_through)
         theirs += _behind(self.reference.record, theirs, lambda step: step.is_move)
-        self.theirs = [step for step in theirs if step.op != UNSEEN]
+        # A wrong move may lie at the start of a chain of pairs that all differ by it.
+        made = (self.seen.get(name) for step in self.ours for name in step.outputs)
+        moved = (x.partner.name for x in made if x and x.partner and x.partner.layout)
+        theirs += filter(None, map(self.reference.flow.producers.get, moved))
+        self.theirs = [step for step in dict.fromkeys(theirs) if step.op != UNSEEN]
         self.our_weight = cache(self.model.weight)
         self.their_weight = cache(self.reference.record.weight)
         self._calls: dict[GraphStep, list[GraphStep]] = {}
