@@ -86,6 +86,7 @@ def _audit_onnx(model: object, feeds: object, survey: Survey, blank: Audit) -> A
 
 
 def _audit_torch(model: object, feeds: object, survey: Survey, blank: Audit) -> Audit:
+    """The experiment, and then the table of single tensors from one more run."""
     from tensorglass.models.auditing.torch_subject import opened  # it imports torch
 
     narrowing = survey.narrowing

@@ -116,6 +116,8 @@ class Fix(NamedTuple):
     costs: tuple[Cost, ...] = ()
     tradeoffs: tuple[Tradeoff, ...] = ()
     cures: tuple[Cure, ...] = ()
+    wide_weights: tuple[str, ...] = ()  # the parameters and buffers that the wide lines read
+    needs_wide_outputs: bool = False
 
 
 class Growth(NamedTuple):
@@ -159,7 +161,10 @@ class Audit(Report):
 
     @property
     def output_error(self) -> float | None:
-        """Relative RMS, of the worst output. Infinite if one has a new inf or NaN."""
+        """Relative RMS, of the worst output. Infinite if one has a new inf or NaN.
+
+        For an output of integers, such as ids, it is the share of them that differ.
+        """
         return self.outcome.error if self.outcome else None
 
     @property
@@ -192,6 +197,7 @@ class Audit(Report):
         return wording.document(self)
 
     def as_dict(self) -> dict[str, Any]:
+        """What `--json` writes."""
         findings = [
             {"tensor": f.tensor, "where": f.where, "kind": f.kind, "extreme": f.largest,
              "loss": f.loss, "serious": f.is_serious, "remark": f.remark, **f.report.counts}
@@ -217,6 +223,8 @@ class Audit(Report):
             "bits": self.bits,
             "keep_wide": kept,
             "error_when_kept": self.error_when_kept,
+            "wide_weights": fix.wide_weights,
+            "needs_wide_outputs": fix.needs_wide_outputs,
             "runs": fix.runs,
             "budget": self.budget,
             "stopped_short": fix.stopped_short,

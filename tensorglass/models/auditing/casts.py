@@ -11,7 +11,7 @@ import numpy as np
 from tensorglass.explaining.closeness import numbers
 from tensorglass.models.auditing.audit_report import Fix, Kept, Values
 from tensorglass.models.auditing.narrowing import Narrowing
-from tensorglass.models.auditing.outcome import Trace, compare
+from tensorglass.models.auditing.outcome import Trace, compare, is_float
 from tensorglass.models.auditing.search import OutOfRuns, Places, Search
 from tensorglass.models.auditing.subject import Array, Arrays, Place, Subject
 from tensorglass.models.auditing.wording import by_family
@@ -61,13 +61,23 @@ def fix_cast(
 
     seen = _Seen(narrowing)
     outputs = subject.run_wide(search.wide, trace.see, seen.note)
+    wide_weights = tuple(subject.read_wide)
     kept = [_suspected(place, seen, search) for place in subject.places if place in search.wide]
     with suppress(OutOfRuns):
         for k in _one_of_each_family(kept) if is_short else range(len(kept)):
             kept[k] = _tried(kept[k], seen, subject, search)
     search.close()
     error = compare(outputs, expected).error
-    return Fix(tuple(kept), error, search.runs, is_short), trace
+    cast_back = {name: narrowing.rounded(x) if is_float(x) else x for name, x in outputs.items()}
+    fix = Fix(
+        tuple(kept),
+        error,
+        search.runs,
+        is_short,
+        wide_weights=wide_weights,
+        needs_wide_outputs=compare(cast_back, expected).error > tolerance,
+    )
+    return fix, trace
 
 
 def _shrink(search: Search, places: list[Place]) -> str:

@@ -43,6 +43,7 @@ class OnnxSubject:
         self.notes: list[str] = []
         self.layers: list[Layer] = []
         self.passed_over: dict[str, int] = {}
+        self.read_wide: list[str] = []  # a converter keeps a wide node's constants wide itself
         self.places: list[Place] = []
         self.unseen = ""
         what = (

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     errors: dict[str, float]  # of each output
     broken: int  # values that are inf or NaN, and were not
     top: Top | None
+    counted: tuple[str, ...] = ()  # outputs of integers, whose error is the share that differ
 
     @property
     def error(self) -> float:
@@ -36,7 +37,7 @@ def comparable(outputs: Arrays) -> dict[str, Array]:
 
 
 def compare(got: Arrays, expected: Arrays) -> Outcome:
-    errors, broken = {}, 0
+    errors, broken, counted = {}, 0, []
     for name, right in comparable(expected).items():
         ours = got.get(name)
         if ours is None or ours.shape != right.shape:
@@ -46,7 +47,8 @@ def compare(got: Arrays, expected: Arrays) -> Outcome:
             broken += int(np.sum(np.isfinite(numbers(right)) & ~np.isfinite(numbers(ours))))
         else:  # ids and labels are not nearly right
             errors[name] = float(np.mean(ours != right))
-    return Outcome(errors, broken, _top(got, expected))
+            counted.append(name)
+    return Outcome(errors, broken, _top(got, expected), tuple(counted))
 
 
 def is_float(x: object) -> bool:

@@ -80,6 +80,7 @@ class Subject(Protocol):
     layers: list[Layer]  # known once `run` has been called
     passed_over: dict[str, int]  # weights that an unknown product may have read, with their sizes
     places: list[Place]  # known once `run_cast` has been called
+    read_wide: list[str]  # parameters and buffers that the wide places of the last run read
     unseen: str  # what of the model cannot be narrowed, as a sentence; or ""
     cast_method: str  # what `run_cast` does, as a sentence
 

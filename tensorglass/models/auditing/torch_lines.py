@@ -115,6 +115,10 @@ class WideLines(Tracer):
         self.places: dict[Place, None] = {}
         self._held = WeakIdKeyDictionary(dict.fromkeys(held))
         self._modules = dict(root.named_modules())
+        self._read_wide: set[int] = set()  # addresses, so that a view counts for its base
+
+    def has_read_wide(self, x: Any) -> bool:
+        return is_dense_float(x) and x.untyped_storage().data_ptr() in self._read_wide
 
     def shown(self, name: str, x: Any) -> None:
         if self._seems_narrow(x):
@@ -166,8 +170,12 @@ class WideLines(Tracer):
         return widened.run().to(self.narrow_type)
 
     def _wide(self, call: Call, place: Place, given: list[Any]) -> Any:
+        """Make the call in the wide type, and hold a result that would have been narrow."""
+
         def widened(x: Any) -> Any:
             if self._seems_narrow(x):
+                if is_dense_float(x):
+                    self._read_wide.add(x.untyped_storage().data_ptr())
                 return self._touched(place, "reads", x.to(self.wide_type))
             return self.wide_type if x is self.narrow_type else x
 

@@ -52,6 +52,7 @@ class TorchSubject:
         self.layers: list[Layer] = []
         self.passed_over: dict[str, int] = {}
         self.places: list[Place] = []
+        self.read_wide: list[str] = []
         self.unseen = ""
         self.cast_method = (
             f"A copy of the module was run after .to(torch.{self.target}), with its float feeds "
@@ -133,6 +134,8 @@ class TorchSubject:
         watcher = WideLines(module, (self.wide_type, self._narrow_type()), held, wide, see, touch)
         outputs = self._call(module, feeds, watcher)
         self.places = self.places or list(watcher.places)
+        state = [*module.named_parameters(), *module.named_buffers()]
+        self.read_wide = [name for name, x in state if watcher.has_read_wide(x)]
         return outputs
 
     def weight(self, layer: Layer) -> Array:

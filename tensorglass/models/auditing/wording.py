@@ -54,7 +54,10 @@ def headline(audit: Audit) -> str:
     if not isfinite(outcome.error):
         return f"{opening} {which} changes its shape, or is not zero or infinite where it was."
     tolerance = percent(audit.tolerance)
-    text = f"{opening} {which} is {percent(outcome.error)} off, and the tolerance is {tolerance}."
+    size = f"is {percent(outcome.error)} off"
+    if worst in outcome.counted:
+        size = f"holds integers, of which {percent(outcome.error)} differ"
+    text = f"{opening} {which} {size}, and the tolerance is {tolerance}."
     if top := outcome.top:
         noun = "class or token" if "logit" in top.output.lower() else "index"
         of = "" if len(outcome.errors) == 1 else f" of {brief(top.output)}"
@@ -77,6 +80,7 @@ def advice(audit: Audit) -> str:
 
 
 def _about_keeping(audit: Audit) -> Iterator[str]:
+    """What the search for a fix came to."""
     fix, count = audit.fix, len(audit.keep_wide)
     if fix.obstacle:
         yield f"No fix was found. {fix.obstacle}"
@@ -88,6 +92,10 @@ def _about_keeping(audit: Audit) -> Iterator[str]:
         kinds = {kept.place.kind for kept in audit.keep_wide}
         what = counted(count, kinds.pop() if len(kinds) == 1 else "place")
         yield f"With {what} kept wide, it is {percent(fix.error)} off."
+        if fix.wide_weights:
+            yield f"That run also kept what is read there wide: {brief(list(fix.wide_weights))}."
+        if fix.needs_wide_outputs:
+            yield "The outputs must stay wide too: cast back, they fail again."
     elif count == audit.layer_count:
         yield "No layer can be quantised within the tolerance."
     else:
