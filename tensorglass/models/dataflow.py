@@ -45,6 +45,7 @@ class GraphStep:
     onnx_op: str = ""  # for a torch function, the ONNX operator that is most like it
     module: str = ""  # the dotted name of the torch submodule that it ran in
     line: Line | None = None
+    overwrites: str = ""  # the input whose memory it changed, if it worked in place
     site: Hashable = field(default=None, repr=False)  # shared by the calls that one expression made
     settings: Mapping[str, Any] | None = field(default=None, repr=False)  # with defaults filled in
     run: Callable[[Sequence[Any]], list[Any]] | None = field(default=None, repr=False)

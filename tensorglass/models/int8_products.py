@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 
 from tensorglass.explaining.closeness import numbers, relative_error
 from toolkit.errors import ToolkitError
 from toolkit.inference import runtime
 from toolkit.inference.model import Model
 from toolkit.inference.onnx_files import OnnxFile
+from toolkit.inference.onnx_graphs import all_nodes
 
 # The positions of each factor and of its zero point, among the operator's inputs.
 FACTORS = {
@@ -25,6 +27,7 @@ FACTORS = {
     "DynamicQuantizeMatMul": ((1, 3),),
     "QAttention": ((0, 6), (1, 7)),
 }
+FIRST_SEEN_SAFE = (1, 32)  # the version of ONNX Runtime; see `_would_abort`
 _PROBE = """<ir_version: 10, opset_import: ["" : 21]>
 probe (uint8[1,2] a, int8[2,1] b) => (int32[1,1] y) { y = MatMulInteger(a, b) }"""
 
@@ -60,6 +63,8 @@ def saturation(file: OnnxFile, feeds: Mapping[str, Any]) -> float:
     floats = [port for port in model.outputs if port.format and port.format.is_float]
     if not floats:
         return 0.0
+    if _would_abort(file.proto):
+        return np.nan
     try:
         session = runtime.open_session("diff", file, options)
         exact = runtime.run_session(session, model.feed(feeds), floats, {})
@@ -67,3 +72,12 @@ def saturation(file: OnnxFile, feeds: Mapping[str, Any]) -> float:
         return np.nan
     usual = model.run(feeds, [port.name for port in floats])
     return max(map(relative_error, map(numbers, usual), map(numbers, exact)))
+
+
+def _would_abort(model: onnx.ModelProto) -> bool:
+    """With that option, ONNX Runtime 1.23 ends the process at a weight that has no zero point."""
+    version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+    if version >= FIRST_SEEN_SAFE:
+        return False
+    dequantisers = (node for node in all_nodes(model) if node.op_type == "DequantizeLinear")
+    return any(not any(node.input[2:]) for node in dequantisers)

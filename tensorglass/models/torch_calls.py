@@ -6,6 +6,7 @@ This module imports torch, so import it only once `is_torch_model` has said yes.
 import inspect
 import linecache
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import FrameType
@@ -92,13 +93,19 @@ def _model_frames(frame: FrameType | None) -> Iterator[FrameType]:
 
 def _line_and_offset(frames: list[FrameType]) -> tuple[Line | None, int]:
     """The innermost line of the model's own code. A model made of torch's layers alone has none."""
-    for frame in frames:
-        home = frame.f_globals.get("__name__")
-        if package_of(home) not in _PLUMBING and not is_ours(home):
-            file, number = frame.f_code.co_filename, frame.f_lineno
-            text = linecache.getline(file, number, frame.f_globals).strip()
-            return Line(file, number, text), frame.f_lasti
+    for frame in filter(_is_the_models_own, frames):
+        return _line_of(frame, frame.f_lineno), frame.f_lasti
     return None, -1
+
+
+def _is_the_models_own(frame: FrameType) -> bool:
+    home = frame.f_globals.get("__name__")
+    return package_of(home) not in _PLUMBING and not is_ours(home)
+
+
+def _line_of(frame: FrameType, number: int) -> Line:
+    file = frame.f_code.co_filename
+    return Line(file, number, linecache.getline(file, number, frame.f_globals).strip())
 
 
 def modules_of(model: Any) -> list[Any]:
@@ -169,13 +176,21 @@ def call_model(call: str, model: Any, feeds: dict[str, Any] | tuple[Any, ...]) -
     except ToolkitError:
         raise
     except Exception as error:  # the user's own code
-        what = "module" if isinstance(model, torch.nn.Module) else "function"
-        which = f" {brief(list(feeds))}" if is_named else ""
-        raise refusal(
-            call,
-            f"the {what} failed on the feeds{which}: {error!r}.",
-            "Name the feeds as its arguments are named, or give them in its order.",
-        ) from error
+        raise _failure(call, model, list(feeds) if is_named else [], error) from error
+
+
+def _failure(call: str, model: Any, names: list[str], error: Exception) -> ToolkitError:
+    """At the model's own line, if it got as far as one."""
+    label = getattr(model, "__name__", type(model).__name__)
+    cause = f"{label} failed on the feeds{f' {brief(names)}' if names else ''}: {error!r}."
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if _is_the_models_own(frame):
+            line = _line_of(frame, number)
+            return refusal(call, cause, f"Look at {line}")
+    fix = (
+        "Check the feeds' shapes. Name them as its arguments are named, or give them in its order."
+    )
+    return refusal(call, cause, fix)
 
 
 def _takes(model: Any, feeds: Mapping[str, Any]) -> bool:

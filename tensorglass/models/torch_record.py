@@ -106,6 +106,7 @@ class _Recorder(CallWatcher):
             onnx_op=onnx_op_of(call),
             module=call.module,
             line=call.line,
+            overwrites="" if target is None else self._name_of(target),
             site=call.line and (call.line, call.offset, call.op),
             settings=settings_of(call),
             run=Repeatable(call, random_state if is_random else None),

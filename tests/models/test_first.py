@@ -202,7 +202,7 @@ def test_a_torch_module_as_the_reference(tmp_path):
     assert tk.diff(net, path, x).first.reference == "blocks.1.0"
     assert net.training and all(map(torch.equal, state.values(), net.state_dict().values()))
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in net.modules())
-    with pytest.raises(tk.ToolkitError, match="the module failed"):
+    with pytest.raises(tk.ToolkitError, match="Net failed"):
         tk.diff(net, path, x[:, :3])
 
 

@@ -68,5 +68,5 @@ def test_feeds_take_the_type_that_a_module_computes_in():
     net[0].to(torch.float8_e4m3fn)
     floats, ids = calls.torch_feeds(net, (X, np.int64([1])))
     assert (floats.dtype, ids.dtype) == (torch.bfloat16, torch.int64)
-    with pytest.raises(tk.ToolkitError, match="the module failed"):
+    with pytest.raises(tk.ToolkitError, match="Sequential failed"):
         calls.call_model("test", net, (floats, ids))

@@ -149,3 +149,54 @@ def test_a_scripted_module_is_said_to_be_unseen():
 def test_a_compiled_module():
     reference, port = pair("stray")
     assert tk.diff(torch.compile(reference), torch.compile(port), X).first.module == "0"
+
+
+W = torch.randn(16, 16, generator=torch.Generator().manual_seed(1)) / 4
+
+
+def test_a_write_in_place_is_blamed_and_not_its_reader():
+    def port(x):
+        h = x @ W
+        y = F.relu(h, inplace=True) @ W.T
+        return h + y
+
+    first = tk.diff(lambda x: x @ W + F.relu(x @ W) @ W.T, port, X).first
+    assert "inplace=True" in first.line.text and "works in place" in first.cause and first.proved
+
+
+def test_a_second_norm_is_no_fix_for_a_faulty_first_one():
+    def port(x):
+        h = x @ W
+        spread = torch.sqrt(h.var(-1, keepdim=True) + 1e-5)
+        normed = (h - h.mean(-1, keepdim=True)) / spread
+        return normed @ W.T
+
+    first = tk.diff(lambda x: F.layer_norm(x @ W, (16,)) @ W.T, port, X).first
+    assert not first.proved and any(name.startswith("var") for name in first.suspects)
+
+
+def test_a_change_names_every_reader_that_it_was_made_for():
+    def port(x):
+        h = x @ W
+        size = h.pow(2).mean(-1, keepdim=True)
+        return (h * torch.rsqrt(size + 1e-5)) @ W.T
+
+    first = tk.diff(lambda x: F.layer_norm(x @ W, (16,)) @ W.T, port, X).first
+    assert f"test_torch_diff.py:{first.line.number + 1}" in first.change
+
+
+def test_a_large_offset_hides_no_mistake():
+    def reference(x):
+        return x @ W + 1000
+
+    found = tk.diff(reference, lambda x: x @ W.T + 1000, X / 30)
+    assert not found.agrees and "exchanged" in found.first.cause
+    assert tk.diff(reference, lambda x: x @ W + 999 + 1, X / 3000).agrees
+
+
+def test_an_error_in_a_model_names_it_and_its_line():
+    def port(x):
+        return x.view(3, 7, -1)
+
+    with pytest.raises(tk.ToolkitError, match=r"port failed.*Look at test_torch_diff.*x\.view"):
+        tk.diff(torch.tanh, port, X)

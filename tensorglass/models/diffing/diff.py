@@ -27,6 +27,8 @@ from toolkit.errors import ToolkitError, flag, whole_number
 from toolkit.inference.onnx_files import OnnxFile
 from toolkit.ops.arrays import as_array
 
+LARGE_BESIDE_THE_SPREAD = 0.01  # a hundred times what float32's rounding leaves in a deep model
+
 
 def diff(
     reference: Any,
@@ -77,7 +79,11 @@ def diff(
         sources=(theirs.label, ours.label),
         again=partial(diff, theirs.model, feeds=theirs.feeds, tolerance=tolerance, limit=limit),
     )
-    if not (always_search or match.unmatched or match.mislabelled or match.overflowed):
+    is_unsettled = bool(match.unmatched or match.mislabelled or match.overflowed)
+    if not half and tolerance is None:
+        pairs = ((x, _counterpart(match, i, got)) for i, x in enumerate(wanted))
+        is_unsettled = is_unsettled or any(_hides_under_an_offset(*pair) for pair in pairs)
+    if not (always_search or is_unsettled):
         return found
     try:
         return searched(found, theirs, ours, tolerance, limit)
@@ -126,6 +132,17 @@ def _held_to_their_own_types(
                 order[i], closeness[i] = None, near
     errors = tuple(near.error if near else None for near in closeness)
     return replace(match, order=tuple(order), closeness=tuple(closeness), errors=errors)
+
+
+def _hides_under_an_offset(wanted: Any, got: Any) -> bool:
+    """Values near 1,000 may fit a relative tolerance, though all that varies in them is wrong."""
+    if not _largest_difference(wanted, got):
+        return False
+    a, b = (numbers(as_array("diff", x)) for x in (wanted, got))
+    is_finite = np.isfinite(a) & np.isfinite(b)
+    a, b = a[is_finite], b[is_finite]
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(a.size and (a - b).std() > LARGE_BESIDE_THE_SPREAD * a.std())
 
 
 def _output_pairs(match: Match) -> tuple[Pair, ...]:

@@ -72,6 +72,11 @@ class Diff(Match):
         past = (i for i, near in enumerate(self.closeness) if near and not near.agrees)
         return tuple(i for i in sorted({*self.unmatched, *past}) if self.partners[i] is not None)
 
+    @property
+    def agrees(self) -> bool:
+        """Whether the outputs match as they are, with no mistake proved inside."""
+        return super().agrees and not (self.first and self.first.proved)
+
     def status(self, i: int) -> str:
         return "drifted" if i in self.drifted else super().status(i)
 
@@ -219,7 +224,7 @@ def _blame_sentences(first: First) -> list[str]:
             f"{first}.",
             wrong,
             f"Given the reference's values there, {tried}.",
-            "No change that was tried fixes it, so the cause is not known.",
+            "No change that was tried explains it, so the cause is not known.",
             first.change,
         ]
     is_news = first.explanation.kind and first.explanation.what not in first.cause

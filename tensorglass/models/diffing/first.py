@@ -15,7 +15,7 @@ from tensorglass.models.diffing.search.cuts import Gap, Sides
 from tensorglass.models.diffing.search.edits import Edit
 from tensorglass.models.diffing.search.pairing import FEW, Partner
 from tensorglass.models.diffing.search.precision import distance
-from tensorglass.models.diffing.search.proof import own_value
+from tensorglass.models.diffing.search.proof import outcome_of, own_value
 from tensorglass.models.diffing.search.search import Blame
 from tensorglass.models.diffing.side_by_side import Row, agreeing, lined_up
 from tensorglass.models.diffing.step_text import called
@@ -56,7 +56,9 @@ class First:
         if self.proved or len(self.suspects) == 1:
             return f"{self.place}: {self.cause or self.explanation.what}"
         suspects = [step for step in self.steps[1] if step.name in self.suspects] or self.steps[1]
-        return f"The two part somewhere in {len(self.suspects)} steps{_extent(suspects)}"
+        return (
+            f"The models begin to differ somewhere in {len(self.suspects)} steps{_extent(suspects)}"
+        )
 
     __repr__ = __str__
 
@@ -90,6 +92,8 @@ def _step_as_dict(step: GraphStep) -> dict[str, Any]:
 
 
 def first_of(blame: Blame) -> First:
+    """The proved edit's step and words; or with none, the suspects between the last two pairs."""
+    blame = _unless_it_covers_up(blame)
     sides, replay = blame.sides, blame.sides.replay
     flow, reference = replay.flow, replay.reference
     edits = sorted(blame.fix.edits if blame.fix else (), key=lambda edit: flow.places[edit.step])
@@ -140,6 +144,18 @@ def first_of(blame: Blame) -> First:
         steps=(_detached(gap.theirs), _detached(gap.ours)),
         rows=(*context, *rows),
     )
+
+
+def _unless_it_covers_up(blame: Blame) -> Blame:
+    """An inserted step is no fix if those before it may be a faulty copy of that very step.
+
+    A second norm hides any mistake in the first.
+    """
+    edits = blame.fix.edits if blame.fix else ()
+    if not any(edit.kind == "lost" and _unchecked_before(blame, edit.step) for edit in edits):
+        return blame
+    cut = blame.cut
+    return Blame(blame.sides, cut, outcome_of(blame.sides, {}, {cut.tensor: cut.partner}))
 
 
 def _unchecked_before(blame: Blame, step: GraphStep) -> list[GraphStep]:

@@ -213,3 +213,16 @@ def test_a_llama_with_an_unguarded_norm(dynamo, monkeypatch, tmp_path):
     assert found.keep_wide and all("norm" in str(kept) for kept in found.keep_wide)
     assert "model.layers.0.input_layernorm" in found.findings[0].where
     assert "the torch module may survive" in repr(found)
+
+
+def test_the_fix_names_all_that_it_kept_wide():
+    found = tk.audit(Calling(lambda _, x: x.exp()), torch.tensor([1.0, 12.0]), "float16")
+    assert found.fix.needs_wide_outputs and "outputs must stay wide" in found.verdict
+    rotary = Calling(lambda self, x: (x[:, None] * self.rates[None]).cos(), rates=torch.rand(8))
+    found = tk.audit(rotary, torch.arange(1000.0), "bfloat16")
+    assert found.fix.wide_weights == ("rates",) and not found.fix.needs_wide_outputs
+
+
+def test_an_output_of_integers_is_said_to_be_counted():
+    found = tk.audit(Calling(lambda _, x: (x * 1000).long()), torch.rand(8, 4) + 1, "bfloat16")
+    assert "holds integers, of which" in found.verdict

@@ -17,6 +17,7 @@ from tensorglass.models.diffing.search.edits import (
 )
 from tensorglass.models.diffing.search.window import Window
 from tensorglass.models.diffing.step_text import called, described
+from toolkit.errors import brief
 
 MOST_SOURCES = 8  # other tensors that one input may be led to
 MOST_PIECES = 8  # inputs or outputs of one step, among which two are exchanged
@@ -49,6 +50,15 @@ def _rereadings(window: Window, read: Read) -> list[dict[GraphStep, list[int]]]:
         if is_first_reader and way not in ways:
             ways.append(way)
     return ways
+
+
+def _others_too(read: Read, patch: Patch) -> str:
+    """A clause that names the other steps which the patch changes, if there are any."""
+    others = [step for step in patch if step is not read.step]
+    if read.step.site:  # further calls by its own expression are one change to the code
+        others = [step for step in others if step.site != read.step.site]
+    places = dict.fromkeys(step.line.place if step.line else step.name for step in others)
+    return f", and likewise where {brief(list(places))} read that tensor" if places else ""
 
 
 def exchanged_slots(window: Window) -> Iterator[Edit]:
@@ -138,8 +148,14 @@ def other_sources(window: Window) -> Iterator[Edit]:
     options.sort(key=lambda option: option[0])
 
     def edit(read: Read, source: str, patch: Patch) -> Edit:
+        writer = flow.producers.get(read.name)
+        if writer and writer.overwrites == source:
+            reader = read.step.line.place if read.step.line else repr(read.step.name)
+            cause = f"{called(writer)} works in place, but {reader} needs the values from before it"
+            return Edit("source", writer, patch, cause, "Have it make a new tensor.")
         cause = f"it reads {read.name!r}, where it should read {source!r}"
-        return Edit("source", read.step, patch, cause, f"Have it read {source!r}.")
+        change = f"Have it read {source!r}{_others_too(read, patch)}."
+        return Edit("source", read.step, patch, cause, change)
 
     for _, read, source in options:
         calls = window.calls_like(read.step)
@@ -190,7 +206,8 @@ def lost_steps(window: Window) -> Iterator[Edit]:
         where = "after it" if read.slot < 0 else f"between {read.name!r} and this step"
         cause = f"the reference has {what} {where}, and the candidate has none"
         for patch in insertion.patches(window, read):
-            yield Edit("lost", read.step, patch, cause, f"Insert {called(donor)} there.", donor)
+            change = f"Insert {called(donor)} there{_others_too(read, patch)}."
+            yield Edit("lost", read.step, patch, cause, change, donor)
 
 
 class _Insertion(NamedTuple):
