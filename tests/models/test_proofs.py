@@ -216,3 +216,10 @@ def test_both_sides_in_the_terminal_the_picture_and_the_page(tmp_path, capsys):
     assert "Reference: right.onnx" in page and "Candidate: wrong.onnx" in page and "Relu(a)" in page
     assert "<p>g: the reference has" not in page  # the picture's caption says it
     assert_readable(tk.show.diff(tk.diff(right, wrong)))
+
+
+def test_a_lost_factor_is_put_back_where_the_reference_has_it():
+    text = """g (float[6,8] x) => (float[] y) <float k = {0.5}, int64[3] s = {6, 2, 4}> {
+        a = Sin(x) %s t = Transpose(r) y = Tanh(t)}"""
+    models = (parse(text % steps) for steps in ("m = Mul(a, k) r = Reshape(m, s)", "r = Reshape(a, s)"))  # fmt: skip
+    assert tk.diff(*models, X).first.node == "r"

@@ -91,6 +91,22 @@ class Sides:
             reference.flow.ordered(reference.flow.before(theirs, they_have)),
         )
 
+    def lacking_after(self, gap: Gap) -> list[GraphStep]:
+        """The gap's steps in the reference, and others with no partner that follow its start."""
+        flow, found = self.reference.flow, set(gap.theirs)
+        values = (self.replay.holds(name) for name in _read(gap.ours) if self.agrees(name))
+        pending = [name for value in values for name in self.reference.copies[value or ""]]
+        reached: set[GraphStep] = set()
+        while pending and len(reached) < FRONT:
+            for step in set(flow.consumers.get(pending.pop(), ())) - reached:
+                reached.add(step)
+                if lacking := [
+                    n for n in step.outputs if self.reference.same.get(n) not in self.held
+                ]:
+                    found.add(step)
+                    pending += lacking
+        return flow.ordered(found)
+
     def free_roles(self, output: str) -> list[str]:
         """The reference's outputs that this one may be and no other is, the likeliest first."""
         roles, sketches = self.replay.roles, self.reference.sketches
@@ -137,7 +153,9 @@ def cuts_before_loose_fits(sides: Sides) -> Iterator[Cut]:
         tried: set[str] = set()
         for name, seen in sides.seen.items():
             if seen.fits and seen.partner and seen.error > seen.floor:
+                # A loose fit may be with the wrong partner, so look on from the gap's start too.
                 gap = sides.gap([name], [seen.partner.name])
+                gap = gap._replace(theirs=sides.lacking_after(gap))
                 suspects = [other for other in sides.lone(gap.ours) if other not in tried]
                 tried.update(suspects)
                 yield from _options(sides, gap, suspects)

@@ -197,9 +197,9 @@ def lost_steps(window: Window) -> Iterator[Edit]:
             others = {name: found[0] for name, found in held.items() if found and name != theirs}
             wanted, given = window.reference.sketches.get(theirs), window.sketch(read.name)
             if len(others) == len(held) - 1 and wanted and given and wanted.size == given.size:
-                options.append(
-                    (read.name not in held[theirs], _Insertion(donor, theirs, others), read)
-                )
+                # A factor fits anywhere along a chain of moves. The reference's own place is best.
+                rank = read.name not in held[theirs], wanted.shape != given.shape
+                options.append((rank, _Insertion(donor, theirs, others), read))
     for _, insertion, read in sorted(options, key=lambda option: option[0]):
         donor = insertion.donor
         what = described(donor, window.reference.record)

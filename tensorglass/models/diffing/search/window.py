@@ -34,6 +34,7 @@ class Window:
         # A side branch that something else has vouched for is the last to be suspected.
         ours = sorted(self.gap.ours, key=lambda step: step.outputs[0] in sides.vouched)[:MOST_STEPS]
         theirs = self.gap.theirs[-MOST_STEPS:]
+        self._wanted = {self.reference.same.get(n) for step in theirs for n in step.inputs}
         self.ours = ours + _behind(self.model, ours, self._is_passed_through)
         theirs += _behind(self.reference.record, theirs, lambda step: step.is_move)
         # A wrong move may lie at the start of a chain of pairs that all differ by it.
@@ -49,9 +50,10 @@ class Window:
             self._holders[self.replay.holds(name)].append(name)
 
     def _is_passed_through(self, step: GraphStep) -> bool:
-        made = [self.seen.get(name) for name in step.outputs]
+        """Unless it computes, from tensors that agree, just what the reference reads here."""
+        made = [self.seen.get(n) for n in step.outputs if self.replay.holds(n) in self._wanted]
         is_firm = any(x and x.is_telling and x.partner and not x.partner.layout for x in made)
-        return step.is_move or not is_firm
+        return step.is_move or not is_firm or bool(self.sides.lone_among(step.inputs))
 
     def holders(self, theirs: str) -> list[str]:
         """The candidate's tensors that hold this one of the reference's, the likest first."""
