@@ -138,7 +138,7 @@ class Prover:
         for edit in proposed:
             # A change to a whole line may be, within the stretch, just the change to one call.
             key = edit.cause, edit.change, frozenset(edit.patch).intersection(self.stretch)
-            is_barred = self.spares_rounding and edit.undoes_rounding
+            is_barred = self._is_barred(edit)
             if is_barred or edit.patch.keys() & _merged(beside).keys():
                 continue
             if edit.step.site and edit.kind != "weight" and key in failed:
@@ -153,6 +153,14 @@ class Prover:
             if (budget := budget - len(self._stale(edit.patch))) <= 0:
                 break
         yield from sorted(found, key=lambda trial: (not trial.passes, trial.left))
+
+    def _is_barred(self, edit: Edit) -> bool:
+        """In int8, so much is allowed that dropping a whole wrong branch after the cut may pass."""
+        flow = self.replay.flow
+        is_after = flow.places[edit.step] > flow.place(self.cut.tensor)
+        if self.replay.model.is_quantised and is_after and edit.kind != "weight":
+            return True
+        return self.spares_rounding and edit.undoes_rounding
 
     def _is_promising(self, beside: tuple[Edit, ...], edit: Edit) -> bool:
         """A quick run with no pairing: does it near the witness, or make a lacking tensor?"""

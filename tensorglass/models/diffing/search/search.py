@@ -67,6 +67,11 @@ def search(replay: Replay, is_ruined: bool) -> SearchResult:
         if len(replay.excused) == MOST_EXCUSED:
             return SearchResult(None, tuple(doubts))
         replay.excused[found.tensor] = found.partner
+    if found and not found.fix and replay.model.is_quantised:
+        # Rounding may have carried the mistake through loose fits, far from where it was made.
+        earlier, place = _blame_loose_fits(sides), replay.flow.place
+        if earlier and place(earlier.cut.tensor) < place(found.cut.tensor):
+            found = earlier
     if blame := found or _blame_loose_fits(sides):
         return SearchResult(blame, tuple(doubts))
     return SearchResult(None, (*doubts, *_unexplained(sides)[:1]))
@@ -91,12 +96,14 @@ def _blame_outputs(sides: Sides, is_ruined: bool) -> Blame | Cut | None:
 
 
 def _blame_loose_fits(sides: Sides) -> Blame | None:
-    """With every output fitting, nothing is blamed without a proof."""
+    """That takes a proof, or in a quantised model an error beyond what clipping could make."""
     firm = (cut for cut in cuts_before_loose_fits(sides) if cut.is_firm)
     wrong = (cut for cut in firm if measured(sides.replay, cut, False).is_wrong)
     for cut in islice(wrong, MOST_PROOFS):
         if fix := Prover(sides, cut, spares_rounding=True).fix():
             return Blame(sides, cut, fix.outcome, fix)
+        if sides.replay.model.is_quantised and measured(sides.replay, cut, False).error > CLIPPED:
+            return Blame(sides, cut, outcome_of(sides, {}, {cut.tensor: cut.partner}))
     return None
 
 
