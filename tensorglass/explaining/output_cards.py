@@ -153,6 +153,7 @@ def _draw_ribbons(canvas: Canvas, routes: Sequence[Route], places: dict[Key, _Pl
 
 
 def _draw_card(canvas: Canvas, place: _Place) -> None:
+    """One output: its thumbnail, its name and shape as far as they fit, and any remark."""
     card, x, y, width, height = place
     key, middle = card.key, y + height / 2
     edge = theme.RULE if card.fill == theme.PAPER else "none"

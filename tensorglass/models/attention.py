@@ -43,6 +43,7 @@ def with_attention_opened(record: Record, unless_in: Record) -> Record:
 
 
 def _parts(step: GraphStep) -> list[GraphStep]:
+    """One fused attention, as the plain steps that a port would take."""
     (query, key, value, *masks), settings = step.inputs, step.attributes
     parts: list[GraphStep] = []
 

@@ -82,6 +82,7 @@ class _Recorder(CallWatcher):
         self._named_modules: set[Any] = set()
 
     def on_call(self, call: Call) -> Any:
+        """Make the call, and record it as a step if it makes or changes a tensor."""
         if call.op == FUSED:
             call = call._replace(args=(), kwargs=attention_arguments(call.args, call.kwargs))
         tensors = torch_tensors_in([call.args, call.kwargs])

@@ -61,6 +61,7 @@ def block_format_kernel(
         source: np.ndarray, target: np.ndarray, scales: np.ndarray, _: np.ndarray,
         numbers: np.ndarray, __: np.ndarray, layout: Layout, first: int, stop: int,
     ) -> None:  # fmt: skip
+        """A tile at a time, so that it is still in the cache: measure, choose, and convert."""
         limits, high = as_limits(numbers), np.empty(TILE // size, np.int32)
         for base in range(first, stop, len(high)):
             count = min(len(high), stop - base)

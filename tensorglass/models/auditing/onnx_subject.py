@@ -110,6 +110,7 @@ class OnnxSubject:
         def play(
             steps: Sequence[GraphStep], ends: Sequence[str], live: dict[str, Any]
         ) -> list[Any]:
+            """Run a graph, or the taken branch of an If, and return the tensors named in `ends`."""
             spent = last_uses(steps)
             for step in steps:
                 if step.node and (constant := constant_of(step.node)) is not None:
@@ -177,6 +178,7 @@ class _Rounder:
         self._origins[name] = self.origin(source)
 
     def step(self, step: GraphStep, inputs: list[Any]) -> list[Any]:
+        """Run one node, rounding what it reads and makes unless it is kept wide."""
         run, applies_to = self.subject.stepper.run, self.narrowing.applies_to
         if step.op in (*CONSTANTS, *READS_NO_VALUES):
             self._origins |= dict.fromkeys(step.outputs, "stored")

@@ -104,6 +104,7 @@ def runs_kernel(scheme: Scheme, team: Team) -> Kernel:
         source: np.ndarray, walk: Walk, target: np.ndarray, scales: np.ndarray, zeros: np.ndarray,
         global_scale: np.ndarray, not_finite: np.ndarray, tasks: int, runs: Runs,
     ) -> None:  # fmt: skip
+        """Each team holds one run in registers, agrees on its scale, and converts it."""
         stored = scales, zeros, global_scale, not_finite
         held, limits = cuda.local.array((turns, 2), np.int64), limits_in(stored)
         task, stop, teams = _tasks_of_team(size, tasks)
