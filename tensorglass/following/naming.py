@@ -87,7 +87,7 @@ class Naming:
         return move.layout
 
     def _guessed(self, step: FlowStep) -> Layout:
-        """The axes of a result with no sources: by place, and then by length where that is clear."""
+        """The axes of a result with no sources: by place, and then by length if that is clear."""
         read = [self.layouts[x] for x in (*step.parents, *step.operands) if x in self.layouts]
         is_product = bool(_MULTIPLIES_MATRICES.search(step.expression))
         alike = [layout for layout in read if len(layout) == len(step.shape)]
