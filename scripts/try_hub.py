@@ -101,10 +101,8 @@ class Student:
         path = f"tensorglass-lessons/{lesson}.ipynb"
         self.session.get(f"{self.server}/api/contents/{path}").raise_for_status()
         opened = {"path": path, "type": "notebook", "kernel": {"name": "python3"}}
-        kernel = self.session.post(f"{self.server}/api/sessions", json=opened).json()["kernel"][
-            "id"
-        ]
-        address = f"{self.server}/api/kernels/{kernel}/channels"
+        kernel = self.session.post(f"{self.server}/api/sessions", json=opened).json()["kernel"]
+        address = f"{self.server}/api/kernels/{kernel['id']}/channels"
         headers = self.session.prepare_request(requests.Request("GET", address)).headers
         channels = websocket.create_connection(
             address.replace("http", "ws", 1), PATIENCE, cookie=headers["Cookie"]
