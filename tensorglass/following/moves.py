@@ -39,7 +39,6 @@ class Piece:
     factor: Factor
     axis: int | None = None  # of the source. None if it is new, as copies are
     stride: int = 0  # in the source
-    is_part: bool = False
 
 
 @dataclass
@@ -140,7 +139,7 @@ def _fill_in(move: Move, declared: Mapping[str, int]) -> None:
                 edges = [high, low]
             parts = split(factor, [outer // inner for outer, inner in pairwise(edges)], declared)
             for part, stride in zip(parts, edges[1:], strict=True):
-                move.before[-1].append(Piece(part, number, stride, len(parts) > 1))
+                move.before[-1].append(Piece(part, number, stride))
 
     pieces = [piece for axis in move.before for piece in axis if piece.factor.length > 1]
     for group, length in zip(groups, move.shape, strict=True):

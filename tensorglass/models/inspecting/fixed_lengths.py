@@ -32,12 +32,11 @@ class FixedLength(NamedTuple):
 def find_fixed_length(model: Stepper) -> FixedLength | None:
     """The first such Reshape. The trials start from the lengths of the model's feeds."""
     inputs = [port for port in input_ports(model.file.proto.graph) if port.format and port.shape]
-    lengths = {
-        name: fed.shape[axis]
-        for port in inputs
-        if (fed := model.feeds[port.name]) is not None
-        for axis, name in _free_axes(port)
-    }
+    lengths: dict[str, int] = {}
+    for port in inputs:
+        fed = model.feeds[port.name]
+        if fed is not None:
+            lengths |= {name: fed.shape[axis] for axis, name in _free_axes(port)}
     if not lengths or not any(step.op == "Reshape" for step in model.flow.steps):
         return None
     try:
