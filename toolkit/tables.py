@@ -35,6 +35,16 @@ class Report:
         )
 
 
+class Excerpt(Report):
+    """Some of a report's paragraphs and tables."""
+
+    def __init__(self, parts: Document) -> None:
+        self.parts = parts
+
+    def document(self) -> Document:
+        return self.parts
+
+
 def printable(text: object) -> str:
     r"""Control characters spelled out, so that a name cannot steer a terminal or break a line.
 

@@ -19,5 +19,7 @@ def audit(options: Namespace) -> int:
         report = replace(report, findings=tuple(f for f in report.findings if f.is_serious))
     if options.no_findings:
         report = replace(report, findings=())
-    status = deliver(options, report, lambda: [show.audit(report)], is_leading=True)
+    status = deliver(
+        options, report, lambda: [show.audit(report)], is_leading=True, on_page=report.details
+    )
     return 1 if options.strict and not report.survives else status

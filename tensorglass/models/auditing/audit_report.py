@@ -9,7 +9,7 @@ from tensorglass.models.auditing.subject import Place
 from tensorglass.models.dataflow import Line
 from toolkit.formats import Format
 from toolkit.ops.report import CastReport
-from toolkit.tables import Document, Report
+from toolkit.tables import Document, Excerpt, Report
 
 NOTABLE_LOSS = 0.01  # well over bfloat16's rounding, and under any float8's
 TOLERANCE = 0.05  # healthy models stay under it in bfloat16; a broken step seldom does
@@ -195,6 +195,11 @@ class Audit(Report):
 
     def document(self) -> Document:
         return wording.document(self)
+
+    @property
+    def details(self) -> Report:
+        """What a picture of this audit leaves out: the tables."""
+        return Excerpt([*wording.fix_tables(self), *wording.findings_table(self)])
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` writes."""

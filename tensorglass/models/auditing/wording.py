@@ -125,19 +125,25 @@ def why(kept: Kept) -> str:
 
 
 def document(audit: Audit) -> Document:
-    parts: Document = [f"Audit of {audit.model}. {audit.verdict}"]
-    parts += _scheme_tables(audit) if audit.scheme else _kept_table(audit)
-    parts += filter(None, [audit.method, *audit.notes])
-    if audit.findings:
-        rows = [
-            (f.where or f.tensor, f.kind, f"{f.largest:.3g}", f"{f.out_of_range:,}",
-             f"{f.report.flushed:,}", f"{f.report.size:,}", f"{f.loss:.2%}")
-            for f in audit.findings
-        ]  # fmt: skip
-        headings = "worst first", "kind", "extreme", "out of range", "flushed", "of", "loss"
-        parts += [single_tensors(audit), *audit.remarks]
-        parts += _table(headings, rows, MOST_ROWS, ".findings")
-    return parts
+    opening = f"Audit of {audit.model}. {audit.verdict}"
+    notes = filter(None, [audit.method, *audit.notes])
+    return [opening, *fix_tables(audit), *notes, *findings_table(audit)]
+
+
+def fix_tables(audit: Audit) -> Document:
+    return _scheme_tables(audit) if audit.scheme else _kept_table(audit)
+
+
+def findings_table(audit: Audit) -> Document:
+    if not audit.findings:
+        return []
+    rows = [
+        (f.where or f.tensor, f.kind, f"{f.largest:.3g}", f"{f.out_of_range:,}",
+         f"{f.report.flushed:,}", f"{f.report.size:,}", f"{f.loss:.2%}")
+        for f in audit.findings
+    ]  # fmt: skip
+    headings = "worst first", "kind", "extreme", "out of range", "flushed", "of", "loss"
+    return [single_tensors(audit), *audit.remarks, *_table(headings, rows, MOST_ROWS, ".findings")]
 
 
 def _table(headings: Row, rows: Sequence[Row], most: int, field: str) -> Document:

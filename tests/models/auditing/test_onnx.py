@@ -218,7 +218,9 @@ def test_the_command_fails_a_model_that_does_not_survive(tmp_path, capsys):
     assert main([*command, "--html", str(tmp_path / "r.html"), "--json"]) == 1
     report = json.loads(capsys.readouterr().out)
     assert (report["survives"], report["findings"], len(report["costs"])) == (False, [], 3)
-    assert "Error against bits" in (tmp_path / "r.html").read_text("utf-8")
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert "Error against bits" in page and "<table" in page
+    assert "<p>Audit of" not in page  # the picture's caption has the verdict already
     assert main([*command, "--tolerance", "0.5"]) == 0
     assert (
         main([*command, "--budget", "0"]) == 1
