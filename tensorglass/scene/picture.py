@@ -53,8 +53,9 @@ class Picture:
             content.below(caption, 4).below(self.drawing)
         sheet = Canvas()
         sheet.paste(content, theme.MARGIN, theme.MARGIN - 6)
+        # Versions of Python differ in the last bits of a sum, which must not add a pixel.
+        right, bottom = (round(side + theme.MARGIN, 3) for side in (sheet.width, sheet.height))
         # Even sides make a whole number of pixels, at a SHARPNESS of 1.5.
-        right, bottom = sheet.width + theme.MARGIN, sheet.height + theme.MARGIN
         sheet.reach(2 * ceil(right / 2), 2 * ceil(bottom / 2))
         return sheet
 
