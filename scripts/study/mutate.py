@@ -18,6 +18,7 @@ from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import conversions
 import exports
@@ -26,12 +27,17 @@ import numpy as np
 import onnx
 
 import toolkit as tk
+from tensorglass.models.dataflow import Dataflow
+from tensorglass.models.diffing import searching
 from tensorglass.models.diffing.diff_report import Diff
-from tensorglass.models.record import onnx_record
+from tensorglass.models.diffing.search.search import Blame
+from tensorglass.models.record import Record, onnx_record
 from toolkit.tables import text_table
 
 MATTERS = 1e-3  # a relative RMS error of some output. A smaller change is drawn again
-MUTATED = ("proved", "named", "among the suspects", "misplaced", "not found", "false proof")
+FIXED = 1e-4  # the same, after a change that fixes the model
+PLACED = ("proved", "named")
+MUTATED = (*PLACED, "other fix", "among the suspects", "misplaced", "not found", "false proof")
 HEALTHY = ("cleared", "cannot tell", "accused")
 CONVERSIONS = [("float32", True), ("float16", False), ("int8", False)]  # and whether fused
 
@@ -42,6 +48,7 @@ class Case(NamedTuple):
     feeds: Any
     places: set[Any]  # nodes, lines or submodules. None for a healthy model
     about: str
+    other_feeds: Any = None  # of the same shapes, which `tk.diff` does not see
 
 
 def outcome(found: Diff, places: set[Any]) -> str:
@@ -62,13 +69,45 @@ def outcome(found: Diff, places: set[Any]) -> str:
     return "among the suspects" if any(map(is_there, suspects)) else "misplaced"
 
 
+def judged(case: Case) -> tuple[Diff, str]:
+    """A proof at another place is false, unless its change really fixes the model."""
+    with mock.patch.object(searching, "first_of", wraps=searching.first_of) as spy:
+        found = tk.diff(case.reference, case.candidate, case.feeds, always_search=not case.places)
+    result = outcome(found, case.places)
+    if result == "false proof" and is_fixed(case, *spy.call_args.args):
+        result = "other fix"
+    return found, result
+
+
+def is_fixed(case: Case, blame: Blame) -> bool:
+    """Whether, with the change, a plain run on other feeds gives the reference's outputs."""
+    replay = blame.sides.replay
+    patch = {step: new for edit in blame.fix.edits for step, new in edit.patch.items()}
+    steps = [new for step in replay.flow.steps for new in patch.get(step, [step])]
+    feeds = {name: np.asarray(x) for name, x in case.other_feeds.items()}
+
+    def outputs(record: Record, steps: list[Any]) -> list[Any]:
+        flow = Dataflow(steps, record.flow.inputs, record.flow.outputs)
+        made = Record(flow, lambda name: feeds[name] if name in feeds else record.given(name))
+        values = {name: x for name, x in made.play() if name in flow.outputs}
+        return [values[name] for name in flow.outputs]
+
+    right = outputs(replay.reference.record, replay.reference.flow.steps)
+    pairs = zip(right, outputs(replay.model, steps), strict=True)
+    return all(a.shape == b.shape and _error(a, b) < FIXED for a, b in pairs)
+
+
+def _error(right: np.ndarray, got: np.ndarray) -> float:
+    return np.linalg.norm(right - got) / np.linalg.norm(right)
+
+
 def matters(right: list[Any], run: Callable[[], list[Any]]) -> bool:
     """Whether the mutant runs, and gives outputs of the right shapes that are noticeably wrong."""
     try:
         pairs = [(np.asarray(a), np.asarray(b)) for a, b in zip(right, run(), strict=True)]
     except Exception:
         return False
-    errors = (np.linalg.norm(a - b) / np.linalg.norm(a) for a, b in pairs)
+    errors = (_error(a, b) for a, b in pairs)
     return all(a.shape == b.shape for a, b in pairs) and not all(e < MATTERS for e in errors)
 
 
@@ -101,7 +140,7 @@ def onnx_case(folder: Path, model: str, seed: int, kind: str, random: Any) -> Ca
         onnx.save(mutant.model, path := folder / f"{model} mutant {seed}.onnx")
         if matters(right, lambda path=path: list(tk.infer(path, feeds))):
             about = f"{mutant.step.op} {mutant.step.name} {how}, {is_renamed=:d}"
-            return Case(reference, path, feeds, places, about)
+            return Case(reference, path, feeds, places, about, exports.feeds(model, seed + 1))
     return None
 
 
@@ -118,7 +157,7 @@ def llama_case(folder: Path, _: str, seed: int, kind: str, random: Any) -> Case 
             if matters(right, lambda port=port: [port(**feeds)]):
                 if kind == "drop":
                     places |= {line_mutants.first_other_line(port)} - {None}
-                return Case(reference, port, feeds, places, about)
+                return Case(reference, port, feeds, places, about, line_mutants.feeds(seed + 1))
     return None
 
 
@@ -167,8 +206,8 @@ def main(options: argparse.Namespace) -> None:
         if (key in results and not options.only) or not (case := make()):
             continue
         start = time.process_time()
-        found = tk.diff(case.reference, case.candidate, case.feeds, always_search=not case.places)
-        seconds, results[key] = time.process_time() - start, outcome(found, case.places)
+        found, results[key] = judged(case)
+        seconds = time.process_time() - start
         print(f"{results[key]}: {key}: {case.about}, {seconds:.1f} s of CPU", flush=True)
         if options.only or results[key] not in ("proved", "cleared"):
             print(f"    {sorted(case.places, key=str)}", found if options.only else found.verdict)

@@ -1,7 +1,7 @@
 """What one torch call is as a step: its operator, its attributes, and how to run it again."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,6 +93,12 @@ class Repeatable:
         if isinstance(value, tuple) and torch_tensors_in(value):  # such as what `max` returns
             return map_leaves(Repeatable._emptied, tuple(value))
         return value
+
+    def with_arguments(self, changes: Mapping[str, Any]) -> "Repeatable":
+        """The same call with other arguments, which are named as `settings_of` names them."""
+        args = tuple(changes.get(str(k), x) for k, x in enumerate(self.call.args))
+        kwargs = {key: changes.get(key, x) for key, x in self.call.kwargs.items()}
+        return Repeatable(self.call._replace(args=args, kwargs=kwargs), self.random_state)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         try:

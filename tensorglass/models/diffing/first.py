@@ -14,6 +14,7 @@ from tensorglass.models.dataflow import GraphStep, Line
 from tensorglass.models.diffing.search.cuts import Gap, Sides
 from tensorglass.models.diffing.search.edits import Edit
 from tensorglass.models.diffing.search.pairing import FEW, Partner
+from tensorglass.models.diffing.search.parts import first_foreign
 from tensorglass.models.diffing.search.precision import distance
 from tensorglass.models.diffing.search.proof import outcome_of, own_value
 from tensorglass.models.diffing.search.search import Blame
@@ -115,10 +116,9 @@ def first_of(blame: Blame) -> First:
             )
     else:
         suspects = _suspects(sides, gap) or [flow.origin(tensor)]
-        computing = (s for s in suspects if not s.is_move and not _layout_of(sides, s))
-        step = next(computing, suspects[-1])
+        step = first_foreign(sides, sides.gap([tensor], [partner.name])) or suspects[-1]
         explanation = _explained(expected, got, allowed)
-        cause, change = "", _suspicion(blame, gap, suspects, explanation)
+        cause, change = "", _suspicion(blame, gap, suspects, step, explanation)
     producer = reference.flow.producers.get(partner.name)
     is_module = not any(each.node for each in reference.flow.steps)
     blamed = [*suspects, *(edit.donor for edit in edits if edit.kind == "lost" and edit.donor)]
@@ -280,12 +280,23 @@ def _layout_of(sides: Sides, step: GraphStep) -> str:
 
 
 def _suspicion(
-    blame: Blame, gap: Gap, suspects: Sequence[GraphStep], explanation: Explanation
+    blame: Blame,
+    gap: Gap,
+    suspects: Sequence[GraphStep],
+    likeliest: GraphStep,
+    explanation: Explanation,
 ) -> str:
+    """Where to look first, from the best evidence that there is."""
     if blame.lead:
         edit = blame.lead.edits[0]
         place = edit.step.line or edit.step.name
         return f"Suspect {place} first: {_cause(edit)}. Changing that helped, but not enough."
+    earlier = suspects[: suspects.index(likeliest)]
+    if any(not step.is_move and not _layout_of(blame.sides, step) for step in earlier):
+        return (
+            f"Suspect {likeliest.line or likeliest.name} first, or what it reads. It makes the "
+            "first values that the reference does not have, even as a part of some tensor."
+        )
     for step in suspects:
         if layout := _layout_of(blame.sides, step):
             return (

@@ -9,7 +9,7 @@ from heapq import heappop, heappush
 from itertools import islice
 from typing import NamedTuple
 
-from tensorglass.models.dataflow import Dataflow, GraphStep
+from tensorglass.models.dataflow import GraphStep
 from tensorglass.models.diffing.search.pairing import Partner, Seen
 from tensorglass.models.diffing.search.replay import Replay, Run
 from toolkit.errors import ToolkitError
@@ -41,16 +41,21 @@ class Gap(NamedTuple):
     theirs: list[GraphStep]
 
 
-def vouched(flow: Dataflow, seen: Mapping[str, Seen]) -> set[str]:
+def vouched(replay: Replay, seen: Mapping[str, Seen]) -> set[str]:
     """The tensors from which a later one that fits tightly was computed.
 
     That makes them unlikely suspects, but clears none: a variance may agree by chance.
     """
+    # Only the first to hold a value counts: steps that give back what they read have done nothing.
+    firsts: dict[str | None, str] = {}
+    for name, each in seen.items():
+        if each.fits and each.error <= each.floor and each.is_telling:
+            firsts.setdefault(replay.holds(name, seen), name)
+    tight = set(firsts.values())
     found: set[str] = set()
-    for step in reversed(flow.steps):
+    for step in reversed(replay.flow.steps):
         made = [seen.get(name) for name in step.outputs]
-        tight = (x for x in made if x and x.fits and x.error <= x.floor)
-        agrees = not step.only_moves_one and any(x.is_telling for x in tight)
+        agrees = not step.only_moves_one and not tight.isdisjoint(step.outputs)
         is_passed_on = all(
             not x or not x.fits or (x.is_telling and step.only_moves_one) for x in made
         )
@@ -65,7 +70,7 @@ class Sides:
     def __init__(self, replay: Replay, seen: Mapping[str, Seen] | None = None) -> None:
         self.replay, self.reference = replay, replay.reference
         self.seen = replay.seen if seen is None else seen
-        self.vouched = vouched(replay.flow, self.seen)
+        self.vouched = vouched(replay, self.seen)
         self.held = {replay.holds(name, self.seen) or "" for name in self.seen if self.agrees(name)}
 
     def agrees(self, name: str) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorglass.models.dataflow import GraphStep
+from tensorglass.models.diffing.search.reference import Sketch
 from tensorglass.models.diffing.search.weights import replacements
 from tensorglass.models.diffing.search.window import Window
 from tensorglass.models.diffing.step_text import attribute_differences, called, described
@@ -52,6 +53,7 @@ def reading(step: GraphStep, new: Mapping[int, str]) -> GraphStep:
 
 def _like_steps(window: Window) -> list[tuple[GraphStep, GraphStep]]:
     """Each step with each donor that could stand in its place, first those that read the same."""
+    sketches = window.reference.sketches
 
     def shared(pair: tuple[GraphStep, GraphStep]) -> int:
         ours = set(map(window.replay.holds, pair[0].inputs))
@@ -59,12 +61,24 @@ def _like_steps(window: Window) -> list[tuple[GraphStep, GraphStep]]:
 
     def fits(step: GraphStep, donor: GraphStep) -> bool:
         ours = [window.sketch(name) for name in window.computed(step)]
-        theirs = [window.reference.sketches.get(name) for name in window.their_computed(donor)]
+        theirs = [sketches.get(name) for name in window.their_computed(donor)]
         sizes = [sorted(x.size if x else 0 for x in side) for side in (ours, theirs)]
-        return len(step.outputs) == len(donor.outputs) and sizes[0] == sizes[1]
+        if len(step.outputs) != len(donor.outputs):
+            return False
+        # A function such as cos suits a tensor of any size.
+        is_function = _keeps_shape(step, window.sketch) and _keeps_shape(donor, sketches.get)
+        return sizes[0] == sizes[1] or is_function
 
     pairs = (pair for pair in product(window.ours, window.theirs) if fits(*pair))
     return sorted(pairs, key=shared, reverse=True)
+
+
+def _keeps_shape(step: GraphStep, sketch_of: Callable[[str], Sketch | None]) -> bool:
+    """Whether it computes, from one tensor alone, another of the same shape."""
+    if step.is_move or len(step.inputs) != 1:
+        return False
+    read, made = sketch_of(step.inputs[0]), sketch_of(step.outputs[0])
+    return bool(read and made and read.shape == made.shape)
 
 
 def _as_donor(window: Window, donor: GraphStep, keeps_weights: bool, step: GraphStep) -> Steps:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from tensorglass.models.dataflow import GraphStep
-from tensorglass.models.diffing.search import edits, rewiring
+from tensorglass.models.diffing.search import edits, guesses, rewiring
 from tensorglass.models.diffing.search.cuts import Cut, Sides
 from tensorglass.models.diffing.search.edits import Edit, Patch
 from tensorglass.models.diffing.search.pairing import Partner, Seen
@@ -25,6 +25,8 @@ OWN_STEPS = (
     rewiring.stray_steps,
     edits.other_operators,
     rewiring.other_sources,
+    guesses.other_numbers,
+    guesses.rearranged_weights,
 )
 # These bring in a whole step of the reference's, so they make a new pair even if they are wrong.
 BORROWED_STEPS = edits.other_steps, rewiring.lost_steps

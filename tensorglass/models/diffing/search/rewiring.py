@@ -38,14 +38,15 @@ def _reads(window: Window) -> list[Read]:
 
 
 def _rereadings(window: Window, read: Read) -> list[dict[GraphStep, list[int]]]:
-    """All the reads of its tensor; those by steps that go wrong; and this read alone."""
+    """All the reads of its tensor; those by steps that go wrong, or by their like; and this one."""
     every = {
         reader: [k for k, name in enumerate(reader.inputs) if name == read.name]
         for reader in window.flow.consumers[read.name]
     }
     wrong = {reader: slots for reader, slots in every.items() if window.sides.lone([reader])}
+    like = {reader: slots for reader, slots in wrong.items() if reader.op == read.step.op}
     ways: list[dict[GraphStep, list[int]]] = []
-    for way in (every, wrong, {read.step: [read.slot]}):
+    for way in (every, wrong, like, {read.step: [read.slot]}):
         is_first_reader = read.step is next((step for step in window.ours if step in way), None)
         if is_first_reader and way not in ways:
             ways.append(way)
@@ -144,7 +145,8 @@ def other_sources(window: Window) -> Iterator[Edit]:
         others = [name for name in fitting if name != read.name]
         asked = _read_by_its_like(window, step)
         others.sort(key=lambda name: (name not in asked, abs(flow.place(name) - flow.places[step])))
-        options += [(rank, read, source) for rank, source in enumerate(others[:MOST_SOURCES])]
+        delay = 0 if step in window.likely else MOST_SOURCES / 2
+        options += [(k + delay, read, source) for k, source in enumerate(others[:MOST_SOURCES])]
     options.sort(key=lambda option: option[0])
 
     def edit(read: Read, source: str, patch: Patch) -> Edit:

@@ -38,13 +38,13 @@ def replacements(window: Window, ours: str, theirs: str) -> Iterator[Replacement
         if fmt.is_float == their_format.is_float and distance(got, expected) > floor_of(fmt):
             a, b = spelled(got), spelled(expected)
             cause = f"its input {name!r} is {a}, where the reference has {b}"
-            yield Replacement(_stored(name, in_format(expected, fmt)), cause, f"Make it {b}.")
+            yield Replacement(stored(name, in_format(expected, fmt)), cause, f"Make it {b}.")
         return
     if got.size != expected.size:
         return
     is_coded = fmt.is_integer and their_format.is_float
     is_quantised = is_coded or window.our_weight(name).itemsize < min(got.itemsize, 2)
-    ways = list(_arranged(expected, got.shape))
+    ways = list(arranged(expected, got.shape))
     values = [_as_codes(way, got) if is_coded else in_format(way, fmt) for way in ways]
     for way, value in zip(ways, values, strict=True):
         error = distance(got, value)
@@ -55,10 +55,10 @@ def replacements(window: Window, ours: str, theirs: str) -> Iterator[Replacement
         cause = f"its weight {name!r} is not the reference's {theirs!r}"
         is_rounding = is_quantised and error < ROUNDED
         change = "Give it the reference's values."
-        yield Replacement(_stored(name, value), cause, change, (way, got), is_rounding)
+        yield Replacement(stored(name, value), cause, change, (way, got), is_rounding)
 
 
-def _stored(name: str, value: NDArray[Any]) -> tuple[GraphStep]:
+def stored(name: str, value: NDArray[Any]) -> tuple[GraphStep]:
     new = f"{name} (fixed)"
     return (GraphStep(new, "Constant", (), (new,), run=lambda _: [value]),)
 
@@ -67,14 +67,14 @@ def _dequantised(
     name: str, codes: NDArray[Any], scales: NDArray[Any]
 ) -> tuple[GraphStep, GraphStep]:
     """As two steps, so that the replay allows for the rounding."""
-    (stored,), new = _stored(name, codes), f"{name} (dequantised)"
+    (constant,), new = stored(name, codes), f"{name} (dequantised)"
     scaling = GraphStep(
-        new, "DequantizeLinear", stored.outputs, (new,), run=lambda x: [x[0] * scales]
+        new, "DequantizeLinear", constant.outputs, (new,), run=lambda x: [x[0] * scales]
     )
-    return stored, scaling
+    return constant, scaling
 
 
-def _arranged(weight: NDArray[Any], shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
+def arranged(weight: NDArray[Any], shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
     """In this shape. torch's `linear` and ONNX's MatMul store a matrix each the other way round."""
     if np.squeeze(weight).shape == tuple(n for n in shape if n != 1):
         yield weight.reshape(shape)

@@ -10,6 +10,7 @@ from tensorglass.models.capture import format_in
 from tensorglass.models.dataflow import GraphStep
 from tensorglass.models.diffing.search.cuts import Cut, Sides
 from tensorglass.models.diffing.search.pairing import in_format
+from tensorglass.models.diffing.search.parts import first_foreign
 from tensorglass.models.diffing.search.reference import Sketch, is_numeric
 from tensorglass.models.diffing.step_text import called
 from tensorglass.models.record import UNSEEN, Record, run_step
@@ -31,8 +32,10 @@ class Window:
         self.sides, self.replay, self.reference = sides, sides.replay, sides.reference
         self.flow, self.model, self.seen = sides.replay.flow, sides.replay.model, sides.seen
         self.gap = sides.gap([cut.tensor, cut.witness], [cut.partner.name, cut.fit.partner.name])
-        # A side branch that something else has vouched for is the last to be suspected.
-        ours = sorted(self.gap.ours, key=lambda step: step.outputs[0] in sides.vouched)[:MOST_STEPS]
+        # Most likely at fault are the first step that makes foreign values, and what leads to it.
+        foreign = first_foreign(sides, self.gap)
+        self.likely = set(sides.gap(foreign.outputs, []).ours if foreign else self.gap.ours)
+        ours = sorted(self.gap.ours, key=self._unlikeliness)[:MOST_STEPS]
         theirs = self.gap.theirs[-MOST_STEPS:]
         self._wanted = {self.reference.same.get(n) for step in theirs for n in step.inputs}
         self.ours = ours + _behind(self.model, ours, self._is_passed_through)
@@ -48,6 +51,10 @@ class Window:
         self._holders = defaultdict(list)
         for name in self.seen:
             self._holders[self.replay.holds(name)].append(name)
+
+    def _unlikeliness(self, step: GraphStep) -> tuple[bool, bool]:
+        """A side branch that something else has vouched for is the last to be suspected."""
+        return step.outputs[0] in self.sides.vouched, step not in self.likely
 
     def _is_passed_through(self, step: GraphStep) -> bool:
         """Unless it computes, from tensors that agree, just what the reference reads here."""
