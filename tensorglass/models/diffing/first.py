@@ -162,7 +162,7 @@ def _unchecked_before(blame: Blame, step: GraphStep) -> list[GraphStep]:
     """The steps that lead to a fixed one, if even then their arithmetic has no partner."""
     fixed = Sides(blame.sides.replay, blame.outcome.seen)
     read = [name for name in fixed.lone_among(step.inputs) if name not in blame.sides.vouched]
-    steps = fixed.gap(read, []).ours
+    steps = fixed.gap([name for name in read if not fixed.is_table(name)], []).ours
     return steps if fixed.lone(each for each in steps if not each.is_move) else []
 
 

@@ -80,6 +80,10 @@ class Sides:
             return False
         return not seen.partner.layout or name in self.vouched
 
+    def is_table(self, name: str) -> bool:
+        """Whether it is a fixed mask or list of indices, which each port builds in its own way."""
+        return name not in self.replay.flow.varying and not self.seen[name].sketch.format.is_float
+
     def gap(self, ours: Sequence[str], theirs: Sequence[str]) -> Gap:
         """The steps that lead to these tensors."""
         flow, reference = self.replay.flow, self.reference

@@ -120,20 +120,28 @@ def other_operators(window: Window) -> Iterator[Edit]:
             for patch in on_its_line(window, step, partial(_as_donor, window, donor, True)):
                 yield Edit("operator", step, patch, cause, f"Make it {called(donor)}.", donor)
     for step, op in product(window.ours, ARITHMETIC):
-        if step.plain_op in ARITHMETIC and step.plain_op != op and len(step.inputs) == 2:
+        operands = len(step.inputs) + len(_numbers_in(step))
+        if step.plain_op in ARITHMETIC and step.plain_op != op and operands == 2:
             word = op if step.node else op.lower()
             cause = f"it is {called(step)}, where {word} gives the reference's result"
             for patch in on_its_line(window, step, partial(_as_arithmetic, window, op)):
                 yield Edit("operator", step, patch, cause, f"Make it {word}.")
 
 
+def _numbers_in(step: GraphStep) -> list[float]:
+    """In torch, the 2 of `x * 2` is an attribute."""
+    return [x for x in step.attributes.values() if type(x) in (int, float)]
+
+
 def _as_arithmetic(window: Window, op: str, step: GraphStep) -> Steps:
     dtype = (sketch := window.sketch(step.outputs[0])) and sketch.format.dtype
+    if sketch and sketch.format.is_integer and op == "Div" and not step.node:
+        dtype = np.dtype(np.float32)  # as torch divides integers
 
     def run(inputs: Sequence[Any]) -> list[Any]:
         try:
             with np.errstate(all="ignore"):
-                return [np.asarray(ARITHMETIC[op](*inputs), dtype)]
+                return [np.asarray(ARITHMETIC[op](*inputs, *_numbers_in(step)), dtype)]
         except (TypeError, ValueError) as error:
             raise refusal("diff", f"{op} failed: {error}.") from None
 

@@ -24,25 +24,28 @@ DECOY, NEARER = 1.03, 4
 
 
 def first_foreign(sides: Sides, gap: Gap) -> GraphStep | None:
-    """None if the gap has no such arithmetic."""
-    replay, pool = sides.replay, _pool(sides, gap)
-    for name in sides.lone(step for step in gap.ours if not step.is_move):
-        if name in sides.vouched or replay.fits(name):  # it may fit in another layout
-            continue
-        if not pool.size or not _is_part(_magnitudes([replay.tracks(name).value]), pool):
-            return replay.flow.origin(name)
+    """None if there is no such step. One that only moves a tensor makes no values."""
+    replay, theirs = sides.replay, _their_values(sides, gap)
+    pool = _magnitudes(theirs)
+    for name in sides.lone(step for step in gap.ours if not step.only_moves_one):
+        if sides.is_table(name) or name in sides.vouched or replay.fits(name):
+            continue  # one that fits does so in another layout
+        step, values = replay.flow.origin(name), _magnitudes([replay.tracks(name).value])
+        # Arithmetic may do the work of several steps at once. A join should make one tensor.
+        if not any(_is_part(values, each) for each in (theirs if step.is_move else [pool])):
+            return step
     return None
 
 
-def _pool(sides: Sides, gap: Gap) -> NDArray[Any]:
+def _their_values(sides: Sides, gap: Gap) -> list[NDArray[Any]]:
     """All that the reference reads and makes in the gap. Narrow types have too few values."""
     reference = sides.reference
     names = (name for step in gap.theirs for name in (*step.inputs, *step.outputs))
     values = {reference.same[name] for name in names if name in reference.same}
     is_coarse = reference.half or sides.replay.model.is_quantised
     if is_coarse or sum(reference.sketches[name].size for name in values) > MOST_POOLED:
-        return np.empty(0)
-    return _magnitudes(map(reference.value, sorted(values, key=reference.flow.place)))
+        return []
+    return [_magnitudes([reference.value(n)]) for n in sorted(values, key=reference.flow.place)]
 
 
 def _magnitudes(tensors: Iterable[NDArray[Any]]) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from math import inf
 from typing import Any, NamedTuple
 
 from tensorglass.models.dataflow import GraphStep
@@ -167,13 +168,15 @@ class Prover:
     def _is_promising(self, beside: tuple[Edit, ...], edit: Edit) -> bool:
         """A quick run with no pairing: does it near the witness, or make a lacking tensor?"""
         live: dict[str, Any] = {}
+        has_new_weight = any(each.kind == "weight" for each in (*beside, edit))
+        most = inf if has_new_weight else MOST_GROWTH * self.largest
         for step in self._stale(_merged([*beside, edit])):
             inputs = [live[n] if n in live else self.replay.tracks(n).value for n in step.inputs]
             try:
                 made = run_step(step, inputs)
             except ToolkitError:
                 return False
-            is_huge = any(getattr(x, "size", 0) > MOST_GROWTH * self.largest for x in made)
+            is_huge = any(getattr(x, "size", 0) > most for x in made)
             if is_huge or len(made) != len(step.outputs):
                 return False
             live.update(zip(step.outputs, made, strict=True))

@@ -1,12 +1,12 @@
 """The small changes to what reads what: an exchange, another source, a stray or a lost step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations, product
 from typing import NamedTuple
 
-from tensorglass.models.dataflow import GraphStep
+from tensorglass.models.dataflow import Dataflow, GraphStep
 from tensorglass.models.diffing.search.edits import (
     ARITHMETIC,
     Edit,
@@ -134,39 +134,60 @@ def other_sources(window: Window) -> Iterator[Edit]:
     unused = [name for name in seen if not flow.consumers.get(name)]
     near = [name for step in window.ours for name in (*step.inputs, *step.outputs)]
     sources = [name for name in dict.fromkeys([*wanted, *unused, *near]) if name in seen]
-    options = []
-    for read in _reads(window):
-        step, shape = read.step, seen[read.name].sketch.shape
-        later = {made for each in (step, *flow.after(step.outputs)) for made in each.outputs}
-        # An operand of + - * / may be any that its like read near by, whatever its shape.
-        like = [s for s in window.ours if s.plain_op == step.plain_op and s.plain_op in ARITHMETIC]
-        shapes = {shape, *(seen[n].sketch.shape for s in like for n in s.inputs if n in seen)}
-        fitting = [n for n in sources if seen[n].sketch.shape in shapes and n not in later]
-        others = [name for name in fitting if name != read.name]
-        asked = _read_by_its_like(window, step)
-        others.sort(key=lambda name: (name not in asked, abs(flow.place(name) - flow.places[step])))
-        delay = 0 if step in window.likely else MOST_SOURCES / 2
-        options += [(k + delay, read, source) for k, source in enumerate(others[:MOST_SOURCES])]
-    options.sort(key=lambda option: option[0])
+    likely = [read for read in _reads(window) if read.step in window.likely]
+    others = [read for read in _reads(window) if read.step not in window.likely]
+    for reads in (likely, others):
+        ranked = ((read, _ranked_sources(window, read, sources)) for read in reads)
+        options = [(k, read, source) for read, found in ranked for k, source in enumerate(found)]
+        options.sort(key=lambda option: option[0])
+        for _, read, source in options:
+            calls = window.calls_like(read.step)
+            if calls[1:] and read.step is next(call for call in calls if call in window.ours):
+                patch = {call: _led_to(window, read, source, call) for call in calls}
+                yield _source_edit(window, read, source, patch)
+        for _, read, source in options:
+            for way in _rereadings(window, read):
+                patch = {s: (reading(s, dict.fromkeys(slots, source)),) for s, slots in way.items()}
+                yield _source_edit(window, read, source, patch)
 
-    def edit(read: Read, source: str, patch: Patch) -> Edit:
-        writer = flow.producers.get(read.name)
-        if writer and writer.overwrites == source:
-            reader = read.step.line.place if read.step.line else repr(read.step.name)
-            cause = f"{called(writer)} works in place, but {reader} needs the values from before it"
-            return Edit("source", writer, patch, cause, "Have it make a new tensor.")
-        cause = f"it reads {read.name!r}, where it should read {source!r}"
-        change = f"Have it read {source!r}{_others_too(read, patch)}."
-        return Edit("source", read.step, patch, cause, change)
 
-    for _, read, source in options:
-        calls = window.calls_like(read.step)
-        if calls[1:] and read.step is next(call for call in calls if call in window.ours):
-            yield edit(read, source, {call: _led_to(window, read, source, call) for call in calls})
-    for _, read, source in options:
-        for way in _rereadings(window, read):
-            patch = {s: (reading(s, dict.fromkeys(slots, source)),) for s, slots in way.items()}
-            yield edit(read, source, patch)
+def _ranked_sources(window: Window, read: Read, sources: Sequence[str]) -> list[str]:
+    """The few of `sources` that it should most likely have read."""
+    flow, seen, step = window.flow, window.seen, read.step
+    later = {made for each in (step, *flow.after(step.outputs)) for made in each.outputs}
+    # An operand of + - * / may be any that its like read near by, whatever its shape.
+    like = [s for s in window.ours if s.plain_op == step.plain_op and s.plain_op in ARITHMETIC]
+    operands = [read.name, *(name for s in like for name in s.inputs if name in seen)]
+    shapes = {seen[name].sketch.shape for name in operands}
+    asked = _read_by_its_like(window, step)
+
+    def unlikeliness(name: str) -> tuple[bool, bool, bool, int]:
+        is_used = bool(flow.consumers.get(name)) or name in flow.outputs
+        apart = abs(flow.place(name) - flow.places[step])
+        return name not in asked, is_used, _is_out_of_reach(flow, name, step), apart
+
+    fitting = (name for name in sources if seen[name].sketch.shape in shapes and name not in later)
+    return sorted((name for name in fitting if name != read.name), key=unlikeliness)[:MOST_SOURCES]
+
+
+def _is_out_of_reach(flow: Dataflow, name: str, step: GraphStep) -> bool:
+    """Whether torch code has no variable for it there: it is made later, or inside one line."""
+    producer = flow.producers.get(name)
+    if not producer or not producer.line:
+        return False
+    is_later = name in flow.varying and flow.place(name) > flow.places[step]
+    return is_later or {reader.line for reader in flow.consumers.get(name, ())} == {producer.line}
+
+
+def _source_edit(window: Window, read: Read, source: str, patch: Patch) -> Edit:
+    writer = window.flow.producers.get(read.name)
+    if writer and writer.overwrites == source:
+        reader = read.step.line.place if read.step.line else repr(read.step.name)
+        cause = f"{called(writer)} works in place, but {reader} needs the values from before it"
+        return Edit("source", writer, patch, cause, "Have it make a new tensor.")
+    cause = f"it reads {read.name!r}, where it should read {source!r}"
+    change = f"Have it read {source!r}{_others_too(read, patch)}."
+    return Edit("source", read.step, patch, cause, change)
 
 
 def _read_by_its_like(window: Window, step: GraphStep) -> set[str]:
