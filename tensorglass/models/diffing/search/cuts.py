@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tensorglass.models.dataflow import GraphStep
 from tensorglass.models.diffing.search.pairing import Partner, Seen
+from tensorglass.models.diffing.search.precision import CLIPPED
 from tensorglass.models.diffing.search.replay import Replay, Run
 from toolkit.errors import ToolkitError
 
@@ -19,6 +20,7 @@ FRONT = 400  # of the reference's unpaired steps, from the first on, among which
 BY_PLACE, BY_VALUE = 3, 1  # options for one tensor, ranked in those two ways
 FARTHEST = 5  # sources and steps by which an option's history may differ from the tensor's
 UNRELATED = 1.2  # a relative RMS error. Two unrelated tensors of one size have about 1.4
+GOOD_FIT = 0.05  # a relative RMS error, as from one healthy int8 step
 PATIENCE = 16  # steps of arithmetic in a row that gain nothing, after which a trial ends
 # A healthy tensor that is merely scaled can gain a few pairs, until the step that undoes the scale.
 ENOUGH = 8  # pairs gained
@@ -155,8 +157,12 @@ def cuts_before_outputs(sides: Sides) -> Iterator[Cut]:
     yield Cut(first, partner, first, Seen(seen.sketch, seen.floor, seen.noise, partner, 0.0), True)
 
 
-def cuts_before_loose_fits(sides: Sides) -> Iterator[Cut]:
-    """Rounding can hide what is left of a mistake, so only a tight fit clears what came before."""
+def cuts_before_loose_fits(sides: Sides, end: float) -> Iterator[Cut]:
+    """Rounding can hide what is left of a mistake, so only a tight fit clears what came before.
+
+    Only tensors that are made before the place `end` are tried.
+    """
+    place = sides.replay.flow.place
 
     def options() -> Iterator[tuple[str, Partner]]:
         tried: set[str] = set()
@@ -165,7 +171,7 @@ def cuts_before_loose_fits(sides: Sides) -> Iterator[Cut]:
                 # A loose fit may be with the wrong partner, so look on from the gap's start too.
                 gap = sides.gap([name], [seen.partner.name])
                 gap = gap._replace(theirs=sides.lacking_after(gap))
-                suspects = [other for other in sides.lone(gap.ours) if other not in tried]
+                suspects = [n for n in sides.lone(gap.ours) if n not in tried and place(n) < end]
                 tried.update(suspects)
                 yield from _options(sides, gap, suspects)
 
@@ -249,6 +255,8 @@ def _trial(sides: Sides, tensor: str, partner: Partner) -> Cut | None:
                 gains.setdefault(replay.holds(name, run.seen), name)
                 idle = 0
             if old and new:
+                if not gains and _is_loss(old, new):
+                    return None
                 has_wrong_output |= new.is_wrong_output
                 if old.fits and new.fits and old.partner == new.partner:
                     continue  # what follows reads the same as before
@@ -262,10 +270,15 @@ def _trial(sides: Sides, tensor: str, partner: Partner) -> Cut | None:
     return Cut(tensor, partner, witness, run.seen[witness], is_firm)
 
 
+def _is_loss(old: Seen, new: Seen) -> bool:
+    """Whether a good fit is spoiled. With rounding, what then follows may fit by chance."""
+    return bool(old.noise) and old.fits and old.error < GOOD_FIT and not new.fits
+
+
 def _is_gain(sides: Sides, name: str, step: GraphStep, new: Seen, forced: Partner) -> bool:
     """Whether it fits now and did not, or fits much better."""
     old, same = sides.seen[name], sides.reference.same
-    if not new.fits or not new.partner:
+    if not new.fits or not new.partner or new.error > CLIPPED:  # so loose a fit may be chance
         return False
     if old.fits:
         return new.error + new.floor < old.error / 2

@@ -38,6 +38,13 @@ class Tracks(NamedTuple):
     ordinary: Any  # with nothing swapped in
     floor: float = 0.0
 
+    def nearer(self, right: Any) -> Any:
+        """`value`, unless it is far the worse: as when a product was swapped for its biased sum."""
+        if self.perturbed is self.value:
+            return self.value
+        is_worse = distance(self.perturbed, right) < distance(self.value, right) / 2
+        return self.perturbed if is_worse else self.value
+
 
 class Replay:
     """The candidate beside the reference. `whole` fills in `seen`, on which every trial builds.
@@ -220,7 +227,7 @@ class Run:
         else:
             value = replay.pairing.values(seen.partner, fmt)
             # The partner may be only a near neighbour of the true one, so the doubt is handed on.
-            perturbed = value if seen.error < AS_GOOD_AS_EXACT else tracks.value
+            perturbed = value if seen.error < AS_GOOD_AS_EXACT else tracks.nearer(right)
         return Tracks(
             value, replay.rounded(name, perturbed, self.seed), tracks.ordinary, floor_of(fmt)
         )

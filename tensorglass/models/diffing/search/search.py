@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,13 @@ class Blame(NamedTuple):
     fix: Fix | None = None
     lead: Fix | None = None
 
+    @property
+    def place(self) -> int:
+        """Of the earliest step that it blames."""
+        flow = self.sides.replay.flow
+        edited = [flow.places[edit.step] for edit in self.fix.edits] if self.fix else []
+        return min([flow.place(self.cut.tensor), *edited])
+
 
 @dataclass(frozen=True)
 class SearchResult:
@@ -67,12 +75,10 @@ def search(replay: Replay, is_ruined: bool) -> SearchResult:
         if len(replay.excused) == MOST_EXCUSED:
             return SearchResult(None, tuple(doubts))
         replay.excused[found.tensor] = found.partner
-    if found and not found.fix and replay.model.is_quantised:
+    if found and replay.model.is_quantised:
         # Rounding may have carried the mistake through loose fits, far from where it was made.
-        earlier, place = _blame_loose_fits(sides), replay.flow.place
-        if earlier and place(earlier.cut.tensor) < place(found.cut.tensor):
-            found = earlier
-    if blame := found or _blame_loose_fits(sides):
+        found = _blame_loose_fits(sides, found.place) or found
+    if blame := found or _blame_loose_fits(sides, inf):
         return SearchResult(blame, tuple(doubts))
     return SearchResult(None, (*doubts, *_unexplained(sides)[:1]))
 
@@ -86,6 +92,11 @@ def _blame_outputs(sides: Sides, is_ruined: bool) -> Blame | Cut | None:
             return cut
         if not cut.is_firm and (not is_wrong or (proofs := proofs + 1) > MOST_PROOFS):
             continue
+        if not cut.is_firm and proofs == 1 and sides.replay.model.is_quantised:
+            # This is weak evidence and slow to disprove. There may be better, further back.
+            earlier = _blame_loose_fits(sides, sides.replay.flow.place(cut.tensor))
+            if earlier and earlier.fix:
+                return earlier
         fix = Prover(sides, cut, spares_rounding=False).fix()
         if fix and (cut.is_firm or fix.outcome.is_whole):
             return Blame(sides, cut, fix.outcome, fix)
@@ -95,9 +106,9 @@ def _blame_outputs(sides: Sides, is_ruined: bool) -> Blame | Cut | None:
     return None
 
 
-def _blame_loose_fits(sides: Sides) -> Blame | None:
+def _blame_loose_fits(sides: Sides, end: float) -> Blame | None:
     """That takes a proof, or in a quantised model an error beyond what clipping could make."""
-    firm = (cut for cut in cuts_before_loose_fits(sides) if cut.is_firm)
+    firm = (cut for cut in cuts_before_loose_fits(sides, end) if cut.is_firm)
     wrong = (cut for cut in firm if measured(sides.replay, cut, False).is_wrong)
     for cut in islice(wrong, MOST_PROOFS):
         if fix := Prover(sides, cut, spares_rounding=True).fix():
