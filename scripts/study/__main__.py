@@ -3,7 +3,7 @@
     python scripts/study FOLDER [--seed 16] [--models minilm dinov2] [--torch]
 
 It needs torch, transformers and onnxscript, and downloads about 400 MB. FOLDER keeps the
-conversions. Each case is fused or not, and renamed or not, at random. Seeds 0 to 14 were used
+conversions. Each case is fused or not, and renamed or not, at random. Seeds 0 to 15 were used
 to build the search, so judge it on others.
 """
 

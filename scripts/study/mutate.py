@@ -1,10 +1,10 @@
 """Changes one random node or line of a real model, and counts how often `tk.diff` places it.
 
-    python scripts/study/mutate.py FOLDER [--seed 103] [--count 40] [--models whisper llama]
+    python scripts/study/mutate.py FOLDER [--seed 120] [--count 40] [--models whisper llama]
 
 It needs torch, transformers and onnxscript, and downloads about 900 MB. FOLDER keeps the exports
 and each case's result, so a run that is stopped goes on where it was. Delete results.jsonl after a
-change to the search. Seeds up to 102 were used to build it, and DETR was not.
+change to the search. Seeds up to 119 were used to build it, so judge it on others.
 """
 
 import argparse
@@ -37,7 +37,8 @@ from toolkit.tables import text_table
 MATTERS = 1e-3  # a relative RMS error of some output. A smaller change is drawn again
 FIXED = 1e-4  # the same, after a change that fixes the model
 PLACED = ("proved", "named")
-MUTATED = (*PLACED, "other fix", "among the suspects", "misplaced", "not found", "false proof")
+NOT_PLACED = ("other fix", "among the suspects", "misplaced", "not found", "false proof")
+MUTATED = PLACED + NOT_PLACED
 HEALTHY = ("cleared", "cannot tell", "accused")
 CONVERSIONS = [("float32", True), ("float16", False), ("int8", False)]  # and whether fused
 
@@ -224,7 +225,7 @@ def main(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seed", type=int, default=103)
+    parser.add_argument("--seed", type=int, default=120)
     parser.add_argument("--count", type=int, default=42, help="mutants of each model")
     parser.add_argument("--models", nargs="+", default=[*exports.MODELS, "llama"])
     parser.add_argument("--only", nargs="+", type=int, help="show these cases in full")

@@ -216,7 +216,9 @@ def _blame_sentences(first: First) -> list[str]:
         there = f", which the reference makes in the submodule {first.reference!r}"
     elif not first.is_module and first.reference != first.tensor:
         there = f", which should be the reference's {first.reference!r}"
-    wrong = f"The first wrong tensor is {first.tensor!r}{there}."
+    is_span = not first.proved and len(first.suspects) > 1
+    which = "tensor that is known to be wrong" if is_span else "wrong tensor"
+    wrong = f"The first {which} is {first.tensor!r}{there}."
     later = "the outputs still differ, so fix this and compare again"
     if not first.proved:
         tried = "the outputs fit" if first.is_only else later

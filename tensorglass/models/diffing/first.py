@@ -116,9 +116,12 @@ def first_of(blame: Blame) -> First:
             )
     else:
         suspects = _suspects(sides, gap) or [flow.origin(tensor)]
-        step = first_foreign(sides, sides.gap([tensor], [partner.name])) or suspects[-1]
+        foreign = first_foreign(sides, sides.gap([tensor], [partner.name]))
+        step = foreign or suspects[-1]
         explanation = _explained(expected, got, allowed)
-        cause, change = "", _suspicion(blame, gap, suspects, step, explanation)
+        cause, change = "", _suspicion(blame, gap, step, explanation)
+        if foreign and suspects[1:] and not blame.lead:
+            change = f"{_where_to_begin(foreign)} {change}"
     producer = reference.flow.producers.get(partner.name)
     is_module = not any(each.node for each in reference.flow.steps)
     blamed = [*suspects, *(edit.donor for edit in edits if edit.kind == "lost" and edit.donor)]
@@ -279,28 +282,28 @@ def _layout_of(sides: Sides, step: GraphStep) -> str:
     return seen.partner.layout.what if seen and seen.partner and seen.partner.layout else ""
 
 
-def _suspicion(
-    blame: Blame,
-    gap: Gap,
-    suspects: Sequence[GraphStep],
-    likeliest: GraphStep,
-    explanation: Explanation,
-) -> str:
-    """Where to look first, from the best evidence that there is."""
+def _where_to_begin(foreign: GraphStep) -> str:
+    place = f"{foreign.line.place} `{foreign.line.text}`" if foreign.line else repr(foreign.name)
+    return (
+        f"Look first at {place.removesuffix(' ``')}, and at what it reads. It is the first of "
+        "these steps whose values were not found in the reference."
+    )
+
+
+def _suspicion(blame: Blame, gap: Gap, step: GraphStep, explanation: Explanation) -> str:
+    """What may be wrong, given that `step` is the likeliest suspect."""
     if blame.lead:
         edit = blame.lead.edits[0]
         place = edit.step.line or edit.step.name
         return f"Suspect {place} first: {_cause(edit)}. Changing that helped, but not enough."
-    earlier = suspects[: suspects.index(likeliest)]
-    if any(not step.is_move and not _layout_of(blame.sides, step) for step in earlier):
-        return (
-            f"Suspect {likeliest.line or likeliest.name} first, or what it reads. It makes the "
-            "first values that the reference does not have, even as a part of some tensor."
-        )
-    for step in suspects:
-        if layout := _layout_of(blame.sides, step):
+    flow = blame.sides.replay.flow
+    moves = flow.before(step.inputs, lambda name: not flow.producers[name].is_move)
+    read = {name for each in (step, *moves) for name in each.inputs}
+    for other in gap.ours:
+        is_near = other is step or not read.isdisjoint(other.outputs)
+        if is_near and (layout := _layout_of(blame.sides, other)):
             return (
-                f"{step.name!r} holds the reference's values, but {layout}. Nothing later agrees "
+                f"{other.name!r} holds the reference's values, but {layout}. Nothing later agrees "
                 "again, so suspect that move, or the steps that should allow for it."
             )
     if fix := explanation.fix_for("got"):

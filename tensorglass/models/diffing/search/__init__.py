@@ -9,6 +9,7 @@ There are three moves, and none knows of any particular mistake.
    given the reference's values (cuts.py).
 3. Edit. Try small changes to the steps around it, taken from the reference's side (window.py,
    edits.py, weights.py, rewiring.py), and keep the one that makes the next pair agree (proof.py).
+   Where the two use other algebra, parts.py says where to look, and guesses.py what to try.
 
 Read search.py first: it has the main loop. The modules are private.
 """
