@@ -77,7 +77,7 @@ def rearranged_weights(window: Window) -> Iterator[Edit]:
     """A port may join several weights, or put the two halves of each head side by side."""
     if window.model.is_quantised:
         return
-    for step in filter(lambda step: window.sides.lone([step]), window.ours):
+    for step in window.ours:
         for slot, name in enumerate(step.inputs):
             if name not in window.model.weights or not _is_layer(got := window.our_weight(name)):
                 continue
@@ -113,7 +113,7 @@ def _recipes(window: Window, like: NDArray[Any]) -> Iterator[_Recipe]:
 
 def _joins(window: Window, like: NDArray[Any]) -> Iterator[tuple[tuple[str, ...], int]]:
     """The reference's weights that together are as large as `like`, and the axis to join on."""
-    read = (name for step in window.gap.theirs for name in step.inputs)
+    read = (name for step in window.theirs for name in step.inputs)
     names = [name for name in dict.fromkeys(read) if name in window.reference.record.weights]
     layers = {name: x for name in names[:MOST_WEIGHTS] if _is_layer(x := window.their_weight(name))}
     shapes = {name: x.shape for name, x in layers.items() if x.ndim == like.ndim}
@@ -126,7 +126,7 @@ def _joins(window: Window, like: NDArray[Any]) -> Iterator[tuple[tuple[str, ...]
 
 def _interleavings(window: Window, length: int) -> Iterator[tuple[NDArray[np.intp], str]]:
     """Orders of `length` rows. A head is as wide as the last axis of some tensor near by."""
-    made = (window.reference.sketches.get(n) for step in window.gap.theirs for n in step.outputs)
+    made = (window.reference.sketches.get(n) for step in window.theirs for n in step.outputs)
     widths = {length, *(sketch.shape[-1] for sketch in made if sketch and sketch.shape)}
     for width in sorted(widths, reverse=True):
         if width > 2 and width % 2 == 0 and length % width == 0:

@@ -129,11 +129,16 @@ class Prover:
                     yield trial
                 elif kind in OWN_STEPS:
                     helpful.append((trial, kind))
-        if helpful and not has_passed:
-            first, its_kind = min(helpful, key=lambda found: found[0].left)
-            for kind in dict.fromkeys([its_kind, *OWN_STEPS]):
-                trials = self._ranked(kind(self.window), first.edits)
-                yield from (trial for trial in trials if trial.passes)
+        if has_passed or not helpful:
+            return
+        helpful.sort(key=lambda found: found[0].left)
+        first, its_kind = helpful[0]
+        pairs = [(first, kind) for kind in dict.fromkeys([its_kind, *OWN_STEPS])]
+        # A conversion that lays one weight out wrongly does the same to its neighbour.
+        laid_out = [found for found in helpful[1:] if found[1] is guesses.rearranged_weights]
+        for first, kind in [*laid_out[:1], *pairs]:
+            trials = self._ranked(kind(self.window), first.edits)
+            yield from (trial for trial in trials if trial.passes)
 
     def _ranked(self, proposed: Iterable[Edit], beside: tuple[Edit, ...]) -> Iterator[_Trial]:
         """Those that pass or help, the best first. One that leaves nothing over need not wait."""
@@ -183,7 +188,8 @@ class Prover:
         got = live.get(self.cut.witness)
         if got is not None and is_numeric(got) and distance(got, self.right) < NEARER * self.wrong:
             return True
-        own = (live.get(name) for name in edit.step.outputs if name in self.ours)
+        # With a weight of zeros or ones, a step's wrong result has a partner.
+        own = (live.get(n) for n in edit.step.outputs if has_new_weight or n in self.ours)
         return not beside and any(is_numeric(x) and self._is_lacking(x) for x in own)
 
     def _is_lacking(self, value: Any) -> bool:
@@ -212,7 +218,9 @@ class Prover:
         lacking = self.lacking - {replay.holds(name, run.seen) for name in run.seen}
         # An edit after the cut may only make up for it, and then the cut's partner is never made.
         wanted = replay.reference.same[self.cut.partner.name]
-        passes &= wanted not in lacking or wanted in map(replay.holds, self.ours)
+        now = run.seen.get(self.cut.tensor)
+        is_moved = bool(now and now.partner and now.partner.layout)  # it may pair with any order
+        passes &= is_moved or wanted not in lacking or wanted in map(replay.holds, self.ours)
         return _Trial(made, passes, len(still_lone) + len(lacking))
 
     def _stale(self, patch: Patch) -> list[GraphStep]:

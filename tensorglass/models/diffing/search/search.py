@@ -108,13 +108,21 @@ def _blame_outputs(sides: Sides, is_ruined: bool) -> Blame | Cut | None:
 
 def _blame_loose_fits(sides: Sides, end: float) -> Blame | None:
     """That takes a proof, or in a quantised model an error beyond what clipping could make."""
-    firm = (cut for cut in cuts_before_loose_fits(sides, end) if cut.is_firm)
-    wrong = (cut for cut in firm if measured(sides.replay, cut, False).is_wrong)
-    for cut in islice(wrong, MOST_PROOFS):
+    replay, proofs = sides.replay, 0
+    explained: set[str] = set()  # by rounding, against some partner. A worse one does not count
+    for cut in (cut for cut in cuts_before_loose_fits(sides, end) if cut.is_firm):
+        found = measured(replay, cut, False)
+        is_far = replay.model.is_quantised and found.error > CLIPPED
+        if not found.is_wrong:
+            explained.add(cut.tensor)
+        if not (found.is_wrong or is_far):
+            continue
         if fix := Prover(sides, cut, spares_rounding=True).fix():
             return Blame(sides, cut, fix.outcome, fix)
-        if sides.replay.model.is_quantised and measured(sides.replay, cut, False).error > CLIPPED:
+        if is_far and cut.tensor not in explained:
             return Blame(sides, cut, outcome_of(sides, {}, {cut.tensor: cut.partner}))
+        if (proofs := proofs + 1) == MOST_PROOFS:
+            break
     return None
 
 
