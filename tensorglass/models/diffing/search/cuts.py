@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tensorglass.models.dataflow import GraphStep
 from tensorglass.models.diffing.search.pairing import Partner, Seen
-from tensorglass.models.diffing.search.precision import CLIPPED
+from tensorglass.models.diffing.search.precision import CLIPPED, FLOOR
 from tensorglass.models.diffing.search.replay import Replay, Run
 from toolkit.errors import ToolkitError
 
@@ -43,6 +43,16 @@ class Gap(NamedTuple):
     theirs: list[GraphStep]
 
 
+def is_idle(step: GraphStep, seen: Mapping[str, Seen]) -> bool:
+    """Whether its arithmetic gives back one of its inputs, as `x * 1` and `x + 0` do."""
+    made = seen.get(step.outputs[0])
+    if step.is_move or not made:
+        return False
+    read = (seen[name].sketch for name in step.inputs if name in seen)
+    alike = (sketch for sketch in read if sketch.size == made.sketch.size)
+    return any(made.sketch.distances(sketch.sample) <= FLOOR for sketch in alike)
+
+
 def vouched(replay: Replay, seen: Mapping[str, Seen]) -> set[str]:
     """The tensors from which a later one that fits tightly was computed.
 
@@ -57,7 +67,8 @@ def vouched(replay: Replay, seen: Mapping[str, Seen]) -> set[str]:
     found: set[str] = set()
     for step in reversed(replay.flow.steps):
         made = [seen.get(name) for name in step.outputs]
-        agrees = not step.only_moves_one and not tight.isdisjoint(step.outputs)
+        is_tight = not step.only_moves_one and not tight.isdisjoint(step.outputs)
+        agrees = is_tight and not is_idle(step, seen)
         is_passed_on = all(
             not x or not x.fits or (x.is_telling and step.only_moves_one) for x in made
         )
@@ -91,7 +102,9 @@ class Sides:
         flow, reference = self.replay.flow, self.reference
 
         def we_have(name: str) -> bool:
-            return name not in ours and (self.agrees(name) or name in self.replay.model.weights)
+            if name in ours or self._hides_branch(flow.producers[name]):
+                return False
+            return self.agrees(name) or name in self.replay.model.weights
 
         def they_have(name: str) -> bool:
             is_held = reference.same.get(name) in self.held
@@ -101,6 +114,10 @@ class Sides:
             flow.ordered(flow.before(ours, we_have)),
             reference.flow.ordered(reference.flow.before(theirs, they_have)),
         )
+
+    def _hides_branch(self, step: GraphStep) -> bool:
+        """`x + branch` agrees with the reference's `x`, if a mistake has made the branch zero."""
+        return bool(self.lone_among(step.inputs)) and is_idle(step, self.seen)
 
     def lacking_after(self, gap: Gap) -> list[GraphStep]:
         """The gap's steps in the reference, and others with no partner that follow its start."""
@@ -190,6 +207,7 @@ def _options(sides: Sides, gap: Gap, suspects: Sequence[str]) -> Iterator[tuple[
     theirs = _ancestries(front, {name: reference.same.get(name) for name in _read(front)})
     lacking = [name for name in theirs if name in reference.sketches]
     for tensor in suspects:
+        yield from ((tensor, partner) for partner in _if_stray(sides, tensor))
         sketch, op = sides.seen[tensor].sketch, replay.flow.origin(tensor).plain_op
         values, depth = ours[tensor]
         ranks, distances = {}, {}
@@ -211,6 +229,15 @@ def _options(sides: Sides, gap: Gap, suspects: Sequence[str]) -> Iterator[tuple[
                 layouts = replay.pairing.layouts.guesses(shape, sketch.shape)
                 ways = [*(Partner(name, sketch.shape, way) for way in (None, *layouts)), *ways]
             yield from ((tensor, way) for way in dict.fromkeys(ways))
+
+
+def _if_stray(sides: Sides, tensor: str) -> list[Partner]:
+    """What it would hold without its step, if that is a function of one tensor which agrees."""
+    read, *others = sides.replay.flow.producers[tensor].inputs or ("",)
+    if others or sides.replay.model.is_quantised or not sides.agrees(read):
+        return []
+    partner = sides.seen[read].partner
+    return [partner] if partner and partner.shape == sides.seen[tensor].sketch.shape else []
 
 
 def _read(steps: Iterable[GraphStep]) -> list[str]:

@@ -28,8 +28,8 @@ def first_foreign(sides: Sides, gap: Gap) -> GraphStep | None:
     replay, theirs = sides.replay, _their_values(sides, gap)
     pool = _magnitudes(theirs)
     for name in sides.lone(step for step in gap.ours if not step.only_moves_one):
-        if sides.is_table(name) or name in sides.vouched or replay.fits(name):
-            continue  # one that fits does so in another layout
+        if name in sides.vouched or replay.fits(name):  # it may fit in another layout
+            continue
         step, values = replay.flow.origin(name), _magnitudes([replay.tracks(name).value])
         # Arithmetic may do the work of several steps at once. A join should make one tensor.
         if not any(_is_part(values, each) for each in (theirs if step.is_move else [pool])):

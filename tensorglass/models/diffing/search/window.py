@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorglass.models.capture import format_in
 from tensorglass.models.dataflow import GraphStep
-from tensorglass.models.diffing.search.cuts import Cut, Sides
+from tensorglass.models.diffing.search.cuts import Cut, Sides, is_idle
 from tensorglass.models.diffing.search.pairing import in_format
 from tensorglass.models.diffing.search.parts import first_foreign
 from tensorglass.models.diffing.search.reference import Sketch, is_numeric
@@ -60,9 +60,8 @@ class Window:
         """Unless it computes, from tensors that agree, just what the reference reads here."""
         made = [self.seen.get(n) for n in step.outputs if self.replay.holds(n) in self._wanted]
         is_firm = any(x and x.is_telling and x.partner and not x.partner.layout for x in made)
-        read = set(map(self.replay.holds, step.inputs)) - {None}
-        is_idle = step.is_move or self.replay.holds(step.outputs[0]) in read  # such as `x * 1`
-        return is_idle or not is_firm or bool(self.sides.lone_among(step.inputs))
+        computes = not step.is_move and not is_idle(step, self.seen)
+        return not computes or not is_firm or bool(self.sides.lone_among(step.inputs))
 
     def holders(self, theirs: str) -> list[str]:
         """The candidate's tensors that hold this one of the reference's, the likest first."""
