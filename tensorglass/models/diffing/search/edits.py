@@ -152,7 +152,9 @@ def other_steps(window: Window) -> Iterator[Edit]:
     """The donor whole, with its own weights."""
     for step, donor in _like_steps(window):
         has_no_weights = len(step.inputs) == len(donor.inputs) == len(window.computed(step))
-        if has_no_weights or step.is_carrier or donor.is_carrier:
+        # Arithmetic in the place of a move is better told as a step that was lost.
+        is_unlike = step.is_move and not donor.is_move
+        if has_no_weights or is_unlike or step.is_carrier or donor.is_carrier:
             continue
         ours, theirs = described(step, window.model), described(donor, window.reference.record)
         cause = f"it is {ours}, where the reference has {theirs}"

@@ -157,9 +157,9 @@ def _ranked_sources(window: Window, read: Read, sources: Sequence[str]) -> list[
     later = {made for each in (step, *flow.after(step.outputs)) for made in each.outputs}
     # An operand of + - * / may be any that its like read near by, whatever its shape.
     like = [s for s in window.ours if s.plain_op == step.plain_op and s.plain_op in ARITHMETIC]
-    operands = [read.name, *(name for s in like for name in s.inputs if name in seen)]
-    shapes = {seen[name].sketch.shape for name in operands}
     asked = _read_by_its_like(window, step)
+    operands = [*(name for s in like for name in s.inputs if name in seen), *(asked if like else ())]
+    shapes = {seen[name].sketch.shape for name in (read.name, *operands)}
 
     def unlikeliness(name: str) -> tuple[bool, bool, bool, int]:
         is_used = bool(flow.consumers.get(name)) or name in flow.outputs
