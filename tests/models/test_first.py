@@ -289,3 +289,25 @@ def test_a_quantiser_is_not_blamed_for_what_it_was_given():
     )
     found = tk.diff(parse(text % (0.5, "d = Mul(t, k)")), parse(text % (1, quantised)))
     assert found.first.node == "h" and "where the reference has 0.5" in found.verdict
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_of_two_fixes_the_one_at_the_first_wrong_step_is_given(tmp_path):
+    """Having the Add before it read x1 would fix the sum too."""
+    block = """p{k} = MatMul(x{k}, w{k}) a{k} = Add(p{k}, b{k}) s{k} = Add(a{k}, x{k})
+        n{k} = LayerNormalization(s{k}, gain) x{next} = Relu(n{k}) """
+
+    def network(old="", new=""):
+        body = "".join(block.format(k=k, next=k + 1) for k in range(3)).replace(old, new)
+        model = parse(f"g (float[2,10,32] x0) => (float[2,10,32] x3) {{{body}}}")
+        random, weights = np.random.default_rng(0), {"gain": np.ones(32)}
+        for k in range(3):
+            weights |= {f"w{k}": random.normal(0, 1, (32, 32)), f"b{k}": random.normal(0, 0.7, 32)}
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(w.astype("f4"), n) for n, w in weights.items()
+        )
+        return model
+
+    candidate = converted(network("Add(a1, x1)", "Add(a1, p1)"), "int8", tmp_path)
+    first = tk.diff(network(), candidate, FEEDS).first
+    assert first.node == "_s1" and first.proved and "should read '_x1'" in first.cause

@@ -233,10 +233,10 @@ def _options(sides: Sides, gap: Gap, suspects: Sequence[str]) -> Iterator[tuple[
 
 def _if_stray(sides: Sides, tensor: str) -> list[Partner]:
     """What it would hold without its step, if that is a function of one tensor which agrees."""
-    read, *others = sides.replay.flow.producers[tensor].inputs or ("",)
-    if others or sides.replay.model.is_quantised or not sides.agrees(read):
+    read = sides.replay.flow.producers[tensor].inputs
+    if len(read) != 1 or sides.replay.model.is_quantised or not sides.agrees(read[0]):
         return []
-    partner = sides.seen[read].partner
+    partner = sides.seen[read[0]].partner
     return [partner] if partner and partner.shape == sides.seen[tensor].sketch.shape else []
 
 

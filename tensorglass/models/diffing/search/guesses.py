@@ -20,14 +20,16 @@ from tensorglass.models.diffing.search.window import Window
 from tensorglass.models.diffing.step_text import called
 
 LARGEST_NUMBER = 4096  # that is changed. As a count, a larger one could use up the memory
-LARGEST_WEIGHT = 1 << 25  # elements, of one that is rearranged. Each way takes a copy
+LARGEST_WEIGHT = 1 << 24  # elements, of one that is rearranged. Each way takes a copy
 MOST_WEIGHTS, MOST_JOINED = 12, 3  # of the reference's, that are looked at and that make one
 
 
 def other_numbers(window: Window) -> Iterator[Edit]:
     """In a torch call, a whole number is one more or less, or two of them are exchanged."""
     for step in window.ours:
-        if not hasattr(step.run, "with_arguments") or window.computed(step) != list(step.inputs):
+        is_torch_call = hasattr(step.run, "with_arguments")
+        has_weights = window.computed(step) != list(step.inputs)
+        if has_weights or not is_torch_call:
             continue
         for changes in _changed_arguments(step.attributes):
             new = called(_with_arguments(changes, step)[0])
@@ -88,7 +90,9 @@ def rearranged_weights(window: Window) -> Iterator[Edit]:
                 (new,) = stored(name, value)
                 patch = {step: (new, reading(step, {slot: new.outputs[0]}))}
                 cause = f"its weight {window.flow.source(name)!r} is not the reference's {words}"
-                yield Edit("weight", step, patch, cause, "Give it those values.", None, (value, got))
+                yield Edit(
+                    "weight", step, patch, cause, "Give it those values.", None, (value, got)
+                )
 
 
 def _is_layer(weight: Any) -> bool:

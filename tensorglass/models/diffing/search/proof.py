@@ -120,7 +120,7 @@ class Prover:
         return best
 
     def _passing(self) -> Iterator[_Trial]:
-        """Single edits, kind by kind. If none will do, each beside the one that helped most."""
+        """Single edits, kind by kind. If none will do, each beside one that helped most."""
         helpful, has_passed = [], False
         for kind in (*OWN_STEPS, *BORROWED_STEPS):
             for trial in self._ranked(kind(self.window), ()):
@@ -129,7 +129,7 @@ class Prover:
                     yield trial
                 elif kind in OWN_STEPS:
                     helpful.append((trial, kind))
-        if has_passed or not helpful:
+        if has_passed or not helpful or not self.cut.is_firm:  # pairs take the most time
             return
         helpful.sort(key=lambda found: found[0].left)
         first, its_kind = helpful[0]

@@ -158,7 +158,10 @@ def _ranked_sources(window: Window, read: Read, sources: Sequence[str]) -> list[
     # An operand of + - * / may be any that its like read near by, whatever its shape.
     like = [s for s in window.ours if s.plain_op == step.plain_op and s.plain_op in ARITHMETIC]
     asked = _read_by_its_like(window, step)
-    operands = [*(name for s in like for name in s.inputs if name in seen), *(asked if like else ())]
+    operands = [
+        *(name for s in like for name in s.inputs if name in seen),
+        *(asked if like else ()),
+    ]
     shapes = {seen[name].sketch.shape for name in (read.name, *operands)}
 
     def unlikeliness(name: str) -> tuple[bool, bool, bool, int]:

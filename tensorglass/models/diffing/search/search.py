@@ -1,7 +1,6 @@
 """The search itself: pair the tensors, find a cut, check it, and prove an edit."""
 
 from dataclasses import dataclass
-from itertools import islice
 from math import inf
 from typing import NamedTuple
 
