@@ -115,3 +115,16 @@ def test_a_lost_factor_is_proved_beside_a_mask_that_the_reference_builds_otherwi
 
     first = tk.diff(fused, port, X[None] / 4).first
     assert first.proved and "Insert mul(other=0.125)" in first.change
+
+
+def test_the_span_of_a_lost_block_begins_where_it_was_lost():
+    def norm(x, gain):
+        return x * x.pow(2).mean(-1, keepdim=True).rsqrt() * gain
+
+    def whole(x):
+        h = linear(x, Q)
+        h = h + linear(silu(linear(norm(h, K[0]), GATE)), UP.T)
+        return linear(norm(h, K[1]), K).tanh()
+
+    first = tk.diff(whole, lambda x: linear(norm(linear(x, Q), K[1]), K).tanh(), X).first
+    assert not first.proved and first.suspects[0].startswith("pow") and "somewhere" in str(first)

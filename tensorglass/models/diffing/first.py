@@ -18,6 +18,7 @@ from tensorglass.models.diffing.search.parts import first_foreign
 from tensorglass.models.diffing.search.precision import distance
 from tensorglass.models.diffing.search.proof import outcome_of, own_value
 from tensorglass.models.diffing.search.search import Blame
+from tensorglass.models.diffing.search.window import MOST_BEHIND
 from tensorglass.models.diffing.side_by_side import Row, agreeing, lined_up
 from tensorglass.models.diffing.step_text import called
 from toolkit.errors import counted
@@ -116,8 +117,12 @@ def first_of(blame: Blame) -> First:
             )
     else:
         suspects = _suspects(sides, gap) or [flow.origin(tensor)]
+        step = suspects[-1]
+        if passed := _passed_over(sides, gap):
+            suspects = flow.ordered({*passed, *suspects})
+            gap = gap._replace(ours=flow.ordered({*passed, *gap.ours}))
         foreign = first_foreign(sides, sides.gap([tensor], [partner.name]))
-        step = foreign or suspects[-1]
+        step = foreign or step
         explanation = _explained(expected, got, allowed)
         cause, change = "", _suspicion(blame, gap, step, explanation)
         if foreign and suspects[1:] and not blame.lead:
@@ -229,6 +234,24 @@ def _suspects(sides: Sides, gap: Gap) -> list[GraphStep]:
     """The steps whose results do not agree. An integer product stands for its scaling too."""
     origins = map(sides.replay.flow.origin, sides.lone(gap.ours))
     return [step for step in origins if not step.is_carrier or step is gap.ours[-1]]
+
+
+def _passed_over(sides: Sides, gap: Gap) -> list[GraphStep]:
+    """Steps that agree, but come after a tensor from which the reference's longer side goes on.
+
+    If a whole block is lost, the norm that follows it agrees at first with the block's own.
+    """
+    replay, flow = sides.replay, sides.replay.flow
+    if len(gap.theirs) <= len(gap.ours):
+        return []
+    read = [name for step in gap.ours for name in step.inputs]
+    wanted = {sides.reference.same.get(name) for step in gap.theirs for name in step.inputs}
+    wanted -= {None, *map(replay.holds, read)}
+    earlier = flow.before(read)
+    made = (name for step in earlier for name in step.outputs)
+    starts = [name for name in (*flow.inputs, *made) if replay.holds(name) in wanted]
+    passed = earlier & flow.after([max(starts, key=flow.place)]) if starts else set()
+    return flow.ordered(passed) if len(passed) <= MOST_BEHIND else []
 
 
 def _joined(
