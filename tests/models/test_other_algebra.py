@@ -128,3 +128,9 @@ def test_the_span_of_a_lost_block_begins_where_it_was_lost():
 
     first = tk.diff(whole, lambda x: linear(norm(linear(x, Q), K[1]), K).tanh(), X).first
     assert not first.proved and first.suspects[0].startswith("pow") and "somewhere" in str(first)
+
+
+def test_no_change_is_advised_that_makes_a_step_read_its_own_result(tmp_path):
+    """Exchanging the results of `**` and `1 /` gives the right angles, but only on old values."""
+    first = compared(tmp_path, "None] * speeds", "None] / speeds").first
+    assert first.proved and "exchanged" not in first.cause

@@ -5,7 +5,7 @@ from itertools import islice
 from math import inf
 from typing import Any, NamedTuple
 
-from tensorglass.models.dataflow import GraphStep
+from tensorglass.models.dataflow import Dataflow, GraphStep
 from tensorglass.models.diffing.search import edits, guesses, rewiring
 from tensorglass.models.diffing.search.cuts import Cut, Sides
 from tensorglass.models.diffing.search.edits import Edit, Patch
@@ -221,6 +221,8 @@ class Prover:
         now = run.seen.get(self.cut.tensor)
         is_moved = bool(now and now.partner and now.partner.layout)  # it may pair with any order
         passes &= is_moved or wanted not in lacking or wanted in map(replay.holds, self.ours)
+        if passes and _makes_loop(replay.flow, _merged(made)):
+            return None
         return _Trial(made, passes, len(still_lone) + len(lacking))
 
     def _stale(self, patch: Patch) -> list[GraphStep]:
@@ -232,6 +234,16 @@ class Prover:
                 changed.update(step.outputs)
                 stale.append(step)
         return _patched(stale, patch)
+
+
+def _makes_loop(flow: Dataflow, patch: Patch) -> bool:
+    """Whether a step would read what comes of its own result. A trial would use the old values."""
+    for step, new in patch.items():
+        if added := {name for each in new for name in each.inputs} - set(step.inputs):
+            later = (step, *flow.after(step.outputs))
+            if any(not added.isdisjoint(each.outputs) for each in later):
+                return True
+    return False
 
 
 def _merged(made: Sequence[Edit]) -> dict[GraphStep, tuple[GraphStep, ...]]:
