@@ -13,7 +13,7 @@ from tensorglass.models.diffing.first import First
 from tensorglass.models.diffing.mending import with_outputs, write_new
 from toolkit.errors import refusal
 from toolkit.inference.onnx_files import OnnxFile
-from toolkit.tables import Document, Report, Table
+from toolkit.tables import Document, Excerpt, Report, Table
 
 NOTICEABLE = 1e-3  # a relative RMS error, well under int8's own rounding
 
@@ -27,14 +27,6 @@ class Pair(NamedTuple):
     error: float
     own_error: float
     layout: str = ""  # how the candidate's lies, if it holds the same values in another order
-
-
-@dataclass(frozen=True, repr=False)
-class _Details(Report):
-    parts: Document
-
-    def document(self) -> Document:
-        return self.parts
 
 
 @dataclass(frozen=True, repr=False)
@@ -178,7 +170,7 @@ class Diff(Match):
         headings, rows = self.table()
         gaps = ["" if gap is None else f"{gap:.3g}" for gap in self.differences]
         rows = [(*row, gap) for row, gap in zip(rows, gaps, strict=True)]
-        return _Details([*self.notes, Table((*headings, "largest difference"), rows), *code])
+        return Excerpt([*self.notes, Table((*headings, "largest difference"), rows), *code])
 
     def as_dict(self) -> dict[str, Any]:
         return {
