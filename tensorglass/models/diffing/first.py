@@ -111,8 +111,9 @@ def first_of(blame: Blame) -> First:
         explanation = _explained(expected, got, allowed)
         cause, change = _proved_words(edits, explanation)
         if unchecked := _unchecked_before(blame, step):
+            steps = f"{len(unchecked)} steps" if unchecked[1:] else "step"
             change += (
-                f" The reference has nothing like the {counted(len(unchecked), 'step')} before it"
+                f" The reference has nothing like the {steps} before it"
                 f"{_extent(unchecked)}, so this may only make up for a mistake there."
             )
     else:
