@@ -33,6 +33,7 @@ OWN_STEPS = (
 BORROWED_STEPS = edits.other_steps, rewiring.lost_steps
 MOST_OF_A_KIND = 4000  # steps that are run, to try the edits of one kind
 MOST_RUNS = 4  # to the end of the model, to choose among the edits that were proved
+MOST_LAID_OUT = 4  # rebuilt weights that get a second. Alone, Q's and K's help alike in both places
 NEARER = 0.8  # of the witness's error. An edit that leaves more is not worth a careful run
 MOST_GROWTH = 16  # times the window's largest tensor. Past that, an edit has broadcast by mistake
 
@@ -136,7 +137,7 @@ class Prover:
         pairs = [(first, kind) for kind in dict.fromkeys([its_kind, *OWN_STEPS])]
         # A conversion that lays one weight out wrongly does the same to its neighbour.
         laid_out = [found for found in helpful[1:] if found[1] is guesses.rearranged_weights]
-        for first, kind in [*laid_out[:1], *pairs]:
+        for first, kind in [*laid_out[:MOST_LAID_OUT], *pairs]:
             trials = self._ranked(kind(self.window), first.edits)
             yield from (trial for trial in trials if trial.passes)
 
