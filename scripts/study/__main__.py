@@ -1,9 +1,9 @@
 """Plants mistakes in real models, and counts how many `tk.diff` places exactly.
 
-    python scripts/study FOLDER [--seed 17] [--models minilm dinov2] [--torch]
+    python scripts/study FOLDER [--seed 18] [--models minilm dinov2] [--torch]
 
 It needs torch, transformers and onnxscript, and downloads about 400 MB. FOLDER keeps the
-conversions. Each case is fused or not, and renamed or not, at random. Seeds 0 to 16 were used
+conversions. Each case is fused or not, and renamed or not, at random. Seeds 0 to 17 were used
 to build the search, so judge it on others.
 """
 
@@ -78,7 +78,7 @@ def cases(options: argparse.Namespace, model: str, precision: str) -> Iterator[s
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seed", type=int, default=17)
+    parser.add_argument("--seed", type=int, default=18)
     parser.add_argument("--models", nargs="+", default=list(conversions.MODULES))
     parser.add_argument("--precisions", nargs="+", default=conversions.PRECISIONS)
     parser.add_argument("--mistakes", nargs="+")

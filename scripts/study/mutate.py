@@ -1,10 +1,10 @@
 """Changes one random node or line of a real model, and counts how often `tk.diff` places it.
 
-    python scripts/study/mutate.py FOLDER [--seed 121] [--count 40] [--models whisper llama]
+    python scripts/study/mutate.py FOLDER [--seed 122] [--count 40] [--models whisper llama]
 
 It needs torch, transformers and onnxscript, and downloads about 900 MB. FOLDER keeps the exports
 and each case's result, so a run that is stopped goes on where it was. Delete results.jsonl after a
-change to the search. Seeds up to 120 were used to build it, so judge it on others.
+change to the search. Seeds up to 121 were used to build it, so judge it on others.
 """
 
 import argparse
@@ -228,7 +228,7 @@ def main(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seed", type=int, default=121)
+    parser.add_argument("--seed", type=int, default=122)
     parser.add_argument("--count", type=int, default=42, help="mutants of each model")
     parser.add_argument("--models", nargs="+", default=[*exports.MODELS, "llama"])
     parser.add_argument("--only", nargs="+", type=int, help="show these cases in full")
