@@ -28,6 +28,11 @@ class Line(NamedTuple):
     def place(self) -> str:
         return f"{Path(self.file).name}:{self.number}"
 
+    @property
+    def quoted(self) -> str:
+        """The place and the code, to stand inside a sentence."""
+        return f"{self.place} `{self.text}`" if self.text else self.place
+
     def __str__(self) -> str:
         return f"{self.place}: {self.text}".removesuffix(": ")
 
@@ -162,6 +167,11 @@ class Dataflow:
                     found.add(step)
                     pending += step.outputs
         return found
+
+    def made_from(self, step: GraphStep) -> list[str]:
+        """This step's outputs, and every tensor that depends on them, in order."""
+        steps = self.ordered({step, *self.after(step.outputs)})
+        return [name for each in steps for name in each.outputs]
 
     def before(
         self, tensors: Iterable[str], is_known: Callable[[str], bool] = lambda _: False

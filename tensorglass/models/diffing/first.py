@@ -69,8 +69,7 @@ class First:
         if self.line is None:
             return self.node
         within = f" in the submodule {self.module!r}" if self.module else ""
-        code = f" `{self.line.text}`" if self.line.text else ""
-        return f"{self.line.place}{code}{within}"
+        return f"{self.line.quoted}{within}"
 
     def as_dict(self) -> dict[str, Any]:
         shown = "tensor", "reference", "node", "error", "cause", "change", "suspects", "is_only"
@@ -188,8 +187,7 @@ def _extent(steps: Sequence[GraphStep]) -> str:
 def _first_fixed(blame: Blame, edit: Edit) -> tuple[str, Partner]:
     """The earliest tensor that the edit puts right, and what it then holds."""
     sides, flow = blame.sides, blame.sides.replay.flow
-    steps = flow.ordered({edit.step, *flow.after(edit.step.outputs)})
-    for name in (name for step in steps for name in step.outputs if name in sides.seen):
+    for name in (name for name in flow.made_from(edit.step) if name in sides.seen):
         old, new = sides.seen[name], blame.outcome.seen[name]
         if new.fits and new.partner and (not old.fits or old.partner != new.partner):
             return name, new.partner
@@ -307,9 +305,9 @@ def _layout_of(sides: Sides, step: GraphStep) -> str:
 
 
 def _where_to_begin(foreign: GraphStep) -> str:
-    place = f"{foreign.line.place} `{foreign.line.text}`" if foreign.line else repr(foreign.name)
+    place = foreign.line.quoted if foreign.line else repr(foreign.name)
     return (
-        f"Look first at {place.removesuffix(' ``')}, and at what it reads. It is the first of "
+        f"Look first at {place}, and at what it reads. It is the first of "
         "these steps whose values were not found in the reference."
     )
 

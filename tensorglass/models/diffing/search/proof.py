@@ -240,10 +240,9 @@ class Prover:
 def _makes_loop(flow: Dataflow, patch: Patch) -> bool:
     """Whether a step would read what comes of its own result. A trial would use the old values."""
     for step, new in patch.items():
-        if added := {name for each in new for name in each.inputs} - set(step.inputs):
-            later = (step, *flow.after(step.outputs))
-            if any(not added.isdisjoint(each.outputs) for each in later):
-                return True
+        added = {name for each in new for name in each.inputs} - set(step.inputs)
+        if added and not added.isdisjoint(flow.made_from(step)):
+            return True
     return False
 
 

@@ -134,8 +134,9 @@ def other_sources(window: Window) -> Iterator[Edit]:
     unused = [name for name in seen if not flow.consumers.get(name)]
     near = [name for step in window.ours for name in (*step.inputs, *step.outputs)]
     sources = [name for name in dict.fromkeys([*wanted, *unused, *near]) if name in seen]
-    likely = [read for read in _reads(window) if read.step in window.likely]
-    others = [read for read in _reads(window) if read.step not in window.likely]
+    every_read = _reads(window)
+    likely = [read for read in every_read if read.step in window.likely]
+    others = [read for read in every_read if read.step not in window.likely]
     for reads in (likely, others):
         ranked = ((read, _ranked_sources(window, read, sources)) for read in reads)
         options = [(k, read, source) for read, found in ranked for k, source in enumerate(found)]
@@ -154,7 +155,7 @@ def other_sources(window: Window) -> Iterator[Edit]:
 def _ranked_sources(window: Window, read: Read, sources: Sequence[str]) -> list[str]:
     """The few of `sources` that it should most likely have read."""
     flow, seen, step = window.flow, window.seen, read.step
-    later = {made for each in (step, *flow.after(step.outputs)) for made in each.outputs}
+    later = set(flow.made_from(step))
     # An operand of + - * / may be any that its like read near by, whatever its shape.
     like = [s for s in window.ours if s.plain_op == step.plain_op and s.plain_op in ARITHMETIC]
     asked = _read_by_its_like(window, step)
