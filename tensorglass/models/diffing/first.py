@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorglass.explaining import explanation as explaining
 from tensorglass.explaining.explanation import Explanation
 from tensorglass.models.dataflow import GraphStep, Line
+from tensorglass.models.diffing import advice
 from tensorglass.models.diffing.search.cuts import Gap, Sides
 from tensorglass.models.diffing.search.edits import Edit
 from tensorglass.models.diffing.search.pairing import FEW, Partner
@@ -21,10 +20,7 @@ from tensorglass.models.diffing.search.search import Blame
 from tensorglass.models.diffing.search.window import MOST_BEHIND
 from tensorglass.models.diffing.side_by_side import Row, agreeing, lined_up
 from tensorglass.models.diffing.step_text import called
-from toolkit.errors import counted
 
-# A tolerance binds the worst element, which is several times as far off as the RMS.
-WORST_OVER_RMS = 2.5
 Steps = tuple[GraphStep, ...]
 
 
@@ -58,9 +54,8 @@ class First:
         if self.proved or len(self.suspects) == 1:
             return f"{self.place}: {self.cause or self.explanation.what}"
         suspects = [step for step in self.steps[1] if step.name in self.suspects] or self.steps[1]
-        return (
-            f"The models begin to differ somewhere in {len(self.suspects)} steps{_extent(suspects)}"
-        )
+        where = advice.extent(suspects)
+        return f"The models begin to differ somewhere in {len(self.suspects)} steps{where}"
 
     __repr__ = __str__
 
@@ -107,13 +102,13 @@ def first_of(blame: Blame) -> First:
         step, suspects = edits[0].step, [edit.step for edit in edits]
         if edits[0].kind == "outputs":
             expected, got = _joined(blame, edits[0], run.own)
-        explanation = _explained(expected, got, allowed)
-        cause, change = _proved_words(edits, explanation)
+        explanation = advice.explained(expected, got, allowed)
+        cause, change = advice.proved_words(edits, explanation)
         if unchecked := _unchecked_before(blame, step):
             steps = f"{len(unchecked)} steps" if unchecked[1:] else "step"
             change += (
                 f" The reference has nothing like the {steps} before it"
-                f"{_extent(unchecked)}, so this may only make up for a mistake there."
+                f"{advice.extent(unchecked)}, so this may only make up for a mistake there."
             )
     else:
         suspects = _suspects(sides, gap) or [flow.origin(tensor)]
@@ -123,10 +118,10 @@ def first_of(blame: Blame) -> First:
             gap = gap._replace(ours=flow.ordered({*passed, *gap.ours}))
         foreign = first_foreign(sides, sides.gap([tensor], [partner.name]))
         step = foreign or step
-        explanation = _explained(expected, got, allowed)
-        cause, change = "", _suspicion(blame, gap, step, explanation)
+        explanation = advice.explained(expected, got, allowed)
+        cause, change = "", advice.suspicion(blame, gap, step, explanation)
         if foreign and suspects[1:] and not blame.lead:
-            change = f"{_where_to_begin(foreign)} {change}"
+            change = f"{advice.where_to_begin(foreign)} {change}"
     producer = reference.flow.producers.get(partner.name)
     is_module = not any(each.node for each in reference.flow.steps)
     blamed = [*suspects, *(edit.donor for edit in edits if edit.kind == "lost" and edit.donor)]
@@ -172,16 +167,6 @@ def _unchecked_before(blame: Blame, step: GraphStep) -> list[GraphStep]:
     read = [name for name in fixed.lone_among(step.inputs) if name not in blame.sides.vouched]
     steps = fixed.gap([name for name in read if not fixed.is_table(name)], []).ours
     return steps if fixed.lone(each for each in steps if not each.is_move) else []
-
-
-def _extent(steps: Sequence[GraphStep]) -> str:
-    """Where they are, as a clause that begins with a comma."""
-    lines = [step.line for step in steps if step.line]
-    if not lines or len({line.file for line in lines}) > 1:
-        return f", from {steps[0].name!r} to {steps[-1].name!r}"
-    numbers = sorted({line.number for line in lines})
-    which = f"line{'s' if numbers[1:] else ''} {', '.join(map(str, numbers))}"
-    return f", on {which} of {Path(lines[0].file).name}"
 
 
 def _first_fixed(blame: Blame, edit: Edit) -> tuple[str, Partner]:
@@ -265,75 +250,6 @@ def _joined(
     if len({x.shape for x in got}) > 1 and not edit.step.node:
         expected, got, axis = [x.ravel() for x in expected], [x.ravel() for x in got], 0
     return np.concatenate(expected, axis), np.concatenate(got, axis)
-
-
-def _explained(expected: NDArray[Any], got: NDArray[Any], allowed: float = 0) -> Explanation:
-    if max(expected.size, got.size) > explaining.LIMIT:
-        what = f"its relative RMS error is {distance(got, expected):.2g}"
-        return Explanation(got[:0], got[:0], what=what)
-    if got.size == expected.size and got.ndim != expected.ndim:  # as for a Gemm, which takes rows
-        got = got.reshape(expected.shape)
-    if allowed > (0.01 if got.itemsize == 2 else 0.001):  # more than the types' own tolerance
-        found = explaining.explain(expected, got, tolerance=min(1, WORST_OVER_RMS * allowed))
-        if found.kind not in (None, "same"):
-            return found
-    found = explaining.explain(expected, got)
-    return explaining.explain(expected, got, tolerance=0) if found.kind == "same" else found
-
-
-def _proved_words(edits: Sequence[Edit], explanation: Explanation) -> tuple[str, str]:
-    first, *others = edits
-    cause, change = _cause(first), first.change
-    if first.kind == "stray" and first.step.is_carrier and explanation.through:
-        change = f"Remove it, or keep that tensor in a type wider than {explanation.through.name}."
-    elif len(first.patch) > 1 and all(step.site == first.step.site for step in first.patch):
-        change += " That is for every call that this line makes." if first.step.site else ""
-    for edit in others:
-        change += f" At {edit.step.line or edit.step.name} too, {_cause(edit)}. {edit.change}"
-    return cause, change
-
-
-def _cause(edit: Edit) -> str:
-    if edit.weights is None:
-        return edit.cause
-    return f"{edit.cause}: {_explained(*edit.weights).what}"
-
-
-def _layout_of(sides: Sides, step: GraphStep) -> str:
-    seen = sides.seen.get(step.outputs[0])
-    return seen.partner.layout.what if seen and seen.partner and seen.partner.layout else ""
-
-
-def _where_to_begin(foreign: GraphStep) -> str:
-    place = foreign.line.quoted if foreign.line else repr(foreign.name)
-    return (
-        f"Look first at {place}, and at what it reads. It is the first of "
-        "these steps whose values were not found in the reference."
-    )
-
-
-def _suspicion(blame: Blame, gap: Gap, step: GraphStep, explanation: Explanation) -> str:
-    """What may be wrong, given that `step` is the likeliest suspect."""
-    if blame.lead:
-        edit = blame.lead.edits[0]
-        place = edit.step.line or edit.step.name
-        return f"Suspect {place} first: {_cause(edit)}. Changing that helped, but not enough."
-    flow = blame.sides.replay.flow
-    moves = flow.before(step.inputs, lambda name: not flow.producers[name].is_move)
-    read = {name for each in (step, *moves) for name in each.inputs}
-    for other in gap.ours:
-        is_near = other is step or not read.isdisjoint(other.outputs)
-        if is_near and (layout := _layout_of(blame.sides, other)):
-            return (
-                f"{other.name!r} holds the reference's values, but {layout}. Nothing later agrees "
-                "again, so suspect that move, or the steps that should allow for it."
-            )
-    if fix := explanation.fix_for("got"):
-        return f"Suspect a step that is lost or stray: that tensor, as `got`, should be {fix}."
-    if explanation.through:
-        return f"Suspect that it needs a type wider than {explanation.through.name}."
-    theirs, ours = (counted(len(steps), "step") for steps in (gap.theirs, gap.ours))
-    return f"Compare the two sides: the reference takes {theirs} here, and the candidate {ours}."
 
 
 def _around(sides: Sides, tensor: str) -> list[GraphStep]:
