@@ -9,6 +9,7 @@ import pytest
 
 import toolkit as tk
 from tensorglass.models.diffing.search import reference as recording
+from tensorglass.models.diffing.step_text import spelled
 from tests.onnx_text import model as parse
 from tests.show.readable import assert_readable
 
@@ -239,6 +240,11 @@ def test_a_module_that_keeps_state_is_the_same_in_every_run_and_afterwards():
     found = tk.diff(net := Counting(), model, np.float32([1, 2, 3, 5]))
     assert found.first.tensor == "y" and "multiplied by 1.5" in found.verdict
     assert (net.total.sum(), net.cache, net.calls) == (0, [], 0)
+
+
+def test_a_small_tensor_is_spelled_on_one_line():
+    assert spelled(np.eye(2, dtype=int)) == "[[1, 0], [0, 1]]"
+    assert spelled(np.full(8, 1 / 3)) == str([1 / 3] * 8)
 
 
 def test_a_wrong_constant_is_spelled_as_a_number():

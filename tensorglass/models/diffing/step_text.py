@@ -21,7 +21,8 @@ def spelled(value: Any) -> str:
     if isinstance(value, onnx.TensorProto | onnx.GraphProto):
         return "…"
     if isinstance(value, np.ndarray):
-        return np.array2string(value, separator=", ", formatter={"all": str}, threshold=FEW)
+        text = np.array2string(value, separator=", ", formatter={"all": str}, threshold=FEW)
+        return " ".join(text.split())  # NumPy breaks rows and long lines
     if isinstance(value, float):
         return str(np.float32(value)) if np.float32(value) == value else f"{value:.8g}"
     if isinstance(value, slice):
